@@ -1,0 +1,44 @@
+"""Nonlinear PDEs by Gaussian-process collocation, with sparse Cholesky factors across MPI ranks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpmpi.errors import ConvergenceError, GpmpiError, InputError
+
+if TYPE_CHECKING:
+    from gpmpi.problem import Box, Problem
+    from gpmpi.problem_file import read_problem
+    from gpmpi.solution import Solution
+    from gpmpi.solver.driver import solve
+    from gpmpi.storage import load, save
+
+__version__ = "0.1.0"
+__all__ = [
+    "Box",
+    "ConvergenceError",
+    "GpmpiError",
+    "InputError",
+    "Problem",
+    "Solution",
+    "load",
+    "read_problem",
+    "save",
+    "solve",
+]
+
+# Imported on first use, so that importing gpmpi is quick and does not start MPI.
+_HOMES = {
+    "Box": "problem",
+    "Problem": "problem",
+    "Solution": "solution",
+    "load": "storage",
+    "read_problem": "problem_file",
+    "save": "storage",
+    "solve": "solver.driver",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpmpi' has no attribute {name!r}")
+    return getattr(import_module(f"gpmpi.{_HOMES[name]}"), name)

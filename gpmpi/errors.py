@@ -1,0 +1,36 @@
+"""The failures that gpmpi reports. Each message gives a cause and a remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GpmpiError(Exception):
+    """A failure that every rank raises together; ``status`` is the command's exit status."""
+
+    status = 1
+
+
+class InputError(GpmpiError):
+    """The problem, a file or an argument cannot be used as given."""
+
+    status = 2
+
+
+class ConvergenceError(GpmpiError):
+    """No trustworthy solution was found."""
+
+    status = 3
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that names the known word nearest to ``word``, or else lists them."""
+    by_case = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower(), by_case, n=1):
+        return f"Did you mean '{by_case[close[0]]}'?"
+    names = list(by_case.values())
+    return f"Choose from: {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}."
+
+
+def excerpt(text: str, limit: int = 70) -> str:
+    """Return the user's text quoted on one short line."""
+    return repr(text if len(text) <= limit else text[: limit - 3] + "...")

@@ -1,0 +1,1 @@
+"""Domains, and the points that are spread over them."""

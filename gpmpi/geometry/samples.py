@@ -1,0 +1,38 @@
+"""Collocation points with what is known of the boundary at each."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpmpi.arrays import Floats, Indices, Ints
+
+
+class Samples(NamedTuple):
+    """Points, each with a unique ``identity``.
+
+    A point lies on the boundary parts ``parts[i]``, padded with -1: none inside, one on a face and
+    several at an edge or corner. ``normals[i, k]`` is the outward normal that goes with ``parts[i, k]``.
+    """
+
+    coordinates: Floats
+    identity: Ints
+    parts: Indices
+    normals: Floats
+
+    @classmethod
+    def inside(cls, coordinates: Floats, identity: Ints) -> "Samples":
+        count, dimension = coordinates.shape
+        sides = min(dimension, 3)
+        return cls(coordinates, identity, np.full((count, sides), -1, np.int32), np.zeros((count, sides, dimension)))
+
+    @classmethod
+    def joined(cls, pieces: list["Samples"]) -> "Samples":
+        return cls(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
+
+    def map(self, function: Callable[[NDArray[Any]], NDArray[Any]]) -> "Samples":
+        return Samples(*map(function, self))
+
+    def subset(self, keep: NDArray[Any]) -> "Samples":
+        return self.map(lambda column: column[keep])

@@ -1,0 +1,1 @@
+"""Gaussian processes: kernels, local conditioning, the sparse factor and prediction."""

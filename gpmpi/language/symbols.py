@@ -1,0 +1,93 @@
+"""The SymPy objects that expressions are made of, beyond SymPy's own."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, Symbol
+
+
+class Jet(NamedTuple):
+    """A derivative of a named field, with its order in each coordinate. Each is an independent symbol."""
+
+    field: str
+    orders: tuple[int, ...]
+
+    @property
+    def symbol(self) -> Symbol:
+        return Symbol(f"∂{self.field}:{','.join(map(str, self.orders))}")
+
+    @classmethod
+    def of(cls, symbol: Symbol) -> "Jet | None":
+        if not symbol.name.startswith("∂"):
+            return None
+        field, orders = symbol.name[1:].split(":")
+        return cls(field, tuple(map(int, orders.split(","))))
+
+    def along(self, axis: int) -> "Jet":
+        return Jet(self.field, tuple(order + (k == axis) for k, order in enumerate(self.orders)))
+
+
+def normal(axis: int, side: int = 0) -> Symbol:
+    """Return a component of the outward normal; a corner has one normal for each side."""
+    return Symbol(f"normal:{side}:{axis}")
+
+
+class Condition(sympy.Function):
+    """Something true or false. SymPy's own relations would try, slowly, to decide it."""
+
+
+class Positive(Condition):
+    """g > 0."""
+
+
+class Negation(Condition):
+    """Its argument is false."""
+
+
+class Both(Condition):
+    """All its arguments are true."""
+
+
+class Where(sympy.Function):
+    """Where(condition, a, b) is a where the condition holds and b elsewhere."""
+
+    @classmethod
+    def eval(cls, condition: Expr, a: Expr, b: Expr) -> Expr | None:
+        if isinstance(condition, Positive) and condition.args[0].is_Number:
+            return a if condition.args[0] > 0 else b
+        return a if a == b else None
+
+
+def nodes(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Yield each distinct subexpression once, after its arguments."""
+    seen: set[Expr] = set()
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((argument, False) for argument in node.args)
+
+
+def symbols_in(roots: Iterable[Expr]) -> set[Symbol]:
+    return {node for node in nodes(roots) if node.is_Symbol}
+
+
+def jets_in(roots: Iterable[Expr], fields: Iterable[str]) -> list[Jet]:
+    """Return, sorted, the derivatives of ``fields`` that the expressions read."""
+    names = set(fields)
+    return sorted(jet for symbol in symbols_in(roots) if (jet := Jet.of(symbol)) and jet.field in names)
+
+
+def substitute(roots: Iterable[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
+    """Replace subexpressions, visiting shared ones once."""
+    roots, done = list(roots), dict(replacements)
+    for node in nodes(roots):
+        if node not in done:
+            arguments = tuple(done[argument] for argument in node.args)
+            done[node] = node if arguments == node.args else node.func(*arguments)
+    return [done[root] for root in roots]

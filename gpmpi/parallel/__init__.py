@@ -1,0 +1,1 @@
+"""What ranks do together. The numerics elsewhere see only arrays."""

@@ -1,0 +1,50 @@
+"""PETSc matrices and vectors from local arrays. Importing this starts PETSc. All is collective."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from petsc4py import PETSc
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
+from gpmpi.parallel.collective import Comm, anywhere
+
+__all__ = ["Mat", "PETSc", "apply", "matrix", "temporary"]
+
+type Mat = Any
+
+# PETSc answers SIGTERM and its like by aborting the job with a crash report.
+PETSc.Sys.popSignalHandler()
+
+
+def matrix(comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int) -> Mat:
+    """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
+    if anywhere(comm, starts[-1] > np.iinfo(PETSc.IntType).max):
+        raise InputError("One rank's part of a matrix is too large for PETSc's 32-bit indices. Use more ranks.")
+    rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
+    sizes = (len(starts) - 1, None), (width, None)
+    if comm.size == 1:
+        return PETSc.Mat().createAIJWithArrays(sizes, rows, comm=comm)
+    return PETSc.Mat().createAIJ(sizes, csr=rows, comm=comm)
+
+
+@contextmanager
+def temporary(*objects: Any) -> Iterator[Any]:
+    """Destroy PETSc objects on leaving: that is collective, so it cannot wait for the garbage collector."""
+    try:
+        yield objects if len(objects) > 1 else objects[0]
+    finally:
+        for each in objects:
+            each.destroy()
+
+
+def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
+    """Return this rank's part of the operator, or its transpose, times x."""
+    with temporary(*operator.createVecs()) as (right, left):
+        source, result = (left, right) if transpose else (right, left)
+        source.array[:] = x
+        (operator.multTranspose if transpose else operator.mult)(source, result)
+        return result.array.copy()

@@ -1,0 +1,57 @@
+"""Reading a problem from a TOML file."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpmpi.errors import InputError, excerpt
+from gpmpi.problem import Problem
+
+MOST_BYTES = 1_000_000
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise tomllib.TOMLDecodeError("its brackets are nested too deeply") from None
+
+
+def _override(keys: dict[str, Any], setting: str) -> None:
+    path, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"The setting {excerpt(setting)} has no '='. Write it like points.count=40000.")
+    try:
+        value = _toml(f"value = {text}")["value"]
+    except ValueError:  # A shell strips the quotes from "dense".
+        value = text.strip()
+    *tables, last = (step.strip() for step in path.split("."))
+    for name in tables:
+        keys = keys.setdefault(name, {})
+        if not isinstance(keys, dict):
+            raise InputError(f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole.")
+    keys[last] = value
+    if tables == ["solver"] and last in ("rho", "neighbours"):
+        keys.pop("rho" if last == "neighbours" else "neighbours", None)
+
+
+def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> Problem:
+    """Return the problem in a file, with ``settings`` such as "points.count=40000" applied."""
+    file = Path(path)
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(MOST_BYTES + 1)
+        if len(text) > MOST_BYTES:
+            raise InputError(f"{file} is larger than the limit of 1 MB for a problem file. Shorten it.")
+        keys = _toml(text)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except ValueError as error:
+        raise InputError(f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes.") from None
+    for setting in settings:
+        _override(keys, setting)
+    return Problem(**keys)

@@ -1,0 +1,1 @@
+"""Gauss-Newton on the collocation equations, from coarse point sets to fine."""

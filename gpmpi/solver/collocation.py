@@ -1,0 +1,174 @@
+"""The equations at the collocation points: F(z) = 0, and its linearisation."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sympy import Add, Expr, Symbol
+
+from gpmpi.arrays import Flags, Floats, Indices, Ints
+from gpmpi.errors import InputError
+from gpmpi.geometry.samples import Samples
+from gpmpi.gp.kernels import Functional
+from gpmpi.gp.layout import Layout
+from gpmpi.gp.sparsity import local_spacing
+from gpmpi.language.formula import Formula
+from gpmpi.language.scope import reading
+from gpmpi.language.symbols import normal
+from gpmpi.model import Kind, Model
+from gpmpi.parallel.collective import Comm, together
+from gpmpi.rules import Rule
+from gpmpi.spatial.cloud import Cloud
+from gpmpi.spatial.ordering import Ordering
+
+type Catalogue = tuple[tuple[Functional, ...], ...]
+
+
+@dataclass(frozen=True)
+class Group:
+    """This rank's ``points`` at which one rule holds, with their normals and the rule's data there."""
+
+    rule: Rule
+    points: Ints
+    normals: Floats
+    data: Floats
+
+    def subset(self, keep: Flags) -> "Group":
+        kept = keep[self.points]
+        return Group(self.rule, (np.cumsum(keep) - 1)[self.points[kept]], self.normals[kept], self.data[kept])
+
+
+class Linearisation(NamedTuple):
+    """For one group: F, shape (points, equations), and ∂F/∂v, shape (points, equations, variables)."""
+
+    residual: Floats
+    jacobian: Floats
+
+
+def sort_by_kind(comm: Comm, model: Model, samples: Samples) -> dict[Kind, Ints]:
+    """Return this rank's points of each kind that any rank has, in the same order on all. Collective."""
+    edge = np.flatnonzero(samples.parts[:, 0] >= 0)
+    parts, slanted = samples.parts[edge], samples.normals[edge] != 0
+    conditions = np.where(parts >= 0, np.array([*model.conditions_of, -1])[parts], -1)
+    rows, which = np.unique(np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True)
+    mine: dict[Kind, Ints] = {(): np.flatnonzero(samples.parts[:, 0] < 0)}
+    for k, row in enumerate(rows):
+        kind = tuple((int(side[0]), tuple(map(bool, side[1:]))) for side in row if side[0] >= 0)
+        mine[kind] = edge[which.ravel() == k]
+    return {kind: mine.get(kind, edge[:0]) for kind in sorted(set().union(*comm.allgather(set(mine))))}
+
+
+def evaluate_data(model: Model, rule: Rule, coordinates: Floats, normals: Floats) -> Floats:
+    """Return the rule's data at these points, all finite. Not collective."""
+    given = {normal(k, side): normals[:, side, k] for side, k in np.ndindex(normals.shape[1:])}
+    data = model.scope.evaluate(rule.data, coordinates, given)
+    if len(bad := np.argwhere(~np.isfinite(data))):
+        point, column = bad[0]
+        raise InputError(
+            f"The data in {rule.origins[column]} is not finite ({data[point, column]}) at "
+            f"{model.region.describe(coordinates[point])}. Look for a root or logarithm of a negative "
+            "number, or a division by zero; where(condition, a, b) can give the value at such points."
+        )
+    return data
+
+
+def make_groups(comm: Comm, model: Model, samples: Samples) -> list[Group]:
+    """Return the groups, the interior's first. Collective."""
+    kinds, groups = sort_by_kind(comm, model, samples), []
+    with together(comm):
+        for kind, points in kinds.items():
+            rule, normals = model.rule(kind), samples.normals[points, : len(kind)]
+            groups.append(Group(rule, points, normals, evaluate_data(model, rule, samples.coordinates[points], normals)))
+    return groups
+
+
+def catalogue(model: Model, rules: list[Rule]) -> Catalogue:
+    """Return the functionals that the rules read of each unknown, by rising order."""
+    return tuple(
+        tuple(
+            sorted(
+                {v.functional for rule in rules for v in rule.variables if v.unknown == k},
+                key=lambda functional: (functional.order, functional),
+            )
+        )
+        for k in range(len(model.unknowns))
+    )
+
+
+@dataclass(frozen=True)
+class Collocation:
+    """A model on a set of points. Making one, and reading ``layout`` or ``spacing``, is collective."""
+
+    model: Model
+    cloud: Cloud
+    ordering: Ordering
+    groups: list[Group]
+
+    @property
+    def comm(self) -> Comm:
+        return self.cloud.comm
+
+    def coarsened(self, count: int) -> "Collocation":
+        """Return the first ``count`` points of the max-min ordering."""
+        keep = self.ordering.place < count
+        groups = [group.subset(keep) for group in self.groups]
+        return replace(self, cloud=self.cloud.subset(keep), ordering=self.ordering.subset(keep), groups=groups)
+
+    @cached_property
+    def spacing(self) -> Floats:
+        return local_spacing(self.cloud)
+
+    @cached_property
+    def layout(self) -> Layout:
+        functionals = catalogue(self.model, [group.rule for group in self.groups])
+        measured = [np.zeros((len(self.cloud), len(each)), bool) for each in functionals]
+        for group in self.groups:
+            for k, functional, _ in group.rule.variables:
+                measured[k][group.points, functionals[k].index(functional)] = True
+        return Layout.of(self.comm, functionals, np.hstack(measured))
+
+    @cached_property
+    def indices(self) -> list[Indices]:
+        """For each group, where its variables are in z: shape (points, variables)."""
+        index, functionals = self.layout.index, self.layout.functionals
+        return [
+            np.column_stack([index[k][group.points, functionals[k].index(f)] for k, f, _ in group.rule.variables])
+            for group in self.groups
+        ]
+
+    def sizes(self, length: Floats | float, amplitudes: Floats) -> Floats:
+        """Return the size of each entry of z for fields of these amplitudes that vary over ``length``."""
+        unit = self.cloud.metric.unit
+        return self.layout.vector(
+            [
+                amplitude * np.stack([functional.size(length, unit) for functional in each], axis=-1)
+                for amplitude, each in zip(amplitudes, self.layout.functionals, strict=True)
+            ]
+        )
+
+    def _evaluate(self, which: str, z: Floats) -> list[Floats]:
+        results = []
+        for group, index in zip(self.groups, self.indices, strict=True):
+            values: dict[Symbol, Floats] = dict(zip(group.rule.data_symbols, group.data.T, strict=True))
+            values |= {variable.symbol: z[at] for variable, at in zip(group.rule.variables, index.T, strict=True)}
+            results.append(getattr(group.rule, which)(values, len(index)))
+        return results
+
+    def residuals(self, z: Floats) -> list[Floats]:
+        return self._evaluate("residual", z)
+
+    def linearise(self, z: Floats) -> list[Linearisation]:
+        return [
+            Linearisation(residual, jacobian.reshape(*residual.shape, index.shape[1]))
+            for residual, jacobian, index in zip(self.residuals(z), self._evaluate("jacobian", z), self.indices, strict=True)
+        ]
+
+    def measure(self, fields: list[Expr], label: str) -> Floats:
+        """Return z for unknowns that equal these expressions. Not collective."""
+        scope, tables = self.model.scope, []
+        for field, functionals in zip(fields, self.layout.functionals, strict=True):
+            with reading(label, ""):
+                terms = [Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals]
+            tables.append(scope.evaluate(Formula(terms), self.cloud.coordinates))
+        return self.layout.vector(tables)

@@ -1,0 +1,71 @@
+"""The dense method, z = Θ Aᵀ (A Θ Aᵀ)⁻¹ b: for any kernel, on a few thousand points, all on rank 0."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse import coo_array, csr_array, vstack
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
+from gpmpi.gp.covariance import gram_matrix
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.prediction import Field
+from gpmpi.parallel.collective import together
+from gpmpi.progress import Progress
+from gpmpi.solver.collocation import Collocation, Linearisation
+from gpmpi.solver.elimination import Elimination
+
+
+class DenseMethod:
+    def __init__(self, level: Collocation, kernels: list[Kernel], progress: Progress) -> None:
+        self._level, self._kernels, self._progress = level, kernels, progress
+        self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
+        self._weights = np.zeros(level.layout.size)
+        self._grams = []
+        coordinates = level.cloud.coordinates
+        with progress.phase("factor"), together(level.comm):
+            for kernel, functionals, index in zip(kernels, level.layout.functionals, level.layout.index, strict=True):
+                own = np.where(index >= 0, np.cumsum(index >= 0).reshape(index.shape) - 1, -1)
+                gram = gram_matrix(kernel, functionals, coordinates, own, coordinates, own)
+                gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
+                self._grams.append((index[index >= 0], gram))
+
+    def _constraints(self, linears: list[Linearisation], reduced: Elimination) -> tuple[csr_array, Floats]:
+        """Return A and F without the equations that repeat others."""
+        blocks, residuals = [], []
+        for index, linear, used in zip(self._level.indices, linears, reduced.used, strict=True):
+            point, row = np.nonzero(used)
+            rows = np.repeat(np.arange(len(point)), index.shape[1])
+            entries = linear.jacobian[point, row].ravel(), (rows, index[point].ravel())
+            blocks.append(coo_array(entries, (len(point), self._level.layout.size)))
+            residuals.append(linear.residual[point, row])
+        return csr_array(vstack(blocks)), np.concatenate(residuals)
+
+    def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
+        result = np.zeros(len(z))
+        with self._progress.phase("linear"), together(self._level.comm):
+            if len(z):
+                constraints, residual = self._constraints(linears, reduced)
+                matrix = sum(constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams)
+                try:
+                    factor = scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
+                except np.linalg.LinAlgError:
+                    raise ConvergenceError(
+                        f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in float64. "
+                        f"Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten kernel.lengthscale."
+                    ) from None
+                self._weights = constraints.T @ scipy.linalg.cho_solve(factor, constraints @ z - residual)
+                for own, gram in self._grams:
+                    result[own] = gram @ self._weights[own]
+        return result - z
+
+    def fields(self, z: Floats) -> list[Field]:
+        layout = self._level.layout
+        return [
+            replace(Field(kernel, layout.functionals[k], layout.table(z, k)), weights=layout.table(self._weights, k))
+            for k, kernel in enumerate(self._kernels)
+        ]
+
+    def close(self) -> None:
+        self._grams.clear()

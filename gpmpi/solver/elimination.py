@@ -1,0 +1,103 @@
+"""Solving the linearised equations point by point: A δ = -F becomes δ = δ₀ + Z w, with w free."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from gpmpi.arrays import Flags, Floats, Ints
+from gpmpi.compiled import jit
+from gpmpi.errors import ConvergenceError
+from gpmpi.parallel.collective import together
+from gpmpi.solver.collocation import Collocation, Group, Linearisation
+
+_RANK_TOLERANCE = 1e-10
+_LOYALTY = 30.0  # How much better a new pivot must be, since a change of pivots costs a new preconditioner.
+
+
+@jit
+def _reduce(rows: Floats, right: Floats, preference: Floats) -> Ints:
+    """Gauss-Jordan elimination of each point's equations in turn, in place; return each one's pivot.
+
+    An equation that depends on earlier ones gets the pivot -1, and keeps in ``right`` what it leaves unmet.
+    """
+    points, equations, variables = rows.shape
+    pivots = np.full((points, equations), -1)
+    for p in range(points):
+        for e in range(equations):
+            size = 0.0
+            for v in range(variables):
+                size = max(size, abs(rows[p, e, v]))
+            if size > 0:
+                right[p, e] /= size
+                for v in range(variables):
+                    rows[p, e, v] /= size
+        for e in range(equations):
+            pivot, best = -1, 0.0
+            for v in range(variables):
+                if abs(rows[p, e, v]) > _RANK_TOLERANCE and abs(rows[p, e, v]) * preference[p, v] > best:
+                    pivot, best = v, abs(rows[p, e, v]) * preference[p, v]
+            if pivot < 0:
+                continue
+            pivots[p, e], lead = pivot, rows[p, e, pivot]
+            right[p, e] /= lead
+            for v in range(variables):
+                rows[p, e, v] /= lead
+            for other in range(equations):
+                if other != e:
+                    factor = rows[p, other, pivot]
+                    right[p, other] -= factor * right[p, e]
+                    for v in range(variables):
+                        rows[p, other, v] -= factor * rows[p, e, v]
+    return pivots
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """δ = particular + basis · w on this rank, where w stands for the ``free`` entries of δ over their sizes.
+
+    For each group, ``used`` marks the equations that were imposed, and ``unmet`` holds by how much the
+    others, which repeat or contradict them at a corner, are missed.
+    """
+
+    particular: Floats
+    basis: csr_array
+    free: Flags
+    used: list[Flags]
+    unmet: list[Floats]
+
+
+def _refuse_empty_rows(level: Collocation, group: Group, linear: Linearisation) -> None:
+    empty = ~linear.jacobian.any(axis=2) & (linear.residual != 0)
+    for point, row in np.argwhere(empty)[:1]:
+        where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
+        raise ConvergenceError(
+            f"Gauss-Newton cannot converge from here: at {where}, {group.rule.labels[row]} does not hold and "
+            "does not change with the unknowns. Give a [guess] that is closer to the solution."
+        )
+
+
+def eliminate(
+    level: Collocation, linears: list[Linearisation], sizes: Floats, before: Flags | None = None
+) -> Elimination:
+    """Pivot on the largest terms, given the ``sizes`` of z's entries and which were free ``before``. Collective."""
+    particular, free = np.zeros(len(sizes)), np.ones(len(sizes), bool)
+    preference = np.ones(len(sizes)) if before is None else np.where(before, 1.0, _LOYALTY)
+    used, unmet, triples = [], [], []
+    with together(level.comm):
+        for group, index, linear in zip(level.groups, level.indices, linears, strict=True):
+            _refuse_empty_rows(level, group, linear)
+            rows, right = linear.jacobian * sizes[index][:, None, :], -linear.residual
+            pivots = _reduce(rows, right, preference[index])
+            point, row = np.nonzero(pivots >= 0)
+            fixed = index[point, pivots[point, row]]
+            particular[fixed], free[fixed] = right[point, row] * sizes[fixed], False
+            which, variable = np.nonzero(free[index[point]])
+            entries = -rows[point[which], row[which], variable] * sizes[fixed[which]]
+            triples.append((entries, fixed[which], index[point[which], variable]))
+            used.append(pivots >= 0)
+            unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
+    own = np.flatnonzero(free)
+    entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
+    basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (len(sizes), len(own))).tocsr()
+    return Elimination(particular, basis, free, used, unmet)

@@ -1,0 +1,86 @@
+"""The sparse method, in precision form: minimise |Uᵀ(z + δ₀ + Z w)|² over w, with J = Uᵀ Z."""
+
+import numpy as np
+
+from gpmpi.arrays import Floats, Ints
+from gpmpi.compiled import jit
+from gpmpi.gp.factor import Columns, factor_columns, scale_rows
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.prediction import Field
+from gpmpi.parallel.collective import anywhere, mean, offsets
+from gpmpi.parallel.matrices import apply, matrix, temporary
+from gpmpi.progress import Progress
+from gpmpi.solver.collocation import Collocation, Linearisation
+from gpmpi.solver.elimination import Elimination
+from gpmpi.solver.least_squares import LeastSquares
+from gpmpi.solver.plan import Plan
+
+HEAVIEST = 10.0
+
+
+@jit
+def _largest_entries(starts: Ints, entries: Floats) -> Floats:
+    largest = np.zeros(len(starts) - 1)
+    for row in range(len(largest)):
+        for k in range(starts[row], starts[row + 1]):
+            largest[row] = max(largest[row], abs(entries[k]))
+    return largest
+
+
+def _lighten(level: Collocation, kernels: list[Kernel], columns: Columns) -> None:
+    """Scale down the columns of U that very close points make huge, which would swamp the rest in rounding.
+
+    On evenly spread points a column's weights grow like its pattern's radius to the power -ν, so the
+    limit follows the local spacing. Each column still says the same of z, with less confidence.
+    """
+    weight, factors = _largest_entries(columns.starts, columns.entries), np.ones(level.layout.size)
+    for kernel, index in zip(kernels, level.layout.index, strict=True):
+        for own in index.T:
+            own = own[own >= 0]
+            own = own[columns.radius[own] > 0]
+            excess = np.log(weight[own]) + kernel.nu * np.log(columns.radius[own])
+            factors[own] = np.minimum(1.0, HEAVIEST * np.exp(mean(level.comm, excess) - excess))
+    scale_rows(columns.starts, columns.entries, factors)
+
+
+class SparseMethod:
+    """Holds Uᵀ, which serves every step, and the linear solver's set-up while that stays useful."""
+
+    def __init__(self, level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> None:
+        self._level, self._kernels, self._plan, self._progress = level, kernels, plan, progress
+        self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
+        with progress.phase("factor"):
+            columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
+            _lighten(level, kernels, columns)
+            self.factor = matrix(level.comm, columns.starts, columns.indices, columns.entries, level.layout.size)
+        self.nonzeros = int(columns.starts[-1])
+        self.linear = LeastSquares(level, plan, progress)
+        self._last: Elimination | None = None
+
+    def _update(self, reduced: Elimination) -> None:
+        comm, basis, last = self._level.comm, reduced.basis, self._last
+        reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
+        if reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
+            first = offsets(comm, basis.shape[1])[comm.rank]
+            with (
+                self._progress.phase("products"),
+                temporary(matrix(comm, basis.indptr, basis.indices + first, basis.data, basis.shape[1])) as right,
+            ):
+                self.linear.set_matrix(self.factor.matMult(right), reduced if reshaped else None)
+        self._last = reduced
+
+    def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
+        self._update(reduced)
+        free = self.linear.solve(apply(self.factor, z + reduced.particular), accuracy)
+        return reduced.particular + reduced.basis @ free
+
+    def fields(self, z: Floats) -> list[Field]:
+        layout = self._level.layout
+        return [
+            Field(kernel, layout.functionals[k], layout.table(z, k), self._plan.reach)
+            for k, kernel in enumerate(self._kernels)
+        ]
+
+    def close(self) -> None:
+        self.linear.close()
+        self.factor.destroy()

@@ -1,0 +1,1 @@
+"""Points across ranks: partition, max-min ordering and neighbour search."""

@@ -1,0 +1,148 @@
+"""Exact nearest-neighbour search across ranks.
+
+A rank searches its own points first. That bounds each ball, and only balls that reach another rank's
+boxes are sent on, so halos are wide at coarse scales and thin at fine ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpmpi.arrays import Floats, Indices, Ints, starts
+from gpmpi.compiled import jit
+from gpmpi.parallel.collective import Route
+from gpmpi.spatial.cloud import Cloud
+from gpmpi.spatial.tree import STACK, Tree, box_separation, node_minima, separation
+
+_CHUNK = 1 << 21  # Entries of scratch space for one call of the compiled search.
+
+
+class Neighbours(NamedTuple):
+    """Query i has the points with global ``indices[starts[i]:starts[i + 1]]``, nearest first."""
+
+    starts: Ints
+    indices: Indices
+    radius: Floats  # Distance to the last of them.
+
+
+@jit
+def _search(
+    tree: Tree,
+    points: Floats,
+    place: Floats,
+    earliest: Floats,
+    queries: Floats,
+    before: Floats,
+    bounds: Floats,
+    count: int,
+) -> tuple[Ints, Indices, Floats]:
+    """Return the sizes of the lists, and their indices and squared distances end to end."""
+    sizes = np.zeros(len(queries), np.int64)
+    indices, squares = np.empty(len(queries) * count, np.int32), np.empty(len(queries) * count)
+    nodes, gaps = np.empty(STACK, np.int64), np.empty(STACK)
+    low, high, period, first, leaves = tree.low, tree.high, tree.period, tree.first, tree.leaves
+    base = 0
+    for q in range(len(queries)):
+        bound, end = bounds[q], base
+        top, nodes[0], gaps[0] = 1, 1, 0.0
+        while top:
+            top -= 1
+            node = nodes[top]
+            if gaps[top] > bound or earliest[node, 0] >= before[q]:
+                continue
+            if node < leaves:
+                left = box_separation(low, high, 2 * node, queries, q, period)
+                right = box_separation(low, high, 2 * node + 1, queries, q, period)
+                nodes[top], nodes[top + 1] = 2 * node + (left <= right), 2 * node + (left > right)
+                gaps[top], gaps[top + 1] = max(left, right), min(left, right)
+                top += 2
+                continue
+            for i in range(first[node - leaves], first[node - leaves + 1]):
+                square = separation(points, i, queries, q, period)
+                if (square > bound) | (place[i, 0] >= before[q]):
+                    continue
+                if end < base + count:
+                    end += 1
+                elif square == bound and i > indices[end - 1]:
+                    continue
+                at = end - 1
+                while at > base and (
+                    squares[at - 1] > square or (squares[at - 1] == square and indices[at - 1] > i)
+                ):
+                    squares[at], indices[at] = squares[at - 1], indices[at - 1]
+                    at -= 1
+                squares[at], indices[at] = square, i
+                if end == base + count:
+                    bound = squares[end - 1]
+        sizes[q], base = end - base, end
+    return sizes, indices[:base].copy(), squares[:base].copy()
+
+
+def _local(
+    cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int
+) -> tuple[Ints, Indices, Floats]:
+    """Search this rank's points; a query is its coordinates, ``before`` and a squared radius."""
+    parts = []
+    for part in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
+        columns = part[:, :-2].copy(), part[:, -2].copy(), part[:, -1].copy()
+        parts.append(_search(cloud.tree, cloud.points, place, earliest, *columns, count))
+    sizes, indices, squares = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return sizes, indices + np.int32(cloud.start), squares
+
+
+@jit
+def _merge(
+    offsets: Ints, indices: Indices, squares: Floats, more: Ints, extra: Floats, count: int
+) -> tuple[Ints, Indices, Floats]:
+    """Merge in rows (query, square, index), which ``more`` divides by query, keeping ``count`` each."""
+    queries = len(offsets) - 1
+    sizes, last = np.zeros(queries, np.int64), np.zeros(queries)
+    merged, at = np.empty(len(indices) + len(extra), np.int32), 0
+    for q in range(queries):
+        i, j = offsets[q], more[q]
+        sizes[q] = min(count, offsets[q + 1] - i + more[q + 1] - j)
+        for _ in range(sizes[q]):
+            if j == more[q + 1] or (
+                i < offsets[q + 1]
+                and (squares[i] < extra[j, 1] or (squares[i] == extra[j, 1] and indices[i] < extra[j, 2]))
+            ):
+                merged[at], last[q] = indices[i], squares[i]
+                i += 1
+            else:
+                merged[at], last[q] = int(extra[j, 2]), extra[j, 1]
+                j += 1
+            at += 1
+    return sizes, merged[:at], last
+
+
+def nearest(
+    cloud: Cloud,
+    points: Floats,
+    count: int,
+    radius: Floats | float = np.inf,
+    earlier: tuple[Ints, NDArray[np.integer]] | None = None,
+) -> Neighbours:
+    """Return up to ``count`` points of the cloud within ``radius`` of each of ``points``. Collective.
+
+    All is in the cloud's metric, and ties go to the lower index. With ``earlier`` = (place, before),
+    query i sees only points whose place is below before[i]. Queries are best asked at their home rank.
+    """
+    place, before = earlier or (np.zeros(len(cloud)), np.ones(len(points)))
+    places = place.astype(np.float64)[:, None]
+    earliest = node_minima(cloud.tree.first, places)
+    queries = np.column_stack([points, before, np.broadcast_to(np.square(radius), len(points))])
+    sizes, indices, squares = _local(cloud, places, earliest, queries, count)
+    offsets = starts(sizes)
+    full = sizes == count
+    queries[full, -1] = squares[offsets[1:][full] - 1]
+
+    balls, route = cloud.reach(points, queries[:, -1].copy())
+    asked = route.send(balls)
+    their_sizes, their_indices, their_squares = _local(cloud, places, earliest, route.send(queries[balls]), count)
+    back = Route(cloud.comm, np.repeat(route.senders, their_sizes))
+    extra = back.send(np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices]))
+    extra = extra[np.lexsort(extra.T[::-1])]
+    more = np.searchsorted(extra[:, 0], np.arange(len(points) + 1))
+    sizes, indices, last = _merge(offsets, indices, squares, more, extra, count)
+    return Neighbours(starts(sizes), indices, np.sqrt(last))

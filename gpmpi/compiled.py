@@ -36,12 +36,21 @@ class _Cache(FunctionCache):
         return (*super()._index_key(sig, codegen), _fingerprint(self._py_func.__module__))
 
 
-def jit[F: Callable[..., Any]](function: F) -> F:
-    """Compile ``function`` on first call, in strict IEEE arithmetic, and keep the code on disk."""
-    compiled = numba.njit(error_model="numpy")(function)
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
+    compiled = numba.njit(error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # Nowhere to write: each run compiles for itself.
         compiled._cache = _Cache(function)
     return compiled
+
+
+def jit[F: Callable[..., Any]](function: F) -> F:
+    """Compile ``function`` on first call, in strict IEEE arithmetic, and keep the code on disk."""
+    return _cached(function)
+
+
+def jit_reordering[F: Callable[..., Any]](function: F) -> F:
+    """Likewise, but let sums be reordered so that they vectorise. That would ruin double-double code."""
+    return _cached(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inline[F: Callable[..., Any]](function: F) -> F:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpmpi.parallel.collective import Comm
+
 logger = logging.getLogger("gpmpi")
 
 
@@ -44,3 +46,8 @@ class Progress:
         finally:
             self._charge()
             self._phases.pop()
+
+    def slowest(self, comm: Comm) -> dict[str, float]:
+        """Return each phase's seconds on the rank that took longest over it. Collective."""
+        everyone = comm.allgather(dict(self.seconds))
+        return {name: max(each.get(name, 0.0) for each in everyone) for name in everyone[0]}

@@ -65,13 +65,20 @@ def fewest_functionals(
 
 
 class Rule:
-    """Equations F(v) = 0 in the ``variables`` v at one point.
+    """Equations F(v) = 0 in the ``variables`` v at one point; the first ``conditions`` are from the boundary.
 
     ``data`` gives the parts that do not depend on v, named ``data_symbols`` and found in the entries
     ``origins``. From those and v, ``residual`` gives F and ``jacobian`` gives ∂F/∂v, row by row.
     """
 
-    def __init__(self, equations: Sequence[Equation], unknowns: Sequence[str], dimension: int) -> None:
+    def __init__(
+        self,
+        conditions: Sequence[Equation],
+        interior: Sequence[Equation],
+        unknowns: Sequence[str],
+        dimension: int,
+    ) -> None:
+        equations, self.conditions = [*conditions, *interior], len(conditions)
         self.labels = [equation.label for equation in equations]
         self.variables, residuals = fewest_functionals([e.residual for e in equations], unknowns, dimension)
         moving = {variable.symbol for variable in self.variables}

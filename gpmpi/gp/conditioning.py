@@ -224,7 +224,13 @@ def _assemble(
 @jit
 def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions) -> None:
     """Write the wanted rows of the factorised blocks."""
-    column, row, by_column, scale, weights = batch.column, batch.row, batch.by_column, batch.scale, batch.weights
+    column, row, by_column, scale, weights = (
+        batch.column,
+        batch.row,
+        batch.by_column,
+        batch.scale,
+        batch.weights,
+    )
     for lane in range(WIDTH):
         for a in range(batch.sizes[lane]):
             own, before = column[lane, a], 0
@@ -349,7 +355,10 @@ def _by_functionals(task: Task) -> Iterator[tuple[Task, Ints]]:
         kept = np.flatnonzero(mask & bits)
         columns, rows = (np.ascontiguousarray(array[:, kept]) for array in (blocks.columns, blocks.rows))
         functionals = tuple(task.functionals[f] for f in kept)
-        yield Task(task.kernel, functionals, blocks._replace(columns=columns, rows=rows)), np.flatnonzero(held == mask)
+        yield (
+            Task(task.kernel, functionals, blocks._replace(columns=columns, rows=rows)),
+            np.flatnonzero(held == mask),
+        )
 
 
 def _complete(task: Task, queue: Ints, sizes: Ints, shrink: Floats, result: Regressions) -> None:

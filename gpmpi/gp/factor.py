@@ -31,6 +31,7 @@ class Columns(NamedTuple):
     entries: Floats
     diagonal: Floats
     radius: Floats  # Of each column's pattern, in the cloud's metric.
+    supernode: Ints  # Columns with the same label have nested patterns.
 
 
 @jit
@@ -55,7 +56,12 @@ def _task(cloud: Cloud, nodes: Supernodes, layout: Layout, field: int, kernel: K
 
 
 def factor_columns(
-    cloud: Cloud, ordering: Ordering, spacing: Floats, layout: Layout, kernels: Sequence[Kernel], pattern: Pattern
+    cloud: Cloud,
+    ordering: Ordering,
+    spacing: Floats,
+    layout: Layout,
+    kernels: Sequence[Kernel],
+    pattern: Pattern,
 ) -> Columns:
     """Return this rank's columns for independent fields, one for each kernel. Collective."""
     nodes = supernodes(cloud, ordering, spacing, pattern)
@@ -72,5 +78,13 @@ def factor_columns(
     diagonal = rows.variance**-0.5
     scale_rows(rows.starts, rows.weights, diagonal)
     last = list(parts.values())[-1]
-    radius = [np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)]) for each in layout.functionals]
-    return Columns(rows.starts, rows.columns, rows.weights, diagonal, layout.vector(radius))
+    radius = [
+        np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)]) for each in layout.functionals
+    ]
+    supernode, first = np.empty(layout.size + 1, np.int64), 0
+    for task in tasks:
+        entries = np.flatnonzero(task.blocks.wanted)
+        block = np.searchsorted(task.blocks.starts, entries, side="right") - 1
+        supernode[task.blocks.rows[task.blocks.sites[entries]]] = first + block[:, None]
+        first += len(task.blocks.starts) - 1
+    return Columns(rows.starts, rows.columns, rows.weights, diagonal, layout.vector(radius), supernode[:-1])

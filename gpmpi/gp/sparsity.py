@@ -28,7 +28,9 @@ class Pattern:
 
     def most(self, dimension: int) -> int:
         """Return a bound on the points in one column's set, from how densely separated points can pack."""
-        return self.neighbours or math.ceil(_ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5)
+        return self.neighbours or math.ceil(
+            _ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5
+        )
 
     def typical(self, dimension: int) -> int:
         return self.neighbours or math.ceil(_ball_volume(dimension) * (self.rho or 0) ** dimension)
@@ -69,7 +71,9 @@ def _strays(cloud: Cloud, cells: Ints) -> tuple[Ints, Ints]:
     A cell is a stretch of the curve, so only those that hold a rank's first or last point can be shared.
     """
     bits = cloud.metric.curve.bits
-    ends = [(1 << k) | (key >> (bits - k)) for key in (*cloud.keys[:1], *cloud.keys[-1:]) for k in range(bits + 1)]
+    ends = [
+        (1 << k) | (key >> (bits - k)) for key in (*cloud.keys[:1], *cloud.keys[-1:]) for k in range(bits + 1)
+    ]
     edge = np.flatnonzero(np.isin(cells, ends))
     offered = cloud.comm.allgather((cloud.start + edge, cells[edge]))
     offered[cloud.comm.rank] = (edge[:0], edge[:0])

@@ -30,7 +30,10 @@ def _power(base: Floats, exponent: Floats) -> Floats:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")},
+    **{
+        name: getattr(np, name)
+        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")
+    },
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     "erf": _erf,
 }
@@ -61,7 +64,11 @@ class Formula:
         self.symbols: dict[Symbol, int] = {node: slot[node] for node in order if node.is_Symbol}
         self._start = [None if node.args or node.is_Symbol else _constant(node) for node in order]
         self._steps = [
-            (slot[node], _OPERATIONS.get(type(node).__name__, lambda *_: math.nan), [slot[a] for a in node.args])
+            (
+                slot[node],
+                _OPERATIONS.get(type(node).__name__, lambda *_: math.nan),
+                [slot[a] for a in node.args],
+            )
             for node in order
             if node.args
         ]
@@ -76,7 +83,9 @@ class Formula:
                 slots: list[Any] = self._start.copy()
                 for symbol, k in self.symbols.items():
                     value = values[symbol]
-                    slots[k] = value[start : start + chunk] if isinstance(value, np.ndarray) else np.float64(value)
+                    slots[k] = (
+                        value[start : start + chunk] if isinstance(value, np.ndarray) else np.float64(value)
+                    )
                 for k, operation, arguments in self._steps:
                     slots[k] = operation(*[slots[a] for a in arguments])
                 for column, k in enumerate(self._results):

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from petsc4py import PETSc
+from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.parallel.collective import Comm, anywhere
 
-__all__ = ["Mat", "PETSc", "apply", "matrix", "temporary"]
+__all__ = ["Mat", "PETSc", "apply", "factorisation", "from_rows", "local_rows", "matrix", "temporary"]
 
 type Mat = Any
 
@@ -20,15 +21,29 @@ type Mat = Any
 PETSc.Sys.popSignalHandler()
 
 
-def matrix(comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int) -> Mat:
+def matrix(
+    comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int
+) -> Mat:
     """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
     if anywhere(comm, starts[-1] > np.iinfo(PETSc.IntType).max):
-        raise InputError("One rank's part of a matrix is too large for PETSc's 32-bit indices. Use more ranks.")
+        raise InputError(
+            "One rank's part of a matrix is too large for PETSc's 32-bit indices. Use more ranks."
+        )
     rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)
     if comm.size == 1:
         return PETSc.Mat().createAIJWithArrays(sizes, rows, comm=comm)
     return PETSc.Mat().createAIJ(sizes, csr=rows, comm=comm)
+
+
+def local_rows(operator: Mat) -> csr_array:
+    """Return a copy of this rank's rows, with global columns. Not collective."""
+    starts, columns, entries = operator.getValuesCSR()
+    return csr_array((entries, columns, starts), (len(starts) - 1, operator.getSize()[1]))
+
+
+def from_rows(comm: Comm, rows: csr_array, width: int) -> Mat:
+    return matrix(comm, rows.indptr, rows.indices, rows.data, width)
 
 
 @contextmanager
@@ -48,3 +63,11 @@ def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
         source.array[:] = x
         (operator.multTranspose if transpose else operator.mult)(source, result)
         return result.array.copy()
+
+
+def factorisation(pc: Any, kind: str) -> Any:
+    """Make ``pc`` a sparse "cholesky" or "lu" factorisation: by CHOLMOD where it can be, else by MUMPS."""
+    pc.setType(kind)
+    serial = pc.comm.size == 1 and kind == "cholesky" and PETSc.Sys.hasExternalPackage("suitesparse")
+    pc.setFactorSolverType("cholmod" if serial else "mumps")
+    return pc

@@ -1,7 +1,5 @@
 """The dense method, z = Θ Aᵀ (A Θ Aᵀ)⁻¹ b: for any kernel, on a few thousand points, all on rank 0."""
 
-from dataclasses import replace
-
 import numpy as np
 import scipy.linalg
 from scipy.sparse import coo_array, csr_array, vstack
@@ -25,11 +23,14 @@ class DenseMethod:
         self._grams = []
         coordinates = level.cloud.coordinates
         with progress.phase("factor"), together(level.comm):
-            for kernel, functionals, index in zip(kernels, level.layout.functionals, level.layout.index, strict=True):
+            for kernel, functionals, index in zip(
+                kernels, level.layout.functionals, level.layout.index, strict=True
+            ):
                 own = np.where(index >= 0, np.cumsum(index >= 0).reshape(index.shape) - 1, -1)
                 gram = gram_matrix(kernel, functionals, coordinates, own, coordinates, own)
                 gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
                 self._grams.append((index[index >= 0], gram))
+        self.nonzeros = sum(gram.size for _, gram in self._grams)
 
     def _constraints(self, linears: list[Linearisation], reduced: Elimination) -> tuple[csr_array, Floats]:
         """Return A and F without the equations that repeat others."""
@@ -47,7 +48,9 @@ class DenseMethod:
         with self._progress.phase("linear"), together(self._level.comm):
             if len(z):
                 constraints, residual = self._constraints(linears, reduced)
-                matrix = sum(constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams)
+                matrix = sum(
+                    constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams
+                )
                 try:
                     factor = scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
                 except np.linalg.LinAlgError:
@@ -63,7 +66,7 @@ class DenseMethod:
     def fields(self, z: Floats) -> list[Field]:
         layout = self._level.layout
         return [
-            replace(Field(kernel, layout.functionals[k], layout.table(z, k)), weights=layout.table(self._weights, k))
+            Field(kernel, layout.functionals[k], layout.table(z, k), weights=layout.table(self._weights, k))
             for k, kernel in enumerate(self._kernels)
         ]
 

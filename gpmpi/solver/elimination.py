@@ -15,6 +15,14 @@ _RANK_TOLERANCE = 1e-10
 _LOYALTY = 30.0  # How much better a new pivot must be, since a change of pivots costs a new preconditioner.
 
 
+class NewtonFailure(ConvergenceError):
+    """Gauss-Newton failed from this start, and might not from another."""
+
+
+class BadStart(NewtonFailure):
+    """The equations cannot be linearised about this iterate."""
+
+
 @jit
 def _reduce(rows: Floats, right: Floats, preference: Floats) -> Ints:
     """Gauss-Jordan elimination of each point's equations in turn, in place; return each one's pivot.
@@ -63,6 +71,7 @@ class Elimination:
     particular: Floats
     basis: csr_array
     free: Flags
+    sizes: Floats
     used: list[Flags]
     unmet: list[Floats]
 
@@ -71,7 +80,7 @@ def _refuse_empty_rows(level: Collocation, group: Group, linear: Linearisation) 
     empty = ~linear.jacobian.any(axis=2) & (linear.residual != 0)
     for point, row in np.argwhere(empty)[:1]:
         where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
-        raise ConvergenceError(
+        raise BadStart(
             f"Gauss-Newton cannot converge from here: at {where}, {group.rule.labels[row]} does not hold and "
             "does not change with the unknowns. Give a [guess] that is closer to the solution."
         )
@@ -98,6 +107,8 @@ def eliminate(
             used.append(pivots >= 0)
             unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
     own = np.flatnonzero(free)
-    entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
+    entries, at, of = (
+        np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True)
+    )
     basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (len(sizes), len(own))).tocsr()
-    return Elimination(particular, basis, free, used, unmet)
+    return Elimination(particular, basis, free, sizes, used, unmet)

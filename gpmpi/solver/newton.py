@@ -8,12 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats
-from gpmpi.errors import ConvergenceError
 from gpmpi.gp.prediction import Field
 from gpmpi.parallel.collective import anywhere, mean, rms, total
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
-from gpmpi.solver.elimination import Elimination, eliminate
+from gpmpi.solver.elimination import BadStart, Elimination, NewtonFailure, eliminate
 
 _SMALL_STEP = 1e-3  # Relative to the solution; such steps are taken whole.
 _ROUNDING_STEP = 1e-5  # Steps below this that stop shrinking are rounding noise.
@@ -25,6 +24,7 @@ class Method(Protocol):
     """A way to minimise the norm under linear constraints: dense or sparse. All is collective."""
 
     amplitudes: Floats
+    nonzeros: int
 
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
         """Return the δ that minimises the norm of z + δ, to an RMS ``accuracy`` in amplitudes."""
@@ -46,9 +46,10 @@ class Stopping:
     max_steps: int = 50
     steps: int | None = None
     worthwhile: float = 0.0
+    loosest: float = 1e-9
 
     def target(self, travelled: float) -> float:
-        return self.tolerance or min(max(self.worthwhile * travelled, 1e-12), 1e-9)
+        return self.tolerance or min(max(self.worthwhile * travelled, 1e-12), self.loosest)
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,15 @@ def variation(level: Collocation, values: Floats) -> Floats:
 
 def _norms(level: Collocation, delta: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return np.sqrt(total(level.comm, np.square(level.layout.values(delta)).sum(axis=0)) / level.cloud.count)
+        return np.sqrt(
+            total(level.comm, np.square(level.layout.values(delta)).sum(axis=0)) / level.cloud.count
+        )
 
 
 def finite(level: Collocation, linears: list[Linearisation]) -> bool:
-    return not anywhere(level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear))
+    return not anywhere(
+        level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear)
+    )
 
 
 def _merit(
@@ -89,7 +94,9 @@ def _merit(
 
     def merit(trial: list[Linearisation]) -> float:
         with np.errstate(all="ignore"):
-            inside, *edge = [(weight * linear.residual).ravel() for weight, linear in zip(weights, trial, strict=True)]
+            inside, *edge = [
+                (weight * linear.residual).ravel() for weight, linear in zip(weights, trial, strict=True)
+            ]
         return math.hypot(rms(level.comm, inside), rms(level.comm, np.concatenate([np.empty(0), *edge])))
 
     return merit
@@ -107,13 +114,18 @@ def _damped(
     return 0.0, []
 
 
-def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress) -> Iterate:
+def gauss_newton(
+    level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress
+) -> Iterate:
     """Iterate from z, halving a step until it lowers the residual. Collective."""
     amplitudes, start = method.amplitudes, z
-    local, smooth = level.sizes(level.spacing, amplitudes), level.sizes(level.cloud.metric.side / math.pi, amplitudes)
+    local, smooth = (
+        level.sizes(level.spacing, amplitudes),
+        level.sizes(level.cloud.metric.side / math.pi, amplitudes),
+    )
     linears = level.linearise(z)
     if not finite(level, linears):
-        raise ConvergenceError(
+        raise BadStart(
             "Gauss-Newton cannot converge: the equations or their derivatives are not finite where it starts. "
             "Give a [guess] at which they are."
         )
@@ -125,21 +137,28 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
         delta, free = method.step(z, linears, reduced, target * scale), reduced.free
         with progress.phase("linearise"):
             change = _norms(level, delta)
-            scale = max(scale / 1e3, float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes)))
+            scale = max(
+                scale / 1e3,
+                float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes)),
+            )
             size = float(np.linalg.norm(change / amplitudes)) / scale if scale else 0.0
             if not math.isfinite(size):
-                raise ConvergenceError(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
+                raise NewtonFailure(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
             if stopping.steps or size < _SMALL_STEP or all(group.rule.linear for group in level.groups):
                 damping, linears = _damped(level, z, delta, lambda trial, damping: True)
             else:
                 merit = _merit(level, linears, reduced.used, smooth)
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
-                damping, linears = _damped(level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar)  # noqa: B023
+                damping, linears = _damped(
+                    level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar
+                )  # noqa: B023
         z = z + damping * delta
-        progress.say(f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else ""))
+        progress.say(
+            f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else "")
+        )
         crawling = crawling + 1 if damping < 0.01 else 0
         if damping == 0 or crawling == 6:
-            raise ConvergenceError(
+            raise NewtonFailure(
                 f"Gauss-Newton stalled after {step} steps on {level.cloud.count:,} points, with the next step "
                 f"still {size:.1e} times the solution. {_REMEDY}"
             )
@@ -149,14 +168,16 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
             return Iterate(z, step, change * (min(rate**2, 1.0) if step > 1 else 1.0), reduced)
         noisy = size < _ROUNDING_STEP and rate > 0.7
         if not stopping.steps and damping == 1 and (size <= target or (noisy and not stopping.tolerance)):
-            return Iterate(z, step, change * (1.0 if noisy or step == 1 else min(1.0, 10 * rate)), reduced)
+            return Iterate(
+                z, step, change * (1.0 if noisy or size < 1e-8 or step == 1 else min(1.0, 10 * rate)), reduced
+            )
         previous = size if damping == 1 else math.inf
     if size < _ROUNDING_STEP:
-        raise ConvergenceError(
+        raise NewtonFailure(
             f"Gauss-Newton did not converge to {target:.1e} in {step} steps: the last changed the solution by "
             f"{size:.1e}. Raise solver.tolerance, which rounding may put out of reach, or solver.max_steps."
         )
-    raise ConvergenceError(
+    raise NewtonFailure(
         f"Gauss-Newton did not converge in {step} steps on {level.cloud.count:,} points: the last was {size:.1e} "
         f"times the solution. {_REMEDY} If the steps were shrinking, raise solver.max_steps."
     )

@@ -1,6 +1,7 @@
 """The settings of a solve, with every default filled in."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +9,15 @@ from gpmpi.errors import InputError, suggest
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.sparsity import Pattern
 from gpmpi.model import Model
+from gpmpi.parallel.collective import Comm, together
 from gpmpi.problem import Solver
+from gpmpi.solver.memory import Memory
 from gpmpi.spatial.cloud import Metric
 
-_NEIGHBOURS = {1: 10, 2: 25, 3: 50}
+_NEIGHBOURS = {1: 8, 2: 15, 3: 24}
+_SUPERNODE = 16
+_MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points; below these the direct solver is as quick.
+_LEAST_FOR_MULTIGRID = 1000
 
 
 def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, ...]:
@@ -19,9 +25,13 @@ def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, 
     if not isinstance(given, dict):
         return (float(given),) * len(names)
     for name in given.keys() - set(names):
-        raise InputError(f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}")
+        raise InputError(
+            f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}"
+        )
     if missing := [name for name in names if name not in given]:
-        raise InputError(f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate.")
+        raise InputError(
+            f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate."
+        )
     return tuple(float(given[name]) for name in names)
 
 
@@ -31,10 +41,18 @@ def _kernel(model: Model, name: str, dense: bool) -> Kernel:
     nugget = (1e-13 if dense else 0.0) if keys.nugget is None else keys.nugget
     if keys.family == "gaussian":
         if keys.nu is not None:
-            raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
-        return Kernel("gaussian", _lengthscale(model, keys.lengthscale or 0.2 * size), np.inf, keys.amplitude or 1.0, nugget)
+            raise InputError(
+                'kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".'
+            )
+        return Kernel(
+            "gaussian",
+            _lengthscale(model, keys.lengthscale or 0.2 * size),
+            np.inf,
+            keys.amplitude or 1.0,
+            nugget,
+        )
     lengthscale = _lengthscale(model, keys.lengthscale or (0.7 if dense else 2.0) * size)
-    kernel = Kernel("matern", lengthscale, keys.nu or order + 2.5, keys.amplitude or 1.0, nugget)
+    kernel = Kernel("matern", lengthscale, keys.nu or order + 3.5, keys.amplitude or 1.0, nugget)
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -53,26 +71,74 @@ class Plan:
     metric: Metric
     pattern: Pattern
     reach: int
+    memory: Memory
 
     @classmethod
-    def of(cls, model: Model) -> "Plan":
+    def of(cls, comm: Comm, model: Model) -> "Plan":
+        """Collective."""
         settings, region, dimension = model.problem.solver, model.region, model.dimension
-        gaussian = any(model.problem.kernel.for_unknown(name).family == "gaussian" for name in model.unknowns)
-        if gaussian and settings.method == "sparse":
-            raise InputError(
-                "The Gaussian kernel has no sparse factor, because it does not screen. "
-                'Set solver.method = "dense" or kernel.family = "matern".'
+        with together(comm):
+            gaussian = any(
+                model.problem.kernel.for_unknown(name).family == "gaussian" for name in model.unknowns
             )
-        dense = gaussian or settings.method == "dense"
-        kernels = [_kernel(model, name, dense) for name in model.unknowns]
-        usual = _NEIGHBOURS.get(dimension, 20 * dimension)
+            if gaussian and settings.method == "sparse":
+                raise InputError(
+                    "The Gaussian kernel has no sparse factor, because it does not screen. "
+                    'Set solver.method = "dense" or kernel.family = "matern".'
+                )
+            dense = gaussian or settings.method == "dense"
+            kernels = [_kernel(model, name, dense) for name in model.unknowns]
+            interior = model.rule(())
+        usual = _NEIGHBOURS.get(dimension, 10 * dimension)
         neighbours = None if settings.rho else settings.neighbours or usual
-        pattern = Pattern(neighbours, settings.rho, settings.supernode or 1, settings.ordering == "values-first")
+        pattern = Pattern(
+            neighbours, settings.rho, settings.supernode or _SUPERNODE, settings.ordering != "interleaved"
+        )
         metric = Metric.of_box(region.low, region.high, np.array(kernels[0].lengthscale), region.periodic)
-        return cls(settings, dense, kernels, metric, pattern, max(usual, pattern.typical(dimension)) + 2 * dimension)
+        reach = max(2 * usual, pattern.typical(dimension))
+        return cls(
+            settings, dense, kernels, metric, pattern, reach, Memory.of(comm, interior, pattern, dimension)
+        )
 
-    def linear_for(self, count: int) -> str:
-        return "multigrid" if self.settings.linear == "multigrid" and count > 2000 else "direct"
+    def solver_for(self, count: int) -> str:
+        """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
+        dimension, asked = len(self.metric.unit), self.settings.linear
+        if self.dense:
+            return "dense"
+        if asked == "direct" or count < _LEAST_FOR_MULTIGRID or (asked == "auto" and dimension == 1):
+            return "direct"
+        large = count >= _MULTIGRID_FROM[min(max(dimension, 2), 3)] or not self.memory.fits(count, "direct")
+        return "multigrid" if asked == "multigrid" or large else "direct"
 
-    def fits(self, count: int, linear: str) -> bool:
-        return True
+    def obstacle(self, count: int, solver: str) -> str:
+        """Return why the solve may not change to this solver, with a remedy; or nothing, if it may."""
+        if solver == "direct" and self.settings.linear == "multigrid":
+            return 'Set solver.linear = "auto" or "direct".'
+        if not self.memory.fits(count, solver):
+            return f"The {solver} solver would not fit in memory instead: use fewer points or more nodes."
+        return ""
+
+    def describe(self, count: int) -> str:
+        if self.dense:
+            why = (
+                ", because the Gaussian kernel has no sparse factor" if self.settings.method == "auto" else ""
+            )
+            return f"dense{why}"
+        pattern = self.pattern
+        sets = f"rho = {pattern.rho:g}" if pattern.rho else f"{pattern.neighbours} neighbours"
+        return f"sparse, {sets}, {self.settings.ordering} ordering, {self.solver_for(count)} linear solver"
+
+
+def kernel_keys(model: Model, kernels: list[Kernel]) -> dict[str, Any]:
+    """Return the [kernel] table that would give these kernels."""
+    tables = {}
+    for name, kernel in zip(model.unknowns, kernels, strict=True):
+        by_axis = dict(zip(model.region.names, kernel.lengthscale, strict=True))
+        tables[name] = {
+            "family": kernel.family,
+            **({"nu": kernel.nu} if kernel.family == "matern" else {}),
+            "lengthscale": by_axis if len(set(kernel.lengthscale)) > 1 else kernel.lengthscale[0],
+            "amplitude": kernel.amplitude,
+            "nugget": kernel.nugget,
+        }
+    return tables if len(tables) > 1 else tables[model.unknowns[0]]

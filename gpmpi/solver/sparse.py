@@ -1,5 +1,7 @@
 """The sparse method, in precision form: minimise |Uᵀ(z + δ₀ + Z w)|² over w, with J = Uᵀ Z."""
 
+from functools import partial
+
 import numpy as np
 
 from gpmpi.arrays import Floats, Ints
@@ -7,15 +9,16 @@ from gpmpi.compiled import jit
 from gpmpi.gp.factor import Columns, factor_columns, scale_rows
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field
+from gpmpi.linear.hierarchy import Unknowns, numbering
+from gpmpi.linear.least_squares import Choice, LeastSquares
 from gpmpi.parallel.collective import anywhere, mean, offsets
 from gpmpi.parallel.matrices import apply, matrix, temporary
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.elimination import Elimination
-from gpmpi.solver.least_squares import LeastSquares
 from gpmpi.solver.plan import Plan
 
-HEAVIEST = 10.0
+_HEAVIEST = 10.0  # Times the typical weight.
 
 
 @jit
@@ -39,7 +42,7 @@ def _lighten(level: Collocation, kernels: list[Kernel], columns: Columns) -> Non
             own = own[own >= 0]
             own = own[columns.radius[own] > 0]
             excess = np.log(weight[own]) + kernel.nu * np.log(columns.radius[own])
-            factors[own] = np.minimum(1.0, HEAVIEST * np.exp(mean(level.comm, excess) - excess))
+            factors[own] = np.minimum(1.0, _HEAVIEST * np.exp(mean(level.comm, excess) - excess))
     scale_rows(columns.starts, columns.entries, factors)
 
 
@@ -50,12 +53,25 @@ class SparseMethod:
         self._level, self._kernels, self._plan, self._progress = level, kernels, plan, progress
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
-            columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
+            columns = factor_columns(
+                level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern
+            )
             _lighten(level, kernels, columns)
-            self.factor = matrix(level.comm, columns.starts, columns.indices, columns.entries, level.layout.size)
+            self.factor = matrix(
+                level.comm, columns.starts, columns.indices, columns.entries, level.layout.size
+            )
         self.nonzeros = int(columns.starts[-1])
-        self.linear = LeastSquares(level, plan, progress)
+        count = level.cloud.count
+        choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
+        self.linear = LeastSquares(choice, columns.supernode, progress)
         self._last: Elimination | None = None
+
+    def _unknowns(self, reduced: Elimination) -> Unknowns:
+        level, layout = self._level, self._level.layout
+        number = np.append(numbering(reduced.free), np.int32(-1))
+        scale = (layout.vector(list(self.amplitudes)) / reduced.sizes)[reduced.free]
+        columns = [number[index] for index in layout.index]
+        return Unknowns(level.cloud, level.ordering.place, layout.functionals, columns, scale)
 
     def _update(self, reduced: Elimination) -> None:
         comm, basis, last = self._level.comm, reduced.basis, self._last
@@ -64,9 +80,13 @@ class SparseMethod:
             first = offsets(comm, basis.shape[1])[comm.rank]
             with (
                 self._progress.phase("products"),
-                temporary(matrix(comm, basis.indptr, basis.indices + first, basis.data, basis.shape[1])) as right,
+                temporary(
+                    matrix(comm, basis.indptr, basis.indices + first, basis.data, basis.shape[1])
+                ) as right,
             ):
-                self.linear.set_matrix(self.factor.matMult(right), reduced if reshaped else None)
+                self.linear.set_matrix(
+                    self.factor.matMult(right), self._unknowns(reduced) if reshaped else None
+                )
         self._last = reduced
 
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:

@@ -139,7 +139,9 @@ def nearest(
 
     balls, route = cloud.reach(points, queries[:, -1].copy())
     asked = route.send(balls)
-    their_sizes, their_indices, their_squares = _local(cloud, places, earliest, route.send(queries[balls]), count)
+    their_sizes, their_indices, their_squares = _local(
+        cloud, places, earliest, route.send(queries[balls]), count
+    )
     back = Route(cloud.comm, np.repeat(route.senders, their_sizes))
     extra = back.send(np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices]))
     extra = extra[np.lexsort(extra.T[::-1])]

@@ -1,0 +1,3 @@
+from gpmpi.cli.main import main
+
+main()

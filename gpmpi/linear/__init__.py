@@ -1,0 +1,1 @@
+"""Sparse least squares with PETSc: direct solvers, and multigrid on the max-min hierarchy."""

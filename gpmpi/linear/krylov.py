@@ -1,0 +1,175 @@
+"""Three PETSc solvers for  minimise |J w + r|, from the cheapest to the sturdiest. All is collective.
+
+H = JᵀJ is conditioned like h⁻⁴, so it serves only to precondition: CG applies J and Jᵀ in turn.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
+from gpmpi.linear.hierarchy import Unknowns
+from gpmpi.linear.multigrid import Cycle
+from gpmpi.parallel.collective import Comm, anywhere, rms
+from gpmpi.parallel.matrices import Mat, PETSc, apply, factorisation, from_rows, matrix, temporary
+
+_prefixes = (f"gpmpi{number}_" for number in itertools.count())
+_SINGULAR = "the normal equations are singular in float64"
+
+
+class Stalled(Exception):
+    """This solver cannot do it; another may."""
+
+
+class Krylov:
+    """A KSP that takes the user's ``options``. ``patience`` is the iterations that one solve may take."""
+
+    name, patience = "", 0
+
+    def __init__(self, comm: Comm, options: str) -> None:
+        self._comm, self._options = comm, options
+        self._ksp = PETSc.KSP().create(comm)
+        self._ksp.setOptionsPrefix(next(_prefixes))
+
+    def _set_up(self, defaults: str = "") -> None:
+        database = PETSc.Options()
+        database.prefixPush(self._ksp.getOptionsPrefix())
+        try:
+            try:
+                database.insertString(f"{defaults} {self._options}")
+            finally:
+                database.prefixPop()
+            self._ksp.setTolerances(max_it=self.patience)
+            self._ksp.setFromOptions()
+            self._ksp.setUp()
+        except PETSc.Error as error:
+            if not self._options:
+                raise
+            cause = str(error).strip().splitlines()[-1].removeprefix(f"[{self._comm.rank}] ")
+            raise InputError(
+                f"PETSc refused solver.petsc = {self._options!r}: {cause}. Correct it."
+            ) from None
+
+    def _run(self, right: Floats, floor: float, reduction: float) -> tuple[Floats, int]:
+        with temporary(*self._ksp.getOperators()[0].createVecs()) as (x, b):
+            b.array[:] = right
+            self._ksp.setTolerances(reduction, floor * math.sqrt(x.getSize()), 1e8)
+            self._ksp.solve(b, x)
+            if self._ksp.getConvergedReason() < 0:
+                raise Stalled(f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations")
+            return x.array.copy(), self._ksp.getIterationNumber()
+
+    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
+        """Return w and the iterations, once its RMS error is ``accuracy`` or has fallen by ``reduction``."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        database = PETSc.Options(self._ksp.getOptionsPrefix())
+        for key in database.getAll():
+            database.delValue(key)
+        self._ksp.destroy()
+
+
+class NormalEquations(Krylov):
+    """CG on JᵀJ. J can be changed while the preconditioner stays."""
+
+    _MARGIN = 10.0  # By how much the preconditioned residual may understate the error.
+
+    def __init__(self, comm: Comm, options: str) -> None:
+        super().__init__(comm, options)
+        self._ksp.setType("cg")
+        self._normal: Mat = None
+
+    def use(self, jacobian: Mat) -> None:
+        self._jacobian = jacobian
+        with temporary(PETSc.Mat().createNormal(jacobian)) as operator:
+            self._ksp.setOperators(operator, self._normal or operator)
+
+    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
+        self._ksp.getPC().setReusePreconditioner(True)
+        return self._run(-apply(self._jacobian, residual, transpose=True), accuracy / self._MARGIN, reduction)
+
+    def close(self) -> None:
+        super().close()
+        if self._normal:
+            self._normal.destroy()
+
+
+class Cholesky(NormalEquations):
+    name, patience = "CG with a Cholesky factor", 20
+
+    def prepare(self, jacobian: Mat, rows: csr_array) -> None:
+        self._normal = from_rows(self._comm, rows, rows.shape[0])
+        self._normal.setOption(PETSc.Mat.Option.SPD, True)
+        self.use(jacobian)
+        pc = factorisation(self._ksp.getPC(), "cholesky")
+        self._set_up()
+        if anywhere(self._comm, pc.getFailedReason() != 0) or (
+            pc.getType() == "cholesky" and not self._sound(pc)
+        ):
+            raise Stalled(_SINGULAR)
+
+    def _sound(self, pc: Any) -> bool:
+        """Check the factor on its smoothest mode. Rounding in H spoils that first, and CG would not notice."""
+        with temporary(*self._normal.createVecs()) as (x, b):
+            b.set(1.0)
+            pc.apply(b, x)
+            mode = x.array.copy()
+            b.array[:] = apply(self._jacobian, apply(self._jacobian, mode), transpose=True)
+            pc.apply(b, x)
+            return rms(self._comm, x.array - mode) <= 0.3 * rms(self._comm, mode)
+
+
+class Multigrid(NormalEquations):
+    name, patience = "CG with multigrid", 200
+
+    def prepare(self, jacobian: Mat, rows: csr_array, unknowns: Unknowns) -> None:
+        try:
+            cycle = Cycle(unknowns, rows)
+        except np.linalg.LinAlgError:
+            raise Stalled(_SINGULAR) from None
+        self.use(jacobian)
+        self._ksp.getPC().setType("python")
+        self._ksp.getPC().setPythonContext(cycle)
+        self._set_up()
+
+
+class Augmented(Krylov):
+    """GMRES with an LU factor on [αI J; Jᵀ 0], J's columns scaled to unit norm: conditioned like J, not H."""
+
+    name, patience = "GMRES on the augmented system", 30
+    _ALPHA = 1e-9
+
+    def prepare(self, jacobian: Mat) -> None:
+        with temporary(jacobian.copy(), jacobian.transpose(PETSc.Mat()), *jacobian.createVecs()) as made:
+            scaled, transposed, lengths, rows = made
+            starts, _, entries = transposed.getValuesCSR()
+            self._scale = lengths.array[:] = (
+                np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
+            )
+            scaled.diagonalScale(R=lengths)
+            transposed.diagonalScale(L=lengths)
+            with (
+                temporary(self._diagonal(rows, self._ALPHA), self._diagonal(lengths, 0.0)) as (top, bottom),
+                temporary(
+                    PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)
+                ) as nest,
+                temporary(nest.convert("aij", PETSc.Mat())) as system,
+            ):
+                self._ksp.setOperators(system)
+        self._ksp.setType("gmres")
+        factorisation(self._ksp.getPC(), "lu")
+        self._set_up("-mat_mumps_icntl_14 200")
+
+    def _diagonal(self, like: Any, value: float) -> Mat:
+        first, last = like.getOwnershipRange()
+        size = last - first
+        return matrix(self._comm, np.arange(size + 1), np.arange(first, last), np.full(size, value), size)
+
+    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
+        both, iterations = self._run(np.concatenate([-residual, np.zeros(len(self._scale))]), 0.0, reduction)
+        return both[len(residual) :] * self._scale, iterations

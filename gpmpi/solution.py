@@ -1,0 +1,148 @@
+"""A solved problem, which can be evaluated anywhere in its domain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError, excerpt
+from gpmpi.gp.kernels import Functional
+from gpmpi.gp.prediction import Field, predict
+from gpmpi.language.formula import Formula
+from gpmpi.language.symbols import Jet, jets_in
+from gpmpi.model import Model
+from gpmpi.parallel.collective import Comm, Route, together
+from gpmpi.spatial.cloud import Cloud
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The unknowns at one time, or at any time for a steady problem."""
+
+    cloud: Cloud
+    fields: list[Field]
+    time: float | None = None
+
+
+class Solution:
+    """Each rank holds its own points. ``summary`` has the figures that ``gpmpi run --json`` prints."""
+
+    def __init__(
+        self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]
+    ) -> None:
+        self.comm, self.model, self.snapshots, self.summary = comm, model, snapshots, summary
+        self.problem = model.problem
+
+    @property
+    def points(self) -> Floats:
+        """This rank's collocation points, shape (points, coordinates)."""
+        return self.snapshots[-1].cloud.coordinates
+
+    @property
+    def values(self) -> dict[str, Floats]:
+        """Each unknown at this rank's ``points``."""
+        return {
+            name: field.values[:, 0]
+            for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
+        }
+
+    @property
+    def coordinate_names(self) -> list[str]:
+        return [symbol.name for symbol in self.model.scope.coordinates]
+
+    def __str__(self) -> str:
+        summary = self.summary
+        steps, ranks = summary["newton_steps"], summary["ranks"]
+        lines = [
+            f"Solved on {summary['points']:,} points and {ranks} rank{'s' * (ranks > 1)} by the {summary['method']} "
+            f"method in {summary['seconds']['solve']:.2f} s, with {steps} Gauss-Newton step{'s' * (steps > 1)}"
+        ]
+        for name, estimate in summary["error_estimate"].items():
+            lines.append(f"  {name}: estimated RMS error {estimate:.1e}")
+            if error := summary.get("errors", {}).get(name):
+                lines[-1] += f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
+        return "\n".join(lines)
+
+    def _coordinates(self, points: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
+        names, region = self.coordinate_names, self.model.region
+        try:
+            if isinstance(points, Mapping):
+                points = np.column_stack(
+                    [np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))]
+                )
+            array = np.asarray(points, float)
+            array = (
+                array.reshape(-1, len(names))
+                if array.ndim < 2 and (len(names) == 1 or array.size <= len(names))
+                else array
+            )
+        except (KeyError, TypeError, ValueError):
+            array = np.empty(0)
+        if array.ndim != 2 or array.shape[1] != len(names):
+            raise InputError(
+                f"Give the points as numbers, with a column or a key for each of {', '.join(names)}."
+            )
+        for row in np.flatnonzero(~region.contains(array))[:1]:
+            raise OutsideDomain(int(row), f"The point {region.describe(array[row])} is outside the domain.")
+        return array
+
+    def _read(self, text: str) -> Expr:
+        model = self.model
+        expression = model.scope.expression("the expression to evaluate", text)
+        model.interior("the expression to evaluate", text, [expression])
+        model.refuse_jumps()
+        for name, field in zip(model.unknowns, self.snapshots[-1].fields, strict=True):
+            order = max((sum(jet.orders) for jet in jets_in([expression], [name])), default=0)
+            if not field.kernel.admits(order):
+                raise InputError(
+                    f"{excerpt(text)} takes a derivative of order {order}, which the Matérn kernel with "
+                    f"nu = {field.kernel.nu} does not have. Solve with kernel.nu of at least {order + 0.5}."
+                )
+        return expression
+
+    def _jets(self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats) -> Floats:
+        cloud = snapshot.cloud
+        dense = snapshot.fields[0].weights is not None
+        home = np.full(len(coordinates), self.comm.rank) if dense else cloud.home(cloud.metric(coordinates))
+        route = Route(self.comm, home)
+        arrived = route.send(coordinates)
+        order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
+        wanted = [
+            tuple(Functional.derivative(j.orders) for j in jets if j.field == name)
+            for name in self.model.unknowns
+        ]
+        found = np.empty((len(arrived), len(jets)))
+        found[order] = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order]))
+        return route.answer(found)
+
+    def evaluate(
+        self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None
+    ) -> Floats:
+        """Return an expression, such as "diff(u, x)", at points in the domain. Collective.
+
+        ``points`` has a column, or a key, for each coordinate. Each rank passes its own, or none, and gets
+        their values: shape (points,) for one expression, or (points, expressions) for a list. The
+        default is the unknown, or the list of them.
+        """
+        unknowns = self.model.unknowns
+        of = (unknowns[0] if len(unknowns) == 1 else unknowns) if of is None else of
+        with together(self.comm):
+            expressions = [self._read(text) for text in ([of] if isinstance(of, str) else of)]
+            coordinates = self._coordinates(points)
+        jets = [jet for name in unknowns for jet in jets_in(expressions, [name])]
+        found = self._jets(self.snapshots[-1], jets, coordinates) if jets else np.empty((0, 0))
+        with together(self.comm):
+            given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
+            values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
+        return values[:, 0] if isinstance(of, str) else values
+
+
+class OutsideDomain(InputError):
+    """Raised with the point's row and a sentence about it."""
+
+    def __str__(self) -> str:
+        return f"{self.args[1]} The solution is defined only inside it."

@@ -1,0 +1,162 @@
+"""Solving on ever longer prefixes of the max-min ordering. All is collective.
+
+Each solution starts the next level's Gauss-Newton close to its end, and their differences estimate the error.
+"""
+
+import math
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.prediction import Field, predict
+from gpmpi.parallel.collective import rms
+from gpmpi.progress import Progress
+from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.elimination import BadStart, NewtonFailure
+from gpmpi.solver.newton import Iterate, Method, Stopping, gauss_newton, variation
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.start import starts
+
+_COARSEST = 300  # Points; but there are two coarse levels if each can have a few.
+_DOUBTFUL = 0.02  # An estimate above this, relative to the solution, is checked on a closer level.
+_UNSETTLED = 0.25  # And then, above this, the solution is refused.
+_CLOSE_LEVEL = 0.7
+
+
+@dataclass(frozen=True)
+class Solved:
+    """``moved`` is each unknown's RMS difference from the coarser level's solution, if there was one."""
+
+    level: Collocation
+    iterate: Iterate
+    fields: list[Field]
+    moved: Floats | None
+    nonzeros: int
+
+
+def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
+    if plan.dense:
+        from gpmpi.solver.dense import DenseMethod
+
+        return DenseMethod(level, kernels, progress)
+    from gpmpi.solver.sparse import SparseMethod
+
+    return SparseMethod(level, kernels, plan, progress)
+
+
+def transfer(source: Solved, level: Collocation) -> Floats:
+    """Return the z that one level's solution predicts on another."""
+    tables = predict(
+        source.level.cloud, source.fields, list(level.layout.functionals), level.cloud.coordinates
+    )
+    return level.layout.vector(tables)
+
+
+def _distance(level: Collocation, a: Floats, b: Floats) -> Floats:
+    return np.array([rms(level.comm, column) for column in level.layout.values(a - b).T])
+
+
+def _iterate(
+    level: Collocation, method: Method, near: Floats | None, stopping: Stopping, progress: Progress
+) -> Iterate:
+    if near is not None and not stopping.steps:
+        try:
+            return gauss_newton(level, method, near, stopping, progress)
+        except NewtonFailure:
+            progress.say("  the coarser solution was a poor start; starting afresh")
+    failures = []
+    for name, z in starts(level):
+        try:
+            iterate = gauss_newton(level, method, z, stopping, progress)
+        except ConvergenceError as error:
+            failures.append(error)
+            if not isinstance(failures[0], BadStart):
+                break
+        else:
+            if name:
+                progress.note(
+                    f"the equations degenerate at the usual start, so {name} was used; [guess] sets another"
+                )
+            return iterate
+    raise next((error for error in failures if not isinstance(error, BadStart)), failures[0])
+
+
+def solve_level(
+    level: Collocation, source: Solved | None, plan: Plan, stopping: Stopping, progress: Progress
+) -> Solved:
+    progress.say(f"Solving on {level.cloud.count:,} points")
+    with progress.phase("transfer"):
+        near = None if source is None else transfer(source, level)
+    with closing(make_method(level, plan.kernels, plan, progress)) as method:
+        iterate = _iterate(level, method, near, stopping, progress)
+        moved = None if near is None else _distance(level, iterate.z, near)
+        return Solved(level, iterate, method.fields(iterate.z), moved, method.nonzeros)
+
+
+def _coarse_counts(count: int, dimension: int) -> list[int]:
+    ratio, counts = min(2**dimension, 4), [count]
+    while counts[-1] // ratio >= (_COARSEST if len(counts) > 2 else 4 * 2**dimension):
+        counts.append(counts[-1] // ratio)
+    return counts[:0:-1]
+
+
+def _estimate(fine: Solved, coarse: Solved | None) -> Floats | None:
+    """Return the last difference, times twice the factor by which it fell from the one before, within limits."""
+    if fine.moved is None or coarse is None or coarse.moved is None:
+        return fine.moved
+    with np.errstate(all="ignore"):
+        return fine.moved * np.clip(np.nan_to_num(2 * fine.moved / coarse.moved, nan=1.0), 1 / 64, 1.0)
+
+
+def _relative(solved: Solved, error: Floats | None) -> float:
+    if error is None:
+        return math.inf
+    amplitudes = np.array([field.kernel.amplitude for field in solved.fields])
+    size = np.linalg.norm(variation(solved.level, solved.level.layout.values(solved.iterate.z)) / amplitudes)
+    return float(np.linalg.norm(error / amplitudes) / size) if error.any() else 0.0
+
+
+def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> Floats:
+    """Return the difference from a solve on most of the points, and refuse the solution if that is large."""
+    level, error = fine.level, None
+    with suppress(ConvergenceError):
+        close = solve_level(
+            level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress
+        )
+        error = _distance(level, transfer(close, level), fine.iterate.z)
+    if error is None or _relative(fine, error) > _UNSETTLED:
+        change = (
+            "Gauss-Newton fails"
+            if error is None
+            else f"it changes by {_relative(fine, error):.0%} of its size"
+        )
+        raise ConvergenceError(
+            f"The solution does not settle under refinement: with {1 - _CLOSE_LEVEL:.0%} fewer points {change}. "
+            "Either it needs more points, or the problem has no solution or is ill-posed; "
+            "raise points.count, and check the boundary conditions."
+        )
+    return error
+
+
+def solve_steady(level: Collocation, plan: Plan, progress: Progress) -> tuple[Solved, Floats]:
+    """Return the solution on all the points, and the estimated RMS error of each unknown."""
+    settings, coarse = plan.settings, None
+    rough = Stopping(None, max(settings.max_steps, 50), worthwhile=1e-3, loosest=1e-5)
+    for count in [] if plan.dense else _coarse_counts(level.cloud.count, level.model.dimension):
+        try:
+            coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress)
+        except ConvergenceError:
+            progress.say("  did not converge there; going on to more points")
+            coarse = None
+    progress.krylov_iterations.clear()
+    stopping = Stopping(settings.tolerance, settings.max_steps, settings.steps, worthwhile=1e-3)
+    fine = solve_level(level, coarse, plan, stopping, progress)
+    iterations, error = progress.krylov_iterations.copy(), _estimate(fine, coarse)
+    if error is None or (_relative(fine, error) > _DOUBTFUL and not settings.steps):
+        error = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
+    progress.krylov_iterations = iterations
+    return fine, np.hypot(error, fine.iterate.remaining)

@@ -1,0 +1,101 @@
+"""How much memory a solve will need, known before it starts, and how much there is."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from mpi4py import MPI
+
+from gpmpi.errors import InputError
+from gpmpi.gp.sparsity import Pattern
+from gpmpi.parallel.collective import Comm
+from gpmpi.rules import Rule
+
+_IDLE_RANK = 0.3e9
+_ENTRY = 12  # Bytes for one entry of a sparse matrix.
+_MOST_INDICES = 2**31 - 1
+
+
+def _group_limit() -> float:
+    """Return the limit that a container or SLURM sets through this process's control group."""
+    limits, listing = [math.inf], Path("/proc/self/cgroup")
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        folder, name = ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
+        for group in (Path(path), *Path(path).parents):
+            file = Path("/sys/fs/cgroup", folder, group.relative_to("/"), name)
+            if file.is_file() and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A model of the peak, fitted to measured runs; ``per_rank`` is the least that any rank can have."""
+
+    ranks: int
+    per_rank: float
+    on_first_node: float
+    functionals: tuple[int, ...]  # Of each unknown, at an interior point.
+    equations: int
+    pattern: Pattern
+    dimension: int
+
+    @classmethod
+    def of(cls, comm: Comm, interior: Rule, pattern: Pattern, dimension: int) -> "Memory":
+        """Collective."""
+        node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        free = min(psutil.virtual_memory().available + node.size * _IDLE_RANK, _group_limit())
+        per_rank = comm.allreduce(free / node.size, MPI.MIN)
+        node.Free()
+        unknowns = [variable.unknown for variable in interior.variables]
+        functionals = tuple(unknowns.count(k) for k in sorted(set(unknowns)))
+        return cls(
+            comm.size, per_rank, comm.bcast(free), functionals, len(interior.labels), pattern, dimension
+        )
+
+    def _points_read(self, count: int) -> float:
+        """Return the points in a column's pattern, once its supernode's sets are united."""
+        own, members, d = self.pattern.typical(self.dimension), 0.5 * self.pattern.supernode, self.dimension
+        return min(count, (own ** (1 / d) + max(members ** (1 / d) - 1, 0)) ** d * 1.15)
+
+    def needed(self, count: int, solver: str) -> float:
+        """Return the bytes in all."""
+        measured, idle = sum(self.functionals), self.ranks * _IDLE_RANK
+        if solver == "dense":
+            grams = sum(each**2 for each in self.functionals)
+            return idle + 8.0 * count**2 * (
+                grams + 2 * self.equations * max(self.functionals) + self.equations**2
+            )
+        read, free, d = self._points_read(count), max(measured - self.equations, 1), self.dimension
+        factor = read * sum(each**2 for each in self.functionals)
+        jacobian = read * measured * free
+        normal = min(count, read * (1.5, 3.6, 6.0, 9.0)[min(d, 4) - 1]) * free**2
+        if solver == "multigrid":
+            extra = normal * 2.2
+        else:
+            width = max(normal / free**2, 1) ** (1 / d) / 2  # Of a separator, in points.
+            fill = (2.0, 2.6 * math.log2(count + 1), 3.5 * count ** (1 - 2 / d))[min(d, 3) - 1] * width**2
+            extra = normal * 2 + min(fill, count / 2) * free**2 * (6 if solver == "augmented" else 0.8)
+        block = 64.0 * (read * 1.5 * max(self.functionals)) ** 2
+        return idle + self.ranks * block + count * (400 + _ENTRY * (factor + 2 * jacobian + extra))
+
+    def fits(self, count: int, solver: str) -> bool:
+        available = self.on_first_node if solver == "dense" else self.ranks * self.per_rank
+        return self.needed(count, solver) <= available
+
+    def check(self, count: int, solver: str) -> None:
+        """Refuse a solve that cannot fit."""
+        if not self.fits(count, solver):
+            available = self.on_first_node if solver == "dense" else self.ranks * self.per_rank
+            remedy = {
+                "dense": "The dense method suits a few thousand points: use fewer, or the sparse method.",
+                "direct": 'Use fewer points or neighbours, more nodes, or solver.linear = "auto".',
+            }.get(solver, "Use fewer points or neighbours, or more nodes.")
+            raise InputError(
+                f"{count:,} points need about {self.needed(count, solver) / 1e9:,.1f} GB of memory, and "
+                f"{available / 1e9:,.1f} GB is available. {remedy}"
+            )
+        if count * sum(self.functionals) > _MOST_INDICES:
+            raise InputError(f"{count:,} points are too many for 32-bit indices. Use fewer.")

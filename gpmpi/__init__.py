@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpmpi.problem_file import read_problem
     from gpmpi.solution import Solution
     from gpmpi.solver.driver import solve
+    from gpmpi.sparse_factor import SparseFactor
     from gpmpi.storage import load, save
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Problem",
     "Solution",
+    "SparseFactor",
     "load",
     "read_problem",
     "save",
@@ -31,6 +33,7 @@ _HOMES = {
     "Box": "problem",
     "Problem": "problem",
     "Solution": "solution",
+    "SparseFactor": "sparse_factor",
     "load": "storage",
     "read_problem": "problem_file",
     "save": "storage",

@@ -29,7 +29,7 @@ _MOST_HALVINGS = 24
 
 
 class Blocks(NamedTuple):
-    """Blocks over sites, for F functionals.
+    """Blocks over sites, for F functionals of which the first is the value.
 
     Block b lists ``sites[starts[b]:starts[b + 1]]`` in order; where ``wanted`` is set, it yields that
     site's regressions. ``columns[site, f]`` is a functional's index in z, or ABSENT or PROBE, and
@@ -69,6 +69,7 @@ class _Batch(NamedTuple):
     column: Ints
     row: Ints
     by_column: Ints
+    is_value: Flags
     coordinates: Floats
     balance: Floats  # Powers of two that bring each functional's variance just below 1.
     scale: Floats
@@ -141,6 +142,7 @@ def _arrange(blocks: Blocks, chosen: Ints, batch: _Batch) -> tuple[int, int]:
                         batch.column[lane, place] = columns[site, f]
                         batch.row[lane, place] = blocks.rows[site, f] if blocks.wanted[entry] else -1
                         batch.known[place, lane] = columns[site, f] >= 0
+                        batch.is_value[lane, place] = f == 0
                         batch.scale[place, lane] = batch.balance[f, lane]
                         place += 1
         batch.sizes[lane] = place
@@ -221,6 +223,25 @@ def _assemble(
                 matrix[at, lane] = high
 
 
+@inline
+def _cancel_constants(batch: _Batch, lane: int, own: int) -> None:
+    """Make the weights on values add up to zero, as they would to rounding had the kernel not been shortened.
+
+    The solve multiplies what they leave of a constant by h⁻², at every point with the same sign.
+    """
+    high, low, nearest = 0.0, 0.0, -1
+    for a in range(own + 1):
+        if batch.is_value[lane, a]:
+            high, error = exact_sum(high, batch.weights[a, lane])
+            low += error
+            if batch.known[a, lane] and (
+                nearest < 0 or abs(batch.weights[a, lane]) > abs(batch.weights[nearest, lane])
+            ):
+                nearest = a
+    if nearest >= 0 and abs(high + low) < 1e-9 * abs(batch.weights[nearest, lane]):
+        batch.weights[nearest, lane] -= high + low
+
+
 @jit
 def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions) -> None:
     """Write the wanted rows of the factorised blocks."""
@@ -255,6 +276,8 @@ def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions
             own = place[lane]
             if own < 0:
                 continue
+            if variance_factor[lane] < 1:
+                _cancel_constants(batch, lane, own)
             unscale, at = 1.0 / scale[own, lane], result.starts[row[lane, own]]
             variance = max(batch.pivots[own, lane], 0.0) * unscale**2 * variance_factor[lane]
             result.variance[row[lane, own]] = variance
@@ -311,6 +334,7 @@ def _batch(sites: int, size: int, functionals: int, dimension: int) -> _Batch:
         column=np.zeros((WIDTH, size), np.int64),
         row=np.zeros((WIDTH, size), np.int64),
         by_column=np.zeros((WIDTH, size), np.int64),
+        is_value=np.zeros((WIDTH, size), bool),
         coordinates=allocate(sites * dimension),
         balance=allocate(functionals),
         scale=allocate(size),
@@ -342,7 +366,7 @@ def _first_shrink(task: Task, width: Floats) -> Floats:
     if task.kernel.nugget > 100 * _SMALLEST_PIVOT:
         return np.ones(len(width))
     spacing = width / np.diff(task.blocks.starts) ** (1 / task.blocks.coordinates.shape[1])
-    least = 1e-20 ** (0.5 / task.kernel.nu)
+    least = 1e-23 ** (0.5 / task.kernel.nu)
     return 2.0 ** np.ceil(np.log2(np.maximum(least / np.where(spacing > 0, spacing, least), 1.0)))
 
 

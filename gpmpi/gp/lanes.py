@@ -77,6 +77,18 @@ def spread(typer: Any, number: Any) -> Any:
     return _LANES(types.float64), emit
 
 
+@intrinsic
+def across(typer: Any, value: Any) -> Any:
+    """Return the sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), _VECTOR])
+        add = cgutils.get_or_insert_function(builder.module, kind, "llvm.vector.reduce.fadd.v8f64")
+        return builder.call(add, [ir.DoubleType()(-0.0), args[0]], fastmath=("reassoc",))
+
+    return types.float64(_LANES), emit
+
+
 def _llvm(name: str, builder: Any, *args: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64"), args)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpmpi.arrays import Flags, Floats, Indices, Ints
 from gpmpi.gp.conditioning import ABSENT, regress
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Stencils
 from gpmpi.parallel.collective import offsets, together
-from gpmpi.parallel.matrices import Mat, matrix
 from gpmpi.spatial.cloud import Cloud
 
 _PINNED = np.iinfo(np.int32).max  # The column of a value that a condition fixes, whose correction is zero.
@@ -46,20 +46,22 @@ class Unknowns:
         return Unknowns(self.cloud.subset(keep), self.place[keep], values, list(number.T[:, :, None]), scale)
 
 
-def interpolation(coarse: Unknowns, fine: Unknowns) -> Mat:
-    """Return P, by kriging with a long Matérn kernel, which is a polyharmonic spline. Collective."""
+def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
+    """Return this rank's rows of P, by kriging with a long Matérn kernel, which is a polyharmonic spline. Collective."""
     comm, metric = fine.cloud.comm, fine.cloud.metric
-    first = offsets(comm, len(coarse.scale))[comm.rank]
+    bounds = offsets(comm, len(coarse.scale))
     stencils = Stencils(coarse.cloud, fine.cloud.coordinates, 4 + 5 * len(metric.unit))
     tasks = []
     for own, functionals, rows in zip(coarse.number, fine.functionals, fine.number, strict=True):
         nu = max(2.5, functionals[-1].order + 0.5)
         kernel = Kernel("matern", tuple(4 * metric.side * metric.unit), nu)
-        columns = stencils.halo.extend(np.where(own == ABSENT, _PINNED, own + first).astype(np.int32))
+        columns = stencils.halo.extend(
+            np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32)
+        )
         tasks.append(stencils.task(kernel, functionals[:1], columns, functionals, rows))
     with together(comm):
         found = regress(tasks, len(fine.scale))
     entries = -found.weights * np.repeat(fine.scale, np.diff(found.starts))
-    keep = found.columns != _PINNED
-    starts = np.append(0, np.cumsum(keep))[found.starts]
-    return matrix(comm, starts, found.columns[keep], entries[keep], len(coarse.scale))
+    keep = (found.columns != _PINNED) & (np.abs(entries) > 1e-10)  # At a coarse point all but one are noise.
+    starts = np.append(0, np.cumsum(keep))[found.starts].astype(np.int32)
+    return csr_array((entries[keep], found.columns[keep], starts), (len(fine.scale), bounds[-1]))

@@ -5,17 +5,19 @@ H = JᵀJ is conditioned like h⁻⁴, so it serves only to precondition: CG app
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.linear.hierarchy import Unknowns
+from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.multigrid import Cycle
+from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import Comm, anywhere, rms
-from gpmpi.parallel.matrices import Mat, PETSc, apply, factorisation, from_rows, matrix, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, factorisation, from_rows, matrix, temporary
 
 _prefixes = (f"gpmpi{number}_" for number in itertools.count())
 _SINGULAR = "the normal equations are singular in float64"
@@ -25,7 +27,7 @@ class Stalled(Exception):
     """This solver cannot do it; another may."""
 
 
-class Krylov:
+class Krylov(ABC):
     """A KSP that takes the user's ``options``. ``patience`` is the iterations that one solve may take."""
 
     name, patience = "", 0
@@ -63,9 +65,13 @@ class Krylov:
                 raise Stalled(f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations")
             return x.array.copy(), self._ksp.getIterationNumber()
 
+    @abstractmethod
+    def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
+        """Build the preconditioner."""
+
+    @abstractmethod
     def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
         """Return w and the iterations, once its RMS error is ``accuracy`` or has fallen by ``reduction``."""
-        raise NotImplementedError
 
     def close(self) -> None:
         database = PETSc.Options(self._ksp.getOptionsPrefix())
@@ -84,14 +90,14 @@ class NormalEquations(Krylov):
         self._ksp.setType("cg")
         self._normal: Mat = None
 
-    def use(self, jacobian: Mat) -> None:
+    def use(self, jacobian: Jacobian) -> None:
         self._jacobian = jacobian
-        with temporary(PETSc.Mat().createNormal(jacobian)) as operator:
+        with temporary(jacobian.operator()) as operator:
             self._ksp.setOperators(operator, self._normal or operator)
 
     def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
         self._ksp.getPC().setReusePreconditioner(True)
-        return self._run(-apply(self._jacobian, residual, transpose=True), accuracy / self._MARGIN, reduction)
+        return self._run(-self._jacobian.transposed(residual), accuracy / self._MARGIN, reduction)
 
     def close(self) -> None:
         super().close()
@@ -102,8 +108,8 @@ class NormalEquations(Krylov):
 class Cholesky(NormalEquations):
     name, patience = "CG with a Cholesky factor", 20
 
-    def prepare(self, jacobian: Mat, rows: csr_array) -> None:
-        self._normal = from_rows(self._comm, rows, rows.shape[0])
+    def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
+        self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
         self._normal.setOption(PETSc.Mat.Option.SPD, True)
         self.use(jacobian)
         pc = factorisation(self._ksp.getPC(), "cholesky")
@@ -119,7 +125,7 @@ class Cholesky(NormalEquations):
             b.set(1.0)
             pc.apply(b, x)
             mode = x.array.copy()
-            b.array[:] = apply(self._jacobian, apply(self._jacobian, mode), transpose=True)
+            b.array[:] = self._jacobian.normal(mode)
             pc.apply(b, x)
             return rms(self._comm, x.array - mode) <= 0.3 * rms(self._comm, mode)
 
@@ -127,9 +133,9 @@ class Cholesky(NormalEquations):
 class Multigrid(NormalEquations):
     name, patience = "CG with multigrid", 200
 
-    def prepare(self, jacobian: Mat, rows: csr_array, unknowns: Unknowns) -> None:
+    def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         try:
-            cycle = Cycle(unknowns, rows)
+            cycle = Cycle(unknowns, jacobian)
         except np.linalg.LinAlgError:
             raise Stalled(_SINGULAR) from None
         self.use(jacobian)
@@ -144,9 +150,11 @@ class Augmented(Krylov):
     name, patience = "GMRES on the augmented system", 30
     _ALPHA = 1e-9
 
-    def prepare(self, jacobian: Mat) -> None:
-        with temporary(jacobian.copy(), jacobian.transpose(PETSc.Mat()), *jacobian.createVecs()) as made:
-            scaled, transposed, lengths, rows = made
+    def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
+        with temporary(from_rows(self._comm, jacobian.right, jacobian.ghosts.size)) as basis:
+            scaled = jacobian.left.mat.matMult(basis)
+        with temporary(scaled, scaled.transpose(PETSc.Mat()), *scaled.createVecs()) as made:
+            _, transposed, lengths, rows = made
             starts, _, entries = transposed.getValuesCSR()
             self._scale = lengths.array[:] = (
                 np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpmpi.arrays import Floats, Ints
+from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.linear.hierarchy import Unknowns
+from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.krylov import Augmented, Cholesky, Krylov, Multigrid, NormalEquations, Stalled
-from gpmpi.linear.normal import normal_rows
-from gpmpi.parallel.matrices import Mat
 from gpmpi.progress import Progress
 
 
@@ -21,48 +20,42 @@ class Choice:
     options: str = ""
 
 
-class LeastSquares:
-    """Keeps a preconditioner across changes of J while it works. ``labels`` groups J's rows by supernode."""
+_SOLVERS: dict[str, Callable[..., Krylov]] = {
+    "multigrid": Multigrid,
+    "direct": Cholesky,
+    "augmented": Augmented,
+}
 
-    def __init__(self, choice: Choice, labels: Ints, progress: Progress) -> None:
-        self._choice, self._labels, self._progress = choice, labels, progress
+
+class LeastSquares:
+    """Keeps a preconditioner across changes of J while it works."""
+
+    def __init__(self, choice: Choice, progress: Progress) -> None:
+        self._choice, self._progress = choice, progress
         self.kind = choice.kind
         self._solver: Krylov | None = None
-        self._jacobian: Mat = None
         self._stale = False
 
-    def set_matrix(self, jacobian: Mat, unknowns: Unknowns | None) -> None:
-        """Take ownership of a new J. ``unknowns`` is given if its columns have a new meaning."""
-        old, self._jacobian = self._jacobian, jacobian
+    def set_matrix(self, jacobian: Jacobian, unknowns: Unknowns | None) -> None:
+        """Change J. ``unknowns`` is given if its columns have a new meaning."""
+        self._jacobian = jacobian
         if unknowns is None and isinstance(self._solver, NormalEquations):
             self._solver.use(jacobian)
             self._stale = True
         else:
-            self._discard()
+            self.close()
         if unknowns is not None:
             self._unknowns = unknowns
-        if old is not None:
-            old.destroy()
 
-    def _discard(self) -> None:
+    def close(self) -> None:
+        """Free the preconditioner."""
         if self._solver is not None:
             self._solver.close()
         self._solver, self._stale = None, False
 
     def _build(self) -> Krylov:
-        comm, jacobian = self._unknowns.cloud.comm, self._jacobian
-        if self.kind == "augmented":
-            self._solver = Augmented(comm, self._choice.options)
-            self._solver.prepare(jacobian)
-            return self._solver
-        with self._progress.phase("products"):
-            rows = normal_rows(comm, jacobian, self._labels)
-        if self.kind == "multigrid":
-            self._solver = Multigrid(comm, self._choice.options)
-            self._solver.prepare(jacobian, rows, self._unknowns)
-        else:
-            self._solver = Cholesky(comm, self._choice.options)
-            self._solver.prepare(jacobian, rows)
+        self._solver = _SOLVERS[self.kind](self._jacobian.comm, self._choice.options)
+        self._solver.prepare(self._jacobian, self._unknowns)
         return self._solver
 
     def _fall_back(self, reason: Stalled) -> None:
@@ -89,12 +82,7 @@ class LeastSquares:
             except Stalled as reason:
                 if not self._stale:
                     self._fall_back(reason)
-                self._discard()
+                self.close()
                 continue
             self._progress.krylov_iterations.append(iterations)
             return free
-
-    def close(self) -> None:
-        self._discard()
-        if self._jacobian is not None:
-            self._jacobian.destroy()

@@ -1,12 +1,15 @@
 """A multigrid cycle on the max-min hierarchy, as a PETSc preconditioner for H. All is collective."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from scipy.sparse import csr_array
 
 from gpmpi.linear.hierarchy import Unknowns, interpolation
+from gpmpi.linear.jacobian import Jacobian
+from gpmpi.linear.normal import NormalRows, normal_rows
 from gpmpi.linear.schwarz import Schwarz
-from gpmpi.parallel.matrices import PETSc, factorisation, from_rows, local_rows, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, factorisation, from_rows, local_rows, temporary
 
 _COARSEST = 4000  # Points on the level that is solved directly.
 
@@ -14,39 +17,49 @@ _COARSEST = 4000  # Points on the level that is solved directly.
 class Cycle:
     """Q + (I - Q H) S (I - H Q), with S the smoother and Q = P (PᵀHP)⁻¹ Pᵀ applied by the next cycle.
 
-    This balancing form is positive definite whatever the scale of S, and it needs H only through H P.
-    Patches are wide enough for each level to have a sixteenth of the points of the last.
+    This balancing form is positive definite whatever the scale of S. Patches are wide enough for each
+    level to have a sixteenth of the points of the last. H is given as J, or on coarse levels assembled.
     """
 
-    def __init__(self, unknowns: Unknowns, rows: csr_array) -> None:
-        comm = unknowns.cloud.comm
+    def __init__(self, unknowns: Unknowns, source: Jacobian | Mat) -> None:
+        comm, finest = unknowns.cloud.comm, isinstance(source, Jacobian)
+        rows = normal_rows(source) if finest else NormalRows(own := local_rows(source), csr_array(own.shape))
         self._smoother = Schwarz(unknowns.cloud, unknowns.counts, rows)
+        del rows
         coarse = unknowns.coarsened(4 if unknowns.cloud.points.shape[1] == 1 else 16)
-        self._up = interpolation(coarse, unknowns)
-        with temporary(from_rows(comm, rows, rows.shape[0])) as normal:
-            self._product = normal.matMult(self._up)
-        with temporary(self._up.transposeMatMult(self._product)) as smaller:
-            if coarse.cloud.count > _COARSEST:
-                self._next = PETSc.PC().createPython(Cycle(coarse, local_rows(smaller)), comm=comm)
+        up, width = interpolation(coarse, unknowns), len(coarse.scale)
+        with ExitStack() as stack:
+
+            def keep(made: Any) -> Any:
+                return stack.enter_context(temporary(made))
+
+            self._up = keep(from_rows(comm, up, width))
+            if finest:
+                smaller = keep(from_rows(comm, normal_rows(source.times(up, width)).summed(), width))
             else:
-                self._next = factorisation(PETSc.PC().create(comm), "cholesky")
+                smaller = keep(source.ptap(self._up))
+            if coarse.cloud.count > _COARSEST:
+                self._next = keep(PETSc.PC().createPython(Cycle(coarse, smaller), comm=comm))
+            else:
+                self._next = factorisation(keep(PETSc.PC().create(comm)), "cholesky")
             self._next.setOperators(smaller)
             self._next.setUp()
-        self._vectors = (*self._up.createVecs(), self._up.createVecRight(), self._up.createVecRight())
+            self._vectors = [keep(vector) for vector in (*self._up.createVecs(), self._up.createVecRight())]
+            self._owned = stack.pop_all()
 
     def apply(self, pc: Any, right: Any, result: Any) -> None:
-        restricted, rest, coarse, work = self._vectors
+        (restricted, work, coarse), normal = self._vectors, pc.getOperators()[0]
         self._up.multTranspose(right, restricted)
         self._next.apply(restricted, coarse)
-        self._product.mult(coarse, rest)
-        rest.aypx(-1.0, right)
-        result.zeroEntries()
-        self._smoother.add(rest, result)
-        self._product.multTranspose(result, work)
-        restricted.axpy(-1.0, work)
+        self._up.mult(coarse, result)
+        normal.mult(result, work)
+        result.array_w[:] = self._smoother(right.array_r - work.array_r)
+        normal.mult(result, work)
+        work.aypx(-1.0, right)
+        self._up.multTranspose(work, restricted)
         self._next.apply(restricted, coarse)
         self._up.multAdd(coarse, result, result)
 
     def destroy(self, pc: Any) -> None:
-        for each in (self._smoother, self._up, self._product, self._next, *self._vectors):
-            each.destroy()
+        self._owned.close()
+        del self._smoother

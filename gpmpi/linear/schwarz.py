@@ -6,74 +6,56 @@ functions, which point smoothers cannot reduce and smooth interpolation cannot r
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.linalg.lapack import dpotrf
+from scipy.sparse import csr_array, vstack
 
 from gpmpi.arrays import Floats, Indices, Ints, starts
 from gpmpi.compiled import jit, jit_reordering
-from gpmpi.parallel.collective import Route, anywhere, mean, offsets
-from gpmpi.parallel.matrices import PETSc, temporary
+from gpmpi.linear.jacobian import Rows
+from gpmpi.linear.normal import NormalRows
+from gpmpi.parallel.collective import anywhere, mean, offsets
+from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
 
-
-@jit
-def _gather(rows: tuple[Ints, Indices, Floats], row: int, slot: Indices, block: Floats, at: int) -> None:
-    row_starts, columns, entries = rows
-    for k in range(row_starts[row], row_starts[row + 1]):
-        block[at, slot[np.uint32(columns[k])]] = entries[k]
+type Singles = NDArray[np.float32]
 
 
 @jit
-def _factorise(
-    patches: Ints,
-    members: Indices,
-    own: tuple[Ints, Indices, Floats],
-    ghosts: tuple[Ints, Indices, Floats],
-    scale: Floats,
-    factor_starts: Ints,
-) -> NDArray[np.float32]:
-    """Return each patch's packed Cholesky factor, after scaling to a unit diagonal, with 1/L_ii on the diagonal."""
-    local, most = len(own[0]) - 1, np.diff(patches).max()
-    factors = np.empty(factor_starts[-1], np.float32)
-    slot = np.full(len(scale) + 1, most, np.int32)  # What is outside the patch goes to a spare column.
-    block = np.empty((most, most + 1))
-    for p in range(len(patches) - 1):
-        patch = members[patches[p] : patches[p + 1]]
-        size = len(patch)
-        if size == 0:
-            continue
-        for a in range(size):
-            slot[patch[a]] = a
-        matrix = np.empty((size, size))
-        for a in range(size):
-            block[a, :size] = 0.0
-            if patch[a] < local:
-                _gather(own, patch[a], slot, block, a)
-            else:
-                _gather(ghosts, patch[a] - local, slot, block, a)
-            for b in range(size):
-                matrix[a, b] = block[a, b] * scale[patch[a]] * scale[patch[b]]
-        lower, at = np.linalg.cholesky(matrix), factor_starts[p]
-        for a in range(size):
-            for b in range(a):
-                factors[at + b] = lower[a, b] if abs(lower[a, b]) > 1e-20 else 0.0
-            factors[at + a], slot[patch[a]] = 1 / lower[a, a], most
-            at += a + 1
-    return factors
+def _gather(patch: Indices, names: Indices, parts: tuple[Rows, Rows], scale: Floats, matrix: Floats) -> None:
+    """Fill the lower triangle with H on the patch, whose global ``names`` rise, scaled to a unit diagonal."""
+    for a in range(len(patch)):
+        matrix[a, : a + 1] = 0.0
+        for row_starts, columns, entries in parts:
+            if patch[a] + 1 < len(row_starts):
+                k, end, b = np.uint64(row_starts[patch[a]]), np.uint64(row_starts[patch[a] + 1]), np.uint64(0)
+                while k < end and b <= np.uint64(a):
+                    column, name = columns[k], names[b]
+                    matrix[a, b] += entries[k] if column == name else 0.0
+                    k, b = k + np.uint64(column <= name), b + np.uint64(name <= column)
+        for c in range(a + 1):
+            matrix[a, c] *= scale[a] * scale[c]
+
+
+@jit
+def _pack(lower: Floats, packed: Singles) -> None:
+    """Store the triangle row by row, with 1/L_ii on the diagonal and no subnormal numbers."""
+    at = 0
+    for a in range(len(lower)):
+        row, out = lower[a, :a], packed[at : at + a]
+        for b in range(len(row)):
+            out[b] = row[b] if abs(row[b]) > 1e-20 else 0.0
+        packed[at + a] = 1 / lower[a, a]
+        at += a + 1
 
 
 @jit_reordering
 def _solve(
-    patches: Ints,
-    members: Indices,
-    factor_starts: Ints,
-    factors: NDArray[np.float32],
-    right: Floats,
-    sums: Floats,
+    patches: Ints, members: Indices, firsts: Ints, factors: Singles, right: Floats, sums: Floats
 ) -> None:
     work = np.empty(np.diff(patches).max())
     for p in range(len(patches) - 1):
-        patch, at = members[patches[p] : patches[p + 1]], factor_starts[p]
+        patch, at = members[patches[p] : patches[p + 1]], firsts[p]
         for a in range(len(patch)):
             row, total = factors[at : at + a], 0.0
             for b in range(len(row)):
@@ -89,15 +71,14 @@ def _solve(
 
 
 def _patches(cloud: Cloud, counts: Ints) -> tuple[Ints, Ints]:
-    """Return runs of points along the curve, widened by neighbours, as lists of global unknowns."""
+    """Return runs of points along the curve, widened by neighbours, as rising lists of global unknowns."""
     several = mean(cloud.comm, counts.astype(float)) > 1.5  # Unknowns at a point.
     run, overlap = (48, 40) if several else (96, 48) if cloud.points.shape[1] < 3 else (64, 72)
     seeds = np.arange(0, len(cloud), 4)
     found = nearest(cloud, cloud.points[seeds], min(overlap, cloud.count))
     patch = np.concatenate([np.arange(len(cloud)), np.repeat(seeds, np.diff(found.starts))]) // run
     point = np.concatenate([cloud.start + np.arange(len(cloud)), found.indices])
-    shape = (len(cloud) // run + 1, cloud.count)
-    table = csr_array((np.ones(len(patch), bool), (patch, point)), shape)
+    table = csr_array((np.ones(len(patch), bool), (patch, point)), (len(cloud) // run + 1, cloud.count))
     halo = Halo(cloud, table.indices)
     first = halo.extend(starts(counts)[:-1] + offsets(cloud.comm, int(counts.sum()))[cloud.comm.rank])[
         halo.sites
@@ -107,70 +88,43 @@ def _patches(cloud: Cloud, counts: Ints) -> tuple[Ints, Ints]:
     return ends[table.indptr], np.repeat(first - ends[:-1], sizes) + np.arange(ends[-1])
 
 
+def _arrays(rows: csr_array) -> Rows:
+    return rows.indptr.astype(np.int32, copy=False), rows.indices.astype(np.int32, copy=False), rows.data
+
+
 class Schwarz:
     """The sum over patches of the inverse of H there. Point i has ``counts[i]`` unknowns. Collective.
 
     Raises LinAlgError, on all ranks, if a patch is not positive definite.
     """
 
-    def __init__(self, cloud: Cloud, counts: Ints, rows: csr_array) -> None:
-        comm, size = cloud.comm, rows.shape[0]
-        bounds = offsets(comm, size)
+    def __init__(self, cloud: Cloud, counts: Ints, rows: NormalRows) -> None:
         self._patches, wanted = _patches(cloud, counts)
-        first = bounds[comm.rank]
-        ghosts = np.unique(wanted[(wanted < first) | (wanted >= first + size)])
-        route = Route(comm, np.searchsorted(bounds, ghosts, side="right") - 1)
-        asked = route.send(ghosts) - first
-        given = rows[asked]
-        back = Route(comm, np.repeat(route.senders, np.diff(given.indptr)))
-        fetched = starts(route.answer(np.diff(given.indptr))), back.send(given.indices), back.send(given.data)
-
-        def local(indices: NDArray[np.integer]) -> Indices:
-            """Number our unknowns, then the ghosts; all others get one number past those."""
-            result = (indices - np.int32(first)).astype(np.int32, copy=False)
-            away = np.flatnonzero(result.view(np.uint32) >= size)
-            place = np.searchsorted(ghosts, indices[away])
-            result[away] = size + np.where(np.append(ghosts, -1)[place] == indices[away], place, len(ghosts))
-            return result
-
+        self._ghosts = ghosts = Ghosts(cloud.comm, rows.own.shape[0], wanted)
+        self._members, names = ghosts.localise(wanted), wanted.astype(np.int32)
+        fetched = ghosts.rows(rows.own[ghosts.asked] + rows.received[ghosts.asked])
+        parts = _arrays(rows.own), _arrays(vstack([rows.received, fetched], format="csr"))
         with np.errstate(all="ignore"):
-            scale = rows.diagonal(first) ** -0.5
-        self._scale, self._members = np.concatenate([scale, route.answer(scale[asked])]), local(wanted)
-        self._factor_starts = starts(np.diff(self._patches) * (np.diff(self._patches) + 1) // 2)
-        own = rows.indptr.astype(np.int64), local(rows.indices), rows.data
-        try:
-            arguments = own, (fetched[0], local(fetched[1]), fetched[2]), self._scale, self._factor_starts
-            self._factors, failed = _factorise(self._patches, self._members, *arguments), False
-        except np.linalg.LinAlgError:
-            failed = True
-        if anywhere(comm, failed):
+            self._scale = ghosts.extend(sum(part.diagonal(ghosts.first) for part in rows) ** -0.5)
+        sizes = np.diff(self._patches)
+        self._firsts = starts(sizes * (sizes + 1) // 2)
+        self._factors, scratch, failed = (
+            np.empty(self._firsts[-1], np.float32),
+            np.zeros(sizes.max() ** 2),
+            False,
+        )
+        for p in np.flatnonzero(sizes):
+            span, matrix = slice(*self._patches[p : p + 2]), scratch[: sizes[p] ** 2].reshape(sizes[p], -1)
+            _gather(self._members[span], names[span], parts, self._scale[self._members[span]], matrix)
+            failed |= dpotrf(matrix.T, overwrite_a=True, clean=False)[1] != 0
+            _pack(matrix, self._factors[self._firsts[p] :])
+        if anywhere(cloud.comm, failed):
             raise np.linalg.LinAlgError
         # This keeps the eigenvalues of S H near 1 or below, which a cycle needs of the one beneath it.
-        self._weight = 0.5 * bounds[-1] / comm.allreduce(len(wanted))
-        self._wide = PETSc.Vec().createSeq(len(self._scale), comm=PETSc.COMM_SELF)
-        indices = np.concatenate([first + np.arange(size), ghosts]).astype(PETSc.IntType)
-        with temporary(
-            PETSc.Vec().createMPI((size, None), comm=comm),
-            PETSc.IS().createGeneral(indices, comm=PETSc.COMM_SELF),
-        ) as (like, chosen):
-            self._scatter = PETSc.Scatter().create(like, chosen, self._wide, None)
+        self._scale *= np.sqrt(0.5 * ghosts.bounds[-1] / cloud.comm.allreduce(len(wanted)))
 
-    def add(self, right: PETSc.Vec, result: PETSc.Vec) -> None:
-        """Add the smoother's answer for ``right`` to ``result``."""
-        self._scatter.scatter(right, self._wide)
+    def __call__(self, right: Floats) -> Floats:
         sums = np.zeros(len(self._scale))
-        _solve(
-            self._patches,
-            self._members,
-            self._factor_starts,
-            self._factors,
-            self._wide.array * self._scale,
-            sums,
-        )
-        self._wide.array[:] = sums * self._scale * self._weight
-        self._scatter.scatter(self._wide, result, addv=True, mode=True)
-
-    def destroy(self) -> None:
-        self._scatter.destroy()
-        self._wide.destroy()
-        del self._factors
+        scaled = self._ghosts.extend(right) * self._scale
+        _solve(self._patches, self._members, self._firsts, self._factors, scaled, sums)
+        return self._ghosts.collect(sums * self._scale)

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from petsc4py import PETSc
+from petsc4py import PETSc as PETSc
 from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.parallel.collective import Comm, anywhere
-
-__all__ = ["Mat", "PETSc", "apply", "factorisation", "from_rows", "local_rows", "matrix", "temporary"]
 
 type Mat = Any
 
@@ -21,14 +19,15 @@ type Mat = Any
 PETSc.Sys.popSignalHandler()
 
 
+def check_indices(comm: Comm, entries: int) -> None:
+    if anywhere(comm, entries > np.iinfo(np.int32).max):
+        raise InputError("One rank's part of a matrix is too large for 32-bit indices. Use more ranks.")
+
+
 def matrix(
     comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int
 ) -> Mat:
     """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
-    if anywhere(comm, starts[-1] > np.iinfo(PETSc.IntType).max):
-        raise InputError(
-            "One rank's part of a matrix is too large for PETSc's 32-bit indices. Use more ranks."
-        )
     rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)
     if comm.size == 1:

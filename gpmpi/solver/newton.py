@@ -151,7 +151,7 @@ def gauss_newton(
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
                 damping, linears = _damped(
                     level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar
-                )  # noqa: B023
+                )
         z = z + damping * delta
         progress.say(
             f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else "")

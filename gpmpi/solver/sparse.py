@@ -10,9 +10,11 @@ from gpmpi.gp.factor import Columns, factor_columns, scale_rows
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.linear.hierarchy import Unknowns, numbering
+from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import Choice, LeastSquares
-from gpmpi.parallel.collective import anywhere, mean, offsets
-from gpmpi.parallel.matrices import apply, matrix, temporary
+from gpmpi.parallel.collective import anywhere, mean
+from gpmpi.parallel.ghosts import SplitMatrix
+from gpmpi.parallel.matrices import apply
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.elimination import Elimination
@@ -57,13 +59,12 @@ class SparseMethod:
                 level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern
             )
             _lighten(level, kernels, columns)
-            self.factor = matrix(
-                level.comm, columns.starts, columns.indices, columns.entries, level.layout.size
-            )
+            self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
+        self._labels = columns.supernode
         self.nonzeros = int(columns.starts[-1])
         count = level.cloud.count
         choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
-        self.linear = LeastSquares(choice, columns.supernode, progress)
+        self.linear = LeastSquares(choice, progress)
         self._last: Elimination | None = None
 
     def _unknowns(self, reduced: Elimination) -> Unknowns:
@@ -77,21 +78,14 @@ class SparseMethod:
         comm, basis, last = self._level.comm, reduced.basis, self._last
         reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
         if reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
-            first = offsets(comm, basis.shape[1])[comm.rank]
-            with (
-                self._progress.phase("products"),
-                temporary(
-                    matrix(comm, basis.indptr, basis.indices + first, basis.data, basis.shape[1])
-                ) as right,
-            ):
-                self.linear.set_matrix(
-                    self.factor.matMult(right), self._unknowns(reduced) if reshaped else None
-                )
+            with self._progress.phase("products"):
+                jacobian = Jacobian.of_local(self.factor, self._labels, basis)
+            self.linear.set_matrix(jacobian, self._unknowns(reduced) if reshaped else None)
         self._last = reduced
 
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
         self._update(reduced)
-        free = self.linear.solve(apply(self.factor, z + reduced.particular), accuracy)
+        free = self.linear.solve(apply(self.factor.mat, z + reduced.particular), accuracy)
         return reduced.particular + reduced.basis @ free
 
     def fields(self, z: Floats) -> list[Field]:
@@ -103,4 +97,4 @@ class SparseMethod:
 
     def close(self) -> None:
         self.linear.close()
-        self.factor.destroy()
+        self.factor.mat.destroy()

@@ -18,9 +18,7 @@ PROBES = np.random.default_rng(0).random((4000, 2))
 def series(points):
     """Return the sum over k of sin(k pi x) sin(k pi y) / k^6, to 1e-16."""
     k = np.arange(1, 1501)
-    return (np.sin(np.pi * points[:, :1] * k) * np.sin(np.pi * points[:, 1:] * k)) @ (
-        1.0 / k.astype(float) ** 6
-    )
+    return (np.sin(np.pi * points[:, :1] * k) * np.sin(np.pi * points[:, 1:] * k)) @ (1.0 / k.astype(float) ** 6)
 
 
 def rms(errors):

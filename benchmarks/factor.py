@@ -16,9 +16,7 @@ COUNT, NEIGHBOURS, LENGTHSCALE, NUGGET = 100_000, 30, 0.1, 1e-4
 
 def ours(points, values):
     factor = gpmpi.SparseFactor(points, nu=2.5, lengthscale=LENGTHSCALE, nugget=NUGGET, neighbours=NEIGHBOURS)
-    return (
-        np.square(factor.whiten(values)).sum() + factor.log_determinant + len(values) * np.log(2 * np.pi)
-    ) / 2
+    return (np.square(factor.whiten(values)).sum() + factor.log_determinant + len(values) * np.log(2 * np.pi)) / 2
 
 
 def theirs(points, values):

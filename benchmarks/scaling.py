@@ -108,9 +108,7 @@ def main():
         for ranks in arguments.ranks:
             total = points * (ranks if arguments.kind == "weak" else 1)
             command = __file__, "measure", "--file", arguments.file, "--points", total
-            runs.append(
-                job(ranks, *command, launcher=arguments.launcher) | {"oversubscribed": oversubscribed(ranks)}
-            )
+            runs.append(job(ranks, *command, launcher=arguments.launcher) | {"oversubscribed": oversubscribed(ranks)})
     record(arguments.kind, runs)
     report(arguments.kind, runs)
     plot(arguments.kind, runs)

@@ -32,10 +32,7 @@ def main():
     for target, degrees in ((1e-7, (2, 3, 4)), (1e-9, (3, 4))):
         runs = {"gpmpi": quickest(collocation, target)}
         for degree in degrees:
-            each = [
-                quickest(partial(finite_elements.solve, degree, solver=s), target)
-                for s in finite_elements.SOLVERS
-            ]
+            each = [quickest(partial(finite_elements.solve, degree, solver=s), target) for s in finite_elements.SOLVERS]
             runs[f"DOLFINx P{degree}"] = min(each, key=lambda run: run["seconds"])
         print(f"RMS error {target:g}")
         for name, run in runs.items():

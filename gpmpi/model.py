@@ -28,9 +28,7 @@ class _PythonFunction:
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
         if self.function is None:
-            raise InputError(
-                f"'{self.name}' was given in Python and is not stored with the result. Leave it out."
-            )
+            raise InputError(f"'{self.name}' was given in Python and is not stored with the result. Leave it out.")
         values = np.asarray(self.function(*coordinates.T))
         if values.shape not in ((), (len(coordinates),)) or values.dtype.kind not in "biuf":
             raise InputError(
@@ -57,12 +55,8 @@ class Model:
             if not name.isidentifier() or name in ("pi", "and", "or"):
                 raise InputError(f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x.")
         texts = {name: value for name, value in problem.define.items() if isinstance(value, str)}
-        sources = {
-            name: _PythonFunction(name, value) for name, value in problem.define.items() if name not in texts
-        }
-        self.scope = Scope(
-            dict(zip(region.names, region.rounding, strict=True)), self.unknowns, (), texts, sources
-        )
+        sources = {name: _PythonFunction(name, value) for name, value in problem.define.items() if name not in texts}
+        self.scope = Scope(dict(zip(region.names, region.rounding, strict=True)), self.unknowns, (), texts, sources)
         self.equations = self._read_equations()
         self.conditions, self.conditions_of = self._read_boundary()
         self.guess, self.exact = (
@@ -106,9 +100,7 @@ class Model:
                 "Give each an entry in [boundary] ([] for none), or add a default."
             )
         keys = list(boundary)
-        conditions = [
-            [e for text in boundary[key] for e in self._read(f"boundary.{key}", text)] for key in keys
-        ]
+        conditions = [[e for text in boundary[key] for e in self._read(f"boundary.{key}", text)] for key in keys]
         return conditions, [keys.index(part if part in boundary else "default") for part in parts]
 
     def _read_fields(self, table: str, texts: dict[str, str]) -> dict[str, Expr]:
@@ -149,9 +141,7 @@ class Model:
         if kind not in self._rules:
             equations: list[Equation] = []
             for side, (conditions, slanted) in enumerate(kind):
-                normals = {
-                    normal(k): normal(k, side) if slanted[k] else S.Zero for k in range(self.dimension)
-                }
+                normals = {normal(k): normal(k, side) if slanted[k] else S.Zero for k in range(self.dimension)}
                 for label, residual in self.conditions[conditions]:
                     if (equation := Equation(label, substitute([residual], normals)[0])) not in equations:
                         equations.append(equation)

@@ -44,11 +44,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _definition(value: Any) -> Any:
-    if (
-        value is None
-        or callable(value)
-        or (isinstance(value, np.ndarray) and value.size > MOST_DIMENSIONS**2)
-    ):
+    if value is None or callable(value) or (isinstance(value, np.ndarray) and value.size > MOST_DIMENSIONS**2):
         return value
     if not isinstance(text := _as_text(value), str):
         raise ValueError("it must be a number, an expression in quotes or a list of these")
@@ -73,9 +69,7 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Count = Annotated[Whole, Field(gt=0, le=MOST_POINTS)]
 Span = Annotated[list[Number], BeforeValidator(_plain), AfterValidator(_increasing)]
 Expression = Annotated[str, BeforeValidator(_as_text)]
-Texts = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else _plain(value))
-]
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else _plain(value))]
 # Python functions and arrays are not stored with a result.
 Definition = Annotated[
     Any,
@@ -118,9 +112,7 @@ class Points(Table):
     @model_validator(mode="after")
     def _leave_an_interior(self) -> Self:
         if self.boundary is not None and self.boundary >= self.count:
-            raise ValueError(
-                "boundary is how many of the points lie on the boundary, so it must be below count"
-            )
+            raise ValueError("boundary is how many of the points lie on the boundary, so it must be below count")
         return self
 
 
@@ -142,11 +134,7 @@ class Kernels(KernelKeys):
     def _gather(cls, keys: Any) -> Any:
         if not isinstance(keys, dict):
             return keys
-        own = {
-            key: value
-            for key, value in keys.items()
-            if isinstance(value, dict) and key not in cls.model_fields
-        }
+        own = {key: value for key, value in keys.items() if isinstance(value, dict) and key not in cls.model_fields}
         return {key: value for key, value in keys.items() if key not in own} | ({"of": own} if own else {})
 
     def for_unknown(self, name: str) -> KernelKeys:
@@ -184,9 +172,9 @@ class Problem(Table):
     define: dict[str, Definition] = {}
     domain: Domain
     boundary: dict[str, Texts] = {}
-    points: Annotated[
-        Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)
-    ] = Field(default_factory=Points)
+    points: Annotated[Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)] = Field(
+        default_factory=Points
+    )
     kernel: Kernels = Field(default_factory=Kernels)
     solver: Solver = Field(default_factory=Solver)
     guess: dict[str, Expression] = {}

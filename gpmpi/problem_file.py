@@ -31,9 +31,7 @@ def _override(keys: dict[str, Any], setting: str) -> None:
     for name in tables:
         keys = keys.setdefault(name, {})
         if not isinstance(keys, dict):
-            raise InputError(
-                f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole."
-            )
+            raise InputError(f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole.")
     keys[last] = value
     if tables == ["solver"] and last in ("rho", "neighbours"):
         keys.pop("rho" if last == "neighbours" else "neighbours", None)
@@ -53,9 +51,7 @@ def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> 
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except ValueError as error:
-        raise InputError(
-            f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes."
-        ) from None
+        raise InputError(f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes.") from None
     for setting in settings:
         _override(keys, setting)
     return Problem(**keys)

@@ -31,9 +31,7 @@ class Snapshot:
 class Solution:
     """Each rank holds its own points. ``summary`` has the figures that ``gpmpi run --json`` prints."""
 
-    def __init__(
-        self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]
-    ) -> None:
+    def __init__(self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]) -> None:
         self.comm, self.model, self.snapshots, self.summary = comm, model, snapshots, summary
         self.problem = model.problem
 
@@ -46,8 +44,7 @@ class Solution:
     def values(self) -> dict[str, Floats]:
         """Each unknown at this rank's ``points``."""
         return {
-            name: field.values[:, 0]
-            for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
+            name: field.values[:, 0] for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
         }
 
     @property
@@ -71,9 +68,7 @@ class Solution:
         names, region = self.coordinate_names, self.model.region
         try:
             if isinstance(points, Mapping):
-                points = np.column_stack(
-                    [np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))]
-                )
+                points = np.column_stack([np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))])
             array = np.asarray(points, float)
             array = (
                 array.reshape(-1, len(names))
@@ -83,9 +78,7 @@ class Solution:
         except (KeyError, TypeError, ValueError):
             array = np.empty(0)
         if array.ndim != 2 or array.shape[1] != len(names):
-            raise InputError(
-                f"Give the points as numbers, with a column or a key for each of {', '.join(names)}."
-            )
+            raise InputError(f"Give the points as numbers, with a column or a key for each of {', '.join(names)}.")
         for row in np.flatnonzero(~region.contains(array))[:1]:
             raise OutsideDomain(int(row), f"The point {region.describe(array[row])} is outside the domain.")
         return array
@@ -112,16 +105,13 @@ class Solution:
         arrived = route.send(coordinates)
         order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
         wanted = [
-            tuple(Functional.derivative(j.orders) for j in jets if j.field == name)
-            for name in self.model.unknowns
+            tuple(Functional.derivative(j.orders) for j in jets if j.field == name) for name in self.model.unknowns
         ]
         found = np.empty((len(arrived), len(jets)))
         found[order] = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order]))
         return route.answer(found)
 
-    def evaluate(
-        self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None
-    ) -> Floats:
+    def evaluate(self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None) -> Floats:
         """Return an expression, such as "diff(u, x)", at points in the domain. Collective.
 
         ``points`` has a column, or a key, for each coordinate. Each rank passes its own, or none, and gets

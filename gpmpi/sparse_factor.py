@@ -48,14 +48,10 @@ class SparseFactor:
         with together(comm):
             coordinates = np.asarray(points, float)
             if coordinates.ndim != 2 or not np.isfinite(coordinates).all():
-                raise InputError(
-                    "The points must be finite numbers, in an array of shape (points, dimensions)."
-                )
+                raise InputError("The points must be finite numbers, in an array of shape (points, dimensions).")
             dimension = coordinates.shape[1]
             if np.shape(lengthscale) not in ((), (dimension,)):
-                raise InputError(
-                    f"The lengthscale must be one number, or one for each of {dimension} dimensions."
-                )
+                raise InputError(f"The lengthscale must be one number, or one for each of {dimension} dimensions.")
             lengths = np.broadcast_to(lengthscale, dimension)
             KernelKeys(nu=nu, lengthscale=lengths.min(), amplitude=amplitude, nugget=nugget)
             Solver(neighbours=neighbours, rho=rho, supernode=supernode)
@@ -97,9 +93,7 @@ class SparseFactor:
     def _take(self, vector: ArrayLike) -> Floats:
         with together(self.comm):
             if (x := np.asarray(vector, float)).shape != self.order.shape:
-                raise InputError(
-                    f"The vector has shape {x.shape}, and this rank gave {len(self.order)} points."
-                )
+                raise InputError(f"The vector has shape {x.shape}, and this rank gave {len(self.order)} points.")
         return self._partition.move(x)
 
     def whiten(self, vector: ArrayLike) -> Floats:

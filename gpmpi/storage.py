@@ -55,17 +55,11 @@ def check_target(comm: Comm, path: PathLike) -> None:
     """Refuse a path that cannot be written, or that holds something other than a result. Collective."""
     with together(comm), _explained("write", path, "Choose another path for the result."):
         if comm.size > 1 and not h5py.get_config().mpi:
-            raise InputError(
-                "This h5py was built without MPI, so it cannot write in parallel. Install one with it."
-            )
+            raise InputError("This h5py was built without MPI, so it cannot write in parallel. Install one with it.")
         target = Path(path).resolve()
         if comm.rank == 0:
-            if target.exists() and not (
-                target.is_file() and (target.stat().st_size == 0 or _is_result(target))
-            ):
-                raise InputError(
-                    f"{path} exists and is not a gpmpi result, so it is kept. Choose another path."
-                )
+            if target.exists() and not (target.is_file() and (target.stat().st_size == 0 or _is_result(target))):
+                raise InputError(f"{path} exists and is not a gpmpi result, so it is kept. Choose another path.")
             (probe := _scratch_name(target)).touch()
             probe.unlink()
 
@@ -100,9 +94,7 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     for name, array in _arrays(snapshot).items():
-        group.create_dataset(
-            name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never"
-        )
+        group.create_dataset(name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never")
     group["points"].attrs.update(asdict(snapshot.cloud.metric))
     if snapshot.time is not None:
         group.attrs["time"] = snapshot.time
@@ -137,9 +129,7 @@ def save(solution: Solution, path: PathLike) -> None:
         options = {"driver": "mpio", "comm": comm} if comm.size > 1 else {"locking": False}
         with h5py.File(scratch, "r+", **options) as file:
             for k, snapshot in enumerate(solution.snapshots):
-                datasets = [
-                    (file[f"snapshots/{k}/{name}"], array) for name, array in _arrays(snapshot).items()
-                ]
+                datasets = [(file[f"snapshots/{k}/{name}"], array) for name, array in _arrays(snapshot).items()]
                 with together(comm), _explained("write", path, remedy):
                     for dataset, array in datasets if len(snapshot.cloud) else []:
                         dataset[snapshot.cloud.start : snapshot.cloud.start + len(array)] = array
@@ -148,12 +138,9 @@ def save(solution: Solution, path: PathLike) -> None:
 def _read_field(group: h5py.Group, rows: slice) -> Field:
     keys = group.attrs
     lengthscale = tuple(keys["lengthscale"].tolist())
-    kernel = Kernel(
-        keys["family"], lengthscale, float(keys["nu"]), float(keys["amplitude"]), float(keys["nugget"])
-    )
+    kernel = Kernel(keys["family"], lengthscale, float(keys["nu"]), float(keys["amplitude"]), float(keys["nugget"]))
     functionals = tuple(
-        Functional(tuple((tuple(orders), c) for orders, c in terms))
-        for terms in json.loads(keys["functionals"])
+        Functional(tuple((tuple(orders), c) for orders, c in terms)) for terms in json.loads(keys["functionals"])
     )
     weights = group["weights"][rows] if "weights" in group else None
     return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights)
@@ -167,9 +154,7 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
             raise InputError(f"{path} is not a gpmpi result. Give the .h5 file that gpmpi run wrote.")
         with h5py.File(path, "r", locking=False) as file:
             if (found := file.attrs["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format {found}, and this gpmpi reads up to {FORMAT_VERSION}. Upgrade it."
-                )
+                raise InputError(f"{path} has format {found}, and this gpmpi reads up to {FORMAT_VERSION}. Upgrade it.")
             try:
                 yield file
             except KeyError as error:

@@ -32,9 +32,7 @@ def _header(file: str, text: str, names: Sequence[str]) -> tuple[int, str]:
     """Return how many lines precede the one that holds all the names, and its separator."""
     lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
     cells = [{_plain(cell) for cell in re.split("[,;\t]", line)} for line in lines]
-    best = max(
-        range(len(lines)), key=lambda k: (sum(_plain(name) in cells[k] for name in names), bool(lines[k]), -k)
-    )
+    best = max(range(len(lines)), key=lambda k: (sum(_plain(name) in cells[k] for name in names), bool(lines[k]), -k))
     if missing := [name for name in names if _plain(name) not in cells[best]]:
         raise InputError(
             f"{file} has no column {', '.join(map(repr, missing))}: line {best + 1} reads {excerpt(lines[best])}. "
@@ -47,9 +45,7 @@ def _position(file: str, header: list[str], name: str) -> int:
     exact = [k for k, cell in enumerate(header) if cell.strip() == name]
     found = exact or [k for k, cell in enumerate(header) if _plain(cell) == _plain(name)]
     if len(found) != 1:
-        raise InputError(
-            f"{file} has {len(found)} columns named {name!r}, so it is ambiguous. Keep exactly one."
-        )
+        raise InputError(f"{file} has {len(found)} columns named {name!r}, so it is ambiguous. Keep exactly one.")
     return found[0]
 
 

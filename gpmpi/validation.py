@@ -29,14 +29,10 @@ def _known_keys(table: type[BaseModel], path: tuple[int | str, ...]) -> list[str
 
 def _dotted(path: tuple[int | str, ...]) -> str:
     """Join the keys, leaving out the names that Pydantic gives to the members of a union."""
-    steps = [
-        step for step in path if isinstance(step, int) or not ("[" in step or step.startswith("constrained-"))
-    ]
+    steps = [step for step in path if isinstance(step, int) or not ("[" in step or step.startswith("constrained-"))]
     if steps[:2] == ["kernel", "of"]:
         del steps[1]
-    return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step[:40]}" for step in steps).lstrip(
-        "."
-    )
+    return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step[:40]}" for step in steps).lstrip(".")
 
 
 def explain(table: type[BaseModel], error: ValidationError) -> InputError:

@@ -16,8 +16,7 @@ from gpmpi.solver.plan import kernel_keys
 
 def _functional_text(unknown: str, functional: Functional, coordinates: list[str]) -> str:
     terms = [
-        f"{c:g}*" * (c != 1) + derivative_text(Jet(unknown, orders), coordinates)
-        for orders, c in functional.terms
+        f"{c:g}*" * (c != 1) + derivative_text(Jet(unknown, orders), coordinates) for orders, c in functional.terms
     ]
     return " + ".join(terms).replace("+ -", "- ")
 
@@ -31,10 +30,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
     names, parts = [symbol.name for symbol in model.scope.coordinates], model.region.parts
     on_part = total(comm, np.bincount(samples.parts[samples.parts >= 0], minlength=len(parts)))
     count, inside = comm.allreduce(len(samples.parts)), comm.allreduce(int((samples.parts[:, 0] < 0).sum()))
-    reads = [
-        _functional_text(model.unknowns[k], functional, names)
-        for k, functional, _ in model.rule(()).variables
-    ]
+    reads = [_functional_text(model.unknowns[k], functional, names) for k, functional, _ in model.rule(()).variables]
     lines = [
         "Equations:",
         *(f"  {equation_text(e.residual, model.unknowns, names)}" for e in model.equations),

@@ -45,9 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     on_problem("check", "validate a problem without solving it")
     evaluate = on_result("eval", "print the solution at points, as CSV")
     evaluate.add_argument("points", metavar="POINTS.csv", help="a table with a column for each coordinate")
-    evaluate.add_argument(
-        "--of", action="append", metavar="EXPR", help="what to evaluate; default: each unknown"
-    )
+    evaluate.add_argument("--of", action="append", metavar="EXPR", help="what to evaluate; default: each unknown")
     return parser
 
 
@@ -102,7 +100,5 @@ def main() -> NoReturn:
         _abort(comm, f"Rank {comm.rank} ran out of memory. Use fewer points or more nodes.", 2)
     except Exception as error:
         traceback.print_exc()
-        _abort(
-            comm, f"Rank {comm.rank} failed unexpectedly with {error!r}. Please report it, with the above.", 1
-        )
+        _abort(comm, f"Rank {comm.rank} failed unexpectedly with {error!r}. Please report it, with the above.", 1)
     sys.exit(0)

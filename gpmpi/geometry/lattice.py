@@ -80,9 +80,7 @@ def box_points(comm: Comm, low: Floats, high: Floats, periodic: Flags, points: P
     if points.layout == "random":
         sizes = np.array([max(1, points.count - start)] + [1] * (len(extent) - 1))
     nodes, identity = _nodes(comm, closed, sizes, start)
-    chance = np.column_stack(
-        [uniform(identity, len(extent) * points.seed + axis) for axis in range(len(extent))]
-    )
+    chance = np.column_stack([uniform(identity, len(extent) * points.seed + axis) for axis in range(len(extent))])
     jitter = JITTER * (2 * chance - 1) if points.layout == "even" else 0.0
     fraction = chance if points.layout == "random" else (nodes + jitter) / core % 1.0
     return Samples.joined([*pieces, Samples.inside(low + extent * fraction, identity)])

@@ -23,9 +23,7 @@ class Region:
 
     def contains(self, coordinates: Floats) -> Flags:
         """Tell which points lie in the domain or on its boundary."""
-        return ((coordinates >= self.low - self.rounding) & (coordinates <= self.high + self.rounding)).all(
-            axis=1
-        )
+        return ((coordinates >= self.low - self.rounding) & (coordinates <= self.high + self.rounding)).all(axis=1)
 
     def describe(self, point: Floats) -> str:
         return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, point, strict=True))

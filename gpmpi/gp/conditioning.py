@@ -175,9 +175,7 @@ def _entry(a: int, b: int) -> int:
 
 
 @jit
-def _assemble(
-    table: Table, work: Floats, batch: _Batch, sites: int, size: int, dimension: int, nugget: float
-) -> None:
+def _assemble(table: Table, work: Floats, batch: _Batch, sites: int, size: int, dimension: int, nugget: float) -> None:
     """Fill the balanced Gram matrices, padded with the identity."""
     matrix, slot, shared, pairs, balance = batch.matrix, batch.slot, batch.shared, batch.pairs, batch.balance
     coordinates, results, spare = batch.coordinates, table.results, batch.unit

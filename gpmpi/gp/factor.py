@@ -78,9 +78,7 @@ def factor_columns(
     diagonal = rows.variance**-0.5
     scale_rows(rows.starts, rows.weights, diagonal)
     last = list(parts.values())[-1]
-    radius = [
-        np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)]) for each in layout.functionals
-    ]
+    radius = [np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)]) for each in layout.functionals]
     supernode, first = np.empty(layout.size + 1, np.int64), 0
     for task in tasks:
         entries = np.flatnonzero(task.blocks.wanted)

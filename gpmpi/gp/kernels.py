@@ -30,9 +30,7 @@ class Functional:
     def size(self, length: Floats | float, unit: Floats) -> Floats:
         """Return its typical size on a function of size one that varies over ``length`` × ``unit[axis]``."""
         inverse = 1 / np.asarray(length)
-        return np.sum(
-            [abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms], 0
-        )
+        return np.sum([abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms], 0)
 
 
 @dataclass(frozen=True)

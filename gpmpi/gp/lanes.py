@@ -117,9 +117,7 @@ fma = _ternary(lambda builder, a, b, c: _llvm("fma", builder, a, b, c))
 sqrt = _unary(lambda builder, a: _llvm("sqrt", builder, a))
 rint = _unary(lambda builder, a: _llvm("rint", builder, a))
 two_to = _unary(_two_to)  # For whole exponents from -1022 to 1023.
-if_positive = _ternary(
-    lambda builder, test, a, b: builder.select(builder.fcmp_ordered(">", test, _VECTOR(None)), a, b)
-)
+if_positive = _ternary(lambda builder, test, a, b: builder.select(builder.fcmp_ordered(">", test, _VECTOR(None)), a, b))
 _negate = _unary(lambda builder, a: builder.fneg(a))
 
 

@@ -30,9 +30,7 @@ class Layout:
         size = int(measured.sum())
         index[measured] = np.arange(size)
         parts = np.split(index, np.cumsum([len(each) for each in functionals])[:-1], axis=1)
-        return cls(
-            functionals, tuple(map(np.ascontiguousarray, parts)), size, int(offsets(comm, size)[comm.rank])
-        )
+        return cls(functionals, tuple(map(np.ascontiguousarray, parts)), size, int(offsets(comm, size)[comm.rank]))
 
     def global_index(self, field: int) -> Indices:
         return np.where(self.index[field] == ABSENT, ABSENT, self.index[field] + self.start).astype(np.int32)

@@ -14,7 +14,7 @@ from gpmpi.parallel.collective import together
 from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
 
-_PROBES_PER_BLOCK = 6
+_PROBES_PER_BLOCK = 10
 _CHUNK = 50_000
 
 
@@ -34,9 +34,7 @@ class Field:
 
 
 @jit
-def _list_blocks(
-    lists: Ints, found: Indices, groups: Ints, probes: Ints, first_probe: int
-) -> tuple[Ints, Indices]:
+def _list_blocks(lists: Ints, found: Indices, groups: Ints, probes: Ints, first_probe: int) -> tuple[Ints, Indices]:
     """List each anchor's neighbours, and then a few of its probes, until all probes are listed."""
     blocks = entries = 0
     offsets, sites = np.zeros(1, np.int64), np.empty(0, np.int32)
@@ -74,9 +72,7 @@ class Stencils:
         points = self.halo.extend(cloud.points)
         self._known, self._points = len(points), np.concatenate([points, probes])
         order = np.argsort(closest, kind="stable")
-        self._starts, self._sites = _list_blocks(
-            found.starts, self.halo.sites, starts(sizes), order, len(points)
-        )
+        self._starts, self._sites = _list_blocks(found.starts, self.halo.sites, starts(sizes), order, len(points))
 
     def task(
         self,
@@ -122,18 +118,12 @@ def _predict_locally(
         rows = _numbered(len(coordinates), len(targets))
         with together(cloud.comm):
             task = stencils.task(field.kernel, field.functionals, columns, targets, rows)
-            results.append(
-                _apply(regress([task] if targets else [], rows.size), values.ravel()).reshape(rows.shape)
-            )
+            results.append(_apply(regress([task] if targets else [], rows.size), values.ravel()).reshape(rows.shape))
     return results
 
 
-def _predict_densely(
-    cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats
-) -> Floats:
-    points, weights = (
-        np.concatenate(cloud.comm.allgather(part)) for part in (cloud.coordinates, field.weights)
-    )
+def _predict_densely(cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats) -> Floats:
+    points, weights = (np.concatenate(cloud.comm.allgather(part)) for part in (cloud.coordinates, field.weights))
     functionals = tuple(dict.fromkeys((*field.functionals, *targets)))
     columns = np.full((len(points), len(functionals)), ABSENT)
     known = ~np.isnan(weights)

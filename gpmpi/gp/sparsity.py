@@ -28,9 +28,7 @@ class Pattern:
 
     def most(self, dimension: int) -> int:
         """Return a bound on the points in one column's set, from how densely separated points can pack."""
-        return self.neighbours or math.ceil(
-            _ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5
-        )
+        return self.neighbours or math.ceil(_ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5)
 
     def typical(self, dimension: int) -> int:
         return self.neighbours or math.ceil(_ball_volume(dimension) * (self.rho or 0) ** dimension)
@@ -71,9 +69,7 @@ def _strays(cloud: Cloud, cells: Ints) -> tuple[Ints, Ints]:
     A cell is a stretch of the curve, so only those that hold a rank's first or last point can be shared.
     """
     bits = cloud.metric.curve.bits
-    ends = [
-        (1 << k) | (key >> (bits - k)) for key in (*cloud.keys[:1], *cloud.keys[-1:]) for k in range(bits + 1)
-    ]
+    ends = [(1 << k) | (key >> (bits - k)) for key in (*cloud.keys[:1], *cloud.keys[-1:]) for k in range(bits + 1)]
     edge = np.flatnonzero(np.isin(cells, ends))
     offered = cloud.comm.allgather((cloud.start + edge, cells[edge]))
     offered[cloud.comm.rank] = (edge[:0], edge[:0])
@@ -109,9 +105,7 @@ def _unite(
     return offsets, sites[: offsets[-1]], wanted[: offsets[-1]]
 
 
-def supernodes(
-    cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False
-) -> Supernodes:
+def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False) -> Supernodes:
     """Return the supernodes that hold this rank's columns; they do not depend on the partition. Collective.
 
     ``finest`` gives those of the derivatives under the values-first ordering.

@@ -52,11 +52,7 @@ def entries(value: Value) -> list[Expr]:
 
 def scalar(value: Value) -> Expr:
     if isinstance(value, tuple | Condition):
-        hint = (
-            "Use it in where(condition, a, b)."
-            if isinstance(value, Condition)
-            else "Use dot(), or one component."
-        )
+        hint = "Use it in where(condition, a, b)." if isinstance(value, Condition) else "Use dot(), or one component."
         raise InputError(f"{describe(value)} stands where a scalar is needed. {hint}")
     return value
 
@@ -137,9 +133,7 @@ def transpose(matrix: Value) -> Value:
 def dot(a: Value, b: Value) -> Value:
     """Contract the last index of a with the first of b."""
     if not shape(a) or shape(a)[-1:] != shape(b)[:1]:
-        raise InputError(
-            f"dot() cannot multiply {describe(a)} by {describe(b)}. Their inner sizes must match."
-        )
+        raise InputError(f"dot() cannot multiply {describe(a)} by {describe(b)}. Their inner sizes must match.")
     if len(shape(a)) == 2:
         return tuple(dot(row, b) for row in a)
     return add(*(multiply(x, y) for x, y in zip(a, b, strict=True)))
@@ -157,9 +151,7 @@ def trace(matrix: Value) -> Expr:
 
 def determinant(matrix: Value) -> Expr:
     if len(_square(matrix)) > _LARGEST_DETERMINANT:
-        raise InputError(
-            f"det() is limited to {_LARGEST_DETERMINANT} rows, and this matrix has {len(matrix)}."
-        )
+        raise InputError(f"det() is limited to {_LARGEST_DETERMINANT} rows, and this matrix has {len(matrix)}.")
     if len(matrix) == 1:
         return matrix[0][0]
     minors = (tuple(row[:k] + row[k + 1 :] for row in matrix[1:]) for k in range(len(matrix)))

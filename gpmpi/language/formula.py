@@ -30,10 +30,7 @@ def _power(base: Floats, exponent: Floats) -> Floats:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")
-    },
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")},
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     "erf": _erf,
 }
@@ -83,9 +80,7 @@ class Formula:
                 slots: list[Any] = self._start.copy()
                 for symbol, k in self.symbols.items():
                     value = values[symbol]
-                    slots[k] = (
-                        value[start : start + chunk] if isinstance(value, np.ndarray) else np.float64(value)
-                    )
+                    slots[k] = value[start : start + chunk] if isinstance(value, np.ndarray) else np.float64(value)
                 for k, operation, arguments in self._steps:
                     slots[k] = operation(*[slots[a] for a in arguments])
                 for column, k in enumerate(self._results):

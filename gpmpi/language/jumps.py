@@ -67,9 +67,7 @@ def refuse_jumps(scope: Scope, low: Floats, high: Floats, inside: Callable[[Floa
         with np.errstate(all="ignore"):
             points = _find_jump(scope, operand, axis, low, high)
         for point in points[inside(points)][:1]:
-            place = ", ".join(
-                f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=True)
-            )
+            place = ", ".join(f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=True))
             raise InputError(
                 f"In {origin}: something that is differentiated along {scope.coordinates[axis]} is "
                 f"discontinuous near {place}, and collocation cannot represent the derivative of a jump. "

@@ -115,9 +115,7 @@ class Scope:
     def _counted(self, tree: Node) -> Node:
         self._text_left -= sum(1 for _ in tree.walk())
         if self._text_left < 0:
-            raise InputError(
-                f"the problem's expressions pass the limit of {MOST_TERMS:,} terms. Shorten them."
-            )
+            raise InputError(f"the problem's expressions pass the limit of {MOST_TERMS:,} terms. Shorten them.")
         return tree
 
     def _size(self, node: Node) -> tuple[int, int]:
@@ -133,9 +131,7 @@ class Scope:
             )
         return terms, depth
 
-    def _read(
-        self, label: str, text: str, parse: Callable[[str], Node], finish: Callable[[Value], Value]
-    ) -> Value:
+    def _read(self, label: str, text: str, parse: Callable[[str], Node], finish: Callable[[Value], Value]) -> Value:
         with reading(label, text):
             tree, self._origin = parse(text), label
             self._size(tree)
@@ -167,9 +163,7 @@ class Scope:
         function, least, most = self._functions[name]
         if not least <= len(node.children) <= most:
             wanted = str(least) if least == most else f"at least {least}"
-            raise InputError(
-                f"{name}() takes {wanted} argument{'s' * (least > 1)}, not {len(node.children)}."
-            )
+            raise InputError(f"{name}() takes {wanted} argument{'s' * (least > 1)}, not {len(node.children)}.")
         return function(*map(self._build, node.children))
 
     def _builtins(self) -> dict[str, tuple[Callable[..., Value], int, float]]:
@@ -187,9 +181,7 @@ class Scope:
             "div": self._divergence,
             "lap": lambda a: self._divergence(self._gradient(a)),
             "hess": lambda a: self._gradient(self._gradient(scalar(a))),
-            "dn": lambda a: add(
-                *(multiply(normal(k), self.derivative(a, k)) for k in range(len(self._along)))
-            ),
+            "dn": lambda a: add(*(multiply(normal(k), self.derivative(a, k)) for k in range(len(self._along)))),
             "det": algebra.determinant,
             "trace": algebra.trace,
             "transpose": algebra.transpose,
@@ -222,16 +214,12 @@ class Scope:
         }
 
     def _equal(self, gap: Expr) -> Expr:
-        slopes = (
-            _absolute(along(gap)) * error for along, error in zip(self._along, self._rounding, strict=True)
-        )
+        slopes = (_absolute(along(gap)) * error for along, error in zip(self._along, self._rounding, strict=True))
         return Negation(Positive(_absolute(gap) - Add(*slopes)))
 
     def _slope(self, axis: int, symbol: Symbol) -> Expr:
         if symbol.name.startswith("normal:"):
-            raise InputError(
-                "dn() and the normal cannot be differentiated. Write the derivatives out with diff()."
-            )
+            raise InputError("dn() and the normal cannot be differentiated. Write the derivatives out with diff().")
         if not (jet := Jet.of(symbol)):
             return S.One if symbol == self.coordinates[axis] else S.Zero
         if jet.field in self.sources and not self.sources[jet.field].differentiable:
@@ -266,9 +254,7 @@ class Scope:
                 axes += axes[-1:] * (min(int(count), MOST_ORDER + 1) - 1)
             else:
                 names = ", ".join(symbol.name for symbol in self.coordinates)
-                raise InputError(
-                    f"diff() takes coordinates ({names}), each with an optional order: diff(u, x, 2)."
-                )
+                raise InputError(f"diff() takes coordinates ({names}), each with an optional order: diff(u, x, 2).")
         if len(axes) > MOST_ORDER:
             raise InputError(f"it has a derivative of order above the limit of {MOST_ORDER}.")
         return reduce(self.derivative, axes, value)
@@ -280,9 +266,7 @@ class Scope:
 
     def _divergence(self, value: Value) -> Value:
         if algebra.shape(value)[-1:] != (len(self._space),):
-            raise InputError(
-                f"div() needs a vector of {len(self._space)}, and got {algebra.describe(value)}."
-            )
+            raise InputError(f"div() needs a vector of {len(self._space)}, and got {algebra.describe(value)}.")
         if isinstance(value[0], tuple):
             return tuple(map(self._divergence, value))
         return add(*(self.derivative(entry, axis) for entry, axis in zip(value, self._space, strict=True)))

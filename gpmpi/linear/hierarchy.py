@@ -55,9 +55,7 @@ def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
     for own, functionals, rows in zip(coarse.number, fine.functionals, fine.number, strict=True):
         nu = max(2.5, functionals[-1].order + 0.5)
         kernel = Kernel("matern", tuple(4 * metric.side * metric.unit), nu)
-        columns = stencils.halo.extend(
-            np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32)
-        )
+        columns = stencils.halo.extend(np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32))
         tasks.append(stencils.task(kernel, functionals[:1], columns, functionals, rows))
     with together(comm):
         found = regress(tasks, len(fine.scale))

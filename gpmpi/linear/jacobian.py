@@ -62,9 +62,7 @@ def _list_columns(
 
 
 @jit
-def _fill(
-    parts: tuple[Rows, Rows], right: Rows, blocks: DenseBlocks, width: int, left: Floats, sums: Floats
-) -> None:
+def _fill(parts: tuple[Rows, Rows], right: Rows, blocks: DenseBlocks, width: int, left: Floats, sums: Floats) -> None:
     """Multiply, WIDTH rows at a time: a lane holds a row."""
     groups, members, lists, listed, first, entries = blocks
     flat, slot, inners = entries.reshape(-1), np.empty(width, np.int32), np.empty(len(left), np.int32)
@@ -99,9 +97,7 @@ def _fill(
 
 
 @jit
-def _apply(
-    blocks: DenseBlocks, x: Floats, rows: Floats, result: Floats, gathered: Floats, sums: Floats
-) -> None:
+def _apply(blocks: DenseBlocks, x: Floats, rows: Floats, result: Floats, gathered: Floats, sums: Floats) -> None:
     """Add Jᵀ(J x) to ``result``; or, if x is empty, Jᵀ ``rows``."""
     groups, members, lists, listed, first, entries = blocks
     flat_in, flat_out = gathered.reshape(-1), sums.reshape(-1)
@@ -161,9 +157,7 @@ class Jacobian:
     def times(self, rows: csr_array, width: int) -> "Jacobian":
         """Return J P, given P's local rows. Z must be block diagonal."""
         local = self.right.data, self.right.indices - np.int32(self.ghosts.first), self.right.indptr
-        return Jacobian(
-            self.left, self.labels, csr_array(local, (self.right.shape[0], rows.shape[0])) @ rows, width
-        )
+        return Jacobian(self.left, self.labels, csr_array(local, (self.right.shape[0], rows.shape[0])) @ rows, width)
 
     def _apply(self, x: Floats, rows: Floats) -> Floats:
         result = np.zeros(len(self.ghosts))

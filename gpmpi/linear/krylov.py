@@ -52,9 +52,7 @@ class Krylov(ABC):
             if not self._options:
                 raise
             cause = str(error).strip().splitlines()[-1].removeprefix(f"[{self._comm.rank}] ")
-            raise InputError(
-                f"PETSc refused solver.petsc = {self._options!r}: {cause}. Correct it."
-            ) from None
+            raise InputError(f"PETSc refused solver.petsc = {self._options!r}: {cause}. Correct it.") from None
 
     def _run(self, right: Floats, floor: float, reduction: float) -> tuple[Floats, int]:
         with temporary(*self._ksp.getOperators()[0].createVecs()) as (x, b):
@@ -114,9 +112,7 @@ class Cholesky(NormalEquations):
         self.use(jacobian)
         pc = factorisation(self._ksp.getPC(), "cholesky")
         self._set_up()
-        if anywhere(self._comm, pc.getFailedReason() != 0) or (
-            pc.getType() == "cholesky" and not self._sound(pc)
-        ):
+        if anywhere(self._comm, pc.getFailedReason() != 0) or (pc.getType() == "cholesky" and not self._sound(pc)):
             raise Stalled(_SINGULAR)
 
     def _sound(self, pc: Any) -> bool:
@@ -156,16 +152,12 @@ class Augmented(Krylov):
         with temporary(scaled, scaled.transpose(PETSc.Mat()), *scaled.createVecs()) as made:
             _, transposed, lengths, rows = made
             starts, _, entries = transposed.getValuesCSR()
-            self._scale = lengths.array[:] = (
-                np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
-            )
+            self._scale = lengths.array[:] = np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
             scaled.diagonalScale(R=lengths)
             transposed.diagonalScale(L=lengths)
             with (
                 temporary(self._diagonal(rows, self._ALPHA), self._diagonal(lengths, 0.0)) as (top, bottom),
-                temporary(
-                    PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)
-                ) as nest,
+                temporary(PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)) as nest,
                 temporary(nest.convert("aij", PETSc.Mat())) as system,
             ):
                 self._ksp.setOperators(system)

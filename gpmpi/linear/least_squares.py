@@ -61,13 +61,9 @@ class LeastSquares:
     def _fall_back(self, reason: Stalled) -> None:
         count = self._unknowns.cloud.count
         sturdier = {"multigrid": "direct", "direct": "augmented"}.get(self.kind, "")
-        obstacle = (
-            self._choice.obstacle(sturdier) if sturdier else "The problem may have no solution, or many."
-        )
+        obstacle = self._choice.obstacle(sturdier) if sturdier else "The problem may have no solution, or many."
         if obstacle:
-            raise ConvergenceError(
-                f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}"
-            )
+            raise ConvergenceError(f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}")
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
         self.kind = sturdier
 

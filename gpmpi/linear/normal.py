@@ -91,9 +91,7 @@ def _multiply(
 def normal_rows(jacobian: Jacobian) -> NormalRows:
     """Collective."""
     blocks, ghosts, names = jacobian.blocks, jacobian.ghosts, jacobian.ghosts.names
-    slots = (np.arange(len(blocks.listed)) - np.repeat(blocks.lists[:-1], np.diff(blocks.lists))).astype(
-        np.int32
-    )
+    slots = (np.arange(len(blocks.listed)) - np.repeat(blocks.lists[:-1], np.diff(blocks.lists))).astype(np.int32)
     table = csr_array((slots, blocks.listed, blocks.lists), (len(blocks.lists) - 1, len(names))).tocsc()
     by_column = table.indptr.astype(np.int32), table.indices.astype(np.int32), table.data
     row_starts = starts(_count(blocks.lists, blocks.listed, *by_column[:2]))

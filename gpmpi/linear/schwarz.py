@@ -50,9 +50,7 @@ def _pack(lower: Floats, packed: Singles) -> None:
 
 
 @jit_reordering
-def _solve(
-    patches: Ints, members: Indices, firsts: Ints, factors: Singles, right: Floats, sums: Floats
-) -> None:
+def _solve(patches: Ints, members: Indices, firsts: Ints, factors: Singles, right: Floats, sums: Floats) -> None:
     work = np.empty(np.diff(patches).max())
     for p in range(len(patches) - 1):
         patch, at = members[patches[p] : patches[p + 1]], firsts[p]
@@ -80,9 +78,7 @@ def _patches(cloud: Cloud, counts: Ints) -> tuple[Ints, Ints]:
     point = np.concatenate([cloud.start + np.arange(len(cloud)), found.indices])
     table = csr_array((np.ones(len(patch), bool), (patch, point)), (len(cloud) // run + 1, cloud.count))
     halo = Halo(cloud, table.indices)
-    first = halo.extend(starts(counts)[:-1] + offsets(cloud.comm, int(counts.sum()))[cloud.comm.rank])[
-        halo.sites
-    ]
+    first = halo.extend(starts(counts)[:-1] + offsets(cloud.comm, int(counts.sum()))[cloud.comm.rank])[halo.sites]
     sizes = halo.extend(counts)[halo.sites]
     ends = starts(sizes)
     return ends[table.indptr], np.repeat(first - ends[:-1], sizes) + np.arange(ends[-1])

@@ -19,9 +19,7 @@ class Ghosts:
     def __init__(self, comm: Comm, size: int, indices: NDArray[np.integer]) -> None:
         self.comm, self.size, self.bounds = comm, size, offsets(comm, size)
         self.first = int(self.bounds[comm.rank])
-        self.indices = np.unique(indices[(indices < self.first) | (indices >= self.first + size)]).astype(
-            np.int32
-        )
+        self.indices = np.unique(indices[(indices < self.first) | (indices >= self.first + size)]).astype(np.int32)
         self._route = Route(comm, np.searchsorted(self.bounds, self.indices, side="right") - 1)
         self.asked = self._route.send(self.indices) - self.first
 
@@ -58,9 +56,7 @@ class Ghosts:
 
 
 @jit
-def _split(
-    row_starts: Ints, columns: Indices, entries: Floats, first: int, size: int
-) -> tuple[Ints, Indices, Floats]:
+def _split(row_starts: Ints, columns: Indices, entries: Floats, first: int, size: int) -> tuple[Ints, Indices, Floats]:
     """Move the entries in own columns to the front, renumbered, and return the others as CSR rows."""
     count = 0
     for column in columns:
@@ -98,6 +94,4 @@ class SplitMatrix:
         self.own = own_starts, columns[: own_starts[-1]], entries[: own_starts[-1]]
         self.away = away[0].astype(np.int32), self.ghosts.localise(away[1]), away[2]
         arrays = self.own if comm.size == 1 else (self.own, (self.away[0], *away[1:]))
-        self.mat = PETSc.Mat().createAIJWithArrays(
-            ((len(row_starts) - 1, None), (width, None)), arrays, comm=comm
-        )
+        self.mat = PETSc.Mat().createAIJWithArrays(((len(row_starts) - 1, None), (width, None)), arrays, comm=comm)

@@ -24,9 +24,7 @@ def check_indices(comm: Comm, entries: int) -> None:
         raise InputError("One rank's part of a matrix is too large for 32-bit indices. Use more ranks.")
 
 
-def matrix(
-    comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int
-) -> Mat:
+def matrix(comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int) -> Mat:
     """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
     rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)

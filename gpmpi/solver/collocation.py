@@ -51,9 +51,7 @@ def sort_by_kind(comm: Comm, model: Model, samples: Samples) -> dict[Kind, Ints]
     edge = np.flatnonzero(samples.parts[:, 0] >= 0)
     parts, slanted = samples.parts[edge], samples.normals[edge] != 0
     conditions = np.where(parts >= 0, np.array([*model.conditions_of, -1])[parts], -1)
-    rows, which = np.unique(
-        np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True
-    )
+    rows, which = np.unique(np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True)
     mine: dict[Kind, Ints] = {(): np.flatnonzero(samples.parts[:, 0] < 0)}
     for k, row in enumerate(rows):
         kind = tuple((int(side[0]), tuple(map(bool, side[1:]))) for side in row if side[0] >= 0)
@@ -117,9 +115,7 @@ class Collocation:
         """Return the first ``count`` points of the max-min ordering."""
         keep = self.ordering.place < count
         groups = [group.subset(keep) for group in self.groups]
-        return replace(
-            self, cloud=self.cloud.subset(keep), ordering=self.ordering.subset(keep), groups=groups
-        )
+        return replace(self, cloud=self.cloud.subset(keep), ordering=self.ordering.subset(keep), groups=groups)
 
     @cached_property
     def spacing(self) -> Floats:
@@ -139,9 +135,7 @@ class Collocation:
         """For each group, where its variables are in z: shape (points, variables)."""
         index, functionals = self.layout.index, self.layout.functionals
         return [
-            np.column_stack(
-                [index[k][group.points, functionals[k].index(f)] for k, f, _ in group.rule.variables]
-            )
+            np.column_stack([index[k][group.points, functionals[k].index(f)] for k, f, _ in group.rule.variables])
             for group in self.groups
         ]
 
@@ -159,9 +153,7 @@ class Collocation:
         results = []
         for group, index in zip(self.groups, self.indices, strict=True):
             values: dict[Symbol, Floats] = dict(zip(group.rule.data_symbols, group.data.T, strict=True))
-            values |= {
-                variable.symbol: z[at] for variable, at in zip(group.rule.variables, index.T, strict=True)
-            }
+            values |= {variable.symbol: z[at] for variable, at in zip(group.rule.variables, index.T, strict=True)}
             results.append(getattr(group.rule, which)(values, len(index)))
         return results
 
@@ -181,8 +173,6 @@ class Collocation:
         scope, tables = self.model.scope, []
         for field, functionals in zip(fields, self.layout.functionals, strict=True):
             with reading(label, ""):
-                terms = [
-                    Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals
-                ]
+                terms = [Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals]
             tables.append(scope.evaluate(Formula(terms), self.cloud.coordinates))
         return self.layout.vector(tables)

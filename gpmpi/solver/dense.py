@@ -23,9 +23,7 @@ class DenseMethod:
         self._grams = []
         coordinates = level.cloud.coordinates
         with progress.phase("factor"), together(level.comm):
-            for kernel, functionals, index in zip(
-                kernels, level.layout.functionals, level.layout.index, strict=True
-            ):
+            for kernel, functionals, index in zip(kernels, level.layout.functionals, level.layout.index, strict=True):
                 own = np.where(index >= 0, np.cumsum(index >= 0).reshape(index.shape) - 1, -1)
                 gram = gram_matrix(kernel, functionals, coordinates, own, coordinates, own)
                 gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
@@ -48,9 +46,7 @@ class DenseMethod:
         with self._progress.phase("linear"), together(self._level.comm):
             if len(z):
                 constraints, residual = self._constraints(linears, reduced)
-                matrix = sum(
-                    constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams
-                )
+                matrix = sum(constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams)
                 try:
                     factor = scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
                 except np.linalg.LinAlgError:

@@ -34,9 +34,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
 
 def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress) -> Collocation:
     with progress.phase("partition"):
-        partition = Partition(
-            comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None
-        )
+        partition = Partition(comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None)
         samples = samples.map(partition.move)
     with progress.phase("data"):
         groups = make_groups(comm, model, samples)
@@ -94,9 +92,7 @@ def solve(problem: Problem, comm: Comm | None = None, **tables: Any) -> Solution
         level = discretise(comm, model, plan, samples, progress)
         del samples
         count = level.cloud.count
-        progress.say(
-            f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}"
-        )
+        progress.say(f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}")
         solved, estimate = solve_steady(level, plan, progress)
     progress.seconds["solve"] = time.perf_counter() - began
     _note_corners(solved, progress)

@@ -107,8 +107,6 @@ def eliminate(
             used.append(pivots >= 0)
             unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
     own = np.flatnonzero(free)
-    entries, at, of = (
-        np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True)
-    )
+    entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
     basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (len(sizes), len(own))).tocsr()
     return Elimination(particular, basis, free, sizes, used, unmet)

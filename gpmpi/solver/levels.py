@@ -22,6 +22,7 @@ from gpmpi.solver.plan import Plan
 from gpmpi.solver.start import starts
 
 _COARSEST = 300  # Points; but there are two coarse levels if each can have a few.
+_LARGE = 100_000  # Above this a rougher start costs less, in iterations, than a closer level does.
 _DOUBTFUL = 0.02  # An estimate above this, relative to the solution, is checked on a closer level.
 _UNSETTLED = 0.25  # And then, above this, the solution is refused.
 _CLOSE_LEVEL = 0.7
@@ -50,9 +51,7 @@ def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress:
 
 def transfer(source: Solved, level: Collocation) -> Floats:
     """Return the z that one level's solution predicts on another."""
-    tables = predict(
-        source.level.cloud, source.fields, list(level.layout.functionals), level.cloud.coordinates
-    )
+    tables = predict(source.level.cloud, source.fields, list(level.layout.functionals), level.cloud.coordinates)
     return level.layout.vector(tables)
 
 
@@ -78,9 +77,7 @@ def _iterate(
                 break
         else:
             if name:
-                progress.note(
-                    f"the equations degenerate at the usual start, so {name} was used; [guess] sets another"
-                )
+                progress.note(f"the equations degenerate at the usual start, so {name} was used; [guess] sets another")
             return iterate
     raise next((error for error in failures if not isinstance(error, BadStart)), failures[0])
 
@@ -98,8 +95,11 @@ def solve_level(
 
 
 def _coarse_counts(count: int, dimension: int) -> list[int]:
-    ratio, counts = min(2**dimension, 4), [count]
-    while counts[-1] // ratio >= (_COARSEST if len(counts) > 2 else 4 * 2**dimension):
+    counts = [count]
+    while True:
+        ratio = 2 if dimension == 1 else 8 if counts[-1] > _LARGE else 4
+        if counts[-1] // ratio < (_COARSEST if len(counts) > 2 else 4 * 2**dimension):
+            break
         counts.append(counts[-1] // ratio)
     return counts[:0:-1]
 
@@ -124,16 +124,10 @@ def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progr
     """Return the difference from a solve on most of the points, and refuse the solution if that is large."""
     level, error = fine.level, None
     with suppress(ConvergenceError):
-        close = solve_level(
-            level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress
-        )
+        close = solve_level(level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)
         error = _distance(level, transfer(close, level), fine.iterate.z)
     if error is None or _relative(fine, error) > _UNSETTLED:
-        change = (
-            "Gauss-Newton fails"
-            if error is None
-            else f"it changes by {_relative(fine, error):.0%} of its size"
-        )
+        change = "Gauss-Newton fails" if error is None else f"it changes by {_relative(fine, error):.0%} of its size"
         raise ConvergenceError(
             f"The solution does not settle under refinement: with {1 - _CLOSE_LEVEL:.0%} fewer points {change}. "
             "Either it needs more points, or the problem has no solution or is ill-posed; "

@@ -51,9 +51,7 @@ class Memory:
         node.Free()
         unknowns = [variable.unknown for variable in interior.variables]
         functionals = tuple(unknowns.count(k) for k in sorted(set(unknowns)))
-        return cls(
-            comm.size, per_rank, comm.bcast(free), functionals, len(interior.labels), pattern, dimension
-        )
+        return cls(comm.size, per_rank, comm.bcast(free), functionals, len(interior.labels), pattern, dimension)
 
     def _points_read(self, count: int) -> float:
         """Return the points in a column's pattern, once its supernode's sets are united."""
@@ -65,9 +63,7 @@ class Memory:
         measured, idle = sum(self.functionals), self.ranks * _IDLE_RANK
         if solver == "dense":
             grams = sum(each**2 for each in self.functionals)
-            return idle + 8.0 * count**2 * (
-                grams + 2 * self.equations * max(self.functionals) + self.equations**2
-            )
+            return idle + 8.0 * count**2 * (grams + 2 * self.equations * max(self.functionals) + self.equations**2)
         read, free, d = self._points_read(count), max(measured - self.equations, 1), self.dimension
         factor = read * sum(each**2 for each in self.functionals)
         jacobian = read * measured * free

@@ -70,15 +70,11 @@ def variation(level: Collocation, values: Floats) -> Floats:
 
 def _norms(level: Collocation, delta: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return np.sqrt(
-            total(level.comm, np.square(level.layout.values(delta)).sum(axis=0)) / level.cloud.count
-        )
+        return np.sqrt(total(level.comm, np.square(level.layout.values(delta)).sum(axis=0)) / level.cloud.count)
 
 
 def finite(level: Collocation, linears: list[Linearisation]) -> bool:
-    return not anywhere(
-        level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear)
-    )
+    return not anywhere(level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear))
 
 
 def _merit(
@@ -94,9 +90,7 @@ def _merit(
 
     def merit(trial: list[Linearisation]) -> float:
         with np.errstate(all="ignore"):
-            inside, *edge = [
-                (weight * linear.residual).ravel() for weight, linear in zip(weights, trial, strict=True)
-            ]
+            inside, *edge = [(weight * linear.residual).ravel() for weight, linear in zip(weights, trial, strict=True)]
         return math.hypot(rms(level.comm, inside), rms(level.comm, np.concatenate([np.empty(0), *edge])))
 
     return merit
@@ -114,9 +108,7 @@ def _damped(
     return 0.0, []
 
 
-def gauss_newton(
-    level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress
-) -> Iterate:
+def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress) -> Iterate:
     """Iterate from z, halving a step until it lowers the residual. Collective."""
     amplitudes, start = method.amplitudes, z
     local, smooth = (
@@ -149,13 +141,9 @@ def gauss_newton(
             else:
                 merit = _merit(level, linears, reduced.used, smooth)
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
-                damping, linears = _damped(
-                    level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar
-                )
+                damping, linears = _damped(level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar)
         z = z + damping * delta
-        progress.say(
-            f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else "")
-        )
+        progress.say(f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else ""))
         crawling = crawling + 1 if damping < 0.01 else 0
         if damping == 0 or crawling == 6:
             raise NewtonFailure(

@@ -25,13 +25,9 @@ def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, 
     if not isinstance(given, dict):
         return (float(given),) * len(names)
     for name in given.keys() - set(names):
-        raise InputError(
-            f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}"
-        )
+        raise InputError(f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}")
     if missing := [name for name in names if name not in given]:
-        raise InputError(
-            f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate."
-        )
+        raise InputError(f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate.")
     return tuple(float(given[name]) for name in names)
 
 
@@ -41,9 +37,7 @@ def _kernel(model: Model, name: str, dense: bool) -> Kernel:
     nugget = (1e-13 if dense else 0.0) if keys.nugget is None else keys.nugget
     if keys.family == "gaussian":
         if keys.nu is not None:
-            raise InputError(
-                'kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".'
-            )
+            raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
         return Kernel(
             "gaussian",
             _lengthscale(model, keys.lengthscale or 0.2 * size),
@@ -78,9 +72,7 @@ class Plan:
         """Collective."""
         settings, region, dimension = model.problem.solver, model.region, model.dimension
         with together(comm):
-            gaussian = any(
-                model.problem.kernel.for_unknown(name).family == "gaussian" for name in model.unknowns
-            )
+            gaussian = any(model.problem.kernel.for_unknown(name).family == "gaussian" for name in model.unknowns)
             if gaussian and settings.method == "sparse":
                 raise InputError(
                     "The Gaussian kernel has no sparse factor, because it does not screen. "
@@ -96,9 +88,7 @@ class Plan:
         )
         metric = Metric.of_box(region.low, region.high, np.array(kernels[0].lengthscale), region.periodic)
         reach = max(2 * usual, pattern.typical(dimension))
-        return cls(
-            settings, dense, kernels, metric, pattern, reach, Memory.of(comm, interior, pattern, dimension)
-        )
+        return cls(settings, dense, kernels, metric, pattern, reach, Memory.of(comm, interior, pattern, dimension))
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
@@ -120,9 +110,7 @@ class Plan:
 
     def describe(self, count: int) -> str:
         if self.dense:
-            why = (
-                ", because the Gaussian kernel has no sparse factor" if self.settings.method == "auto" else ""
-            )
+            why = ", because the Gaussian kernel has no sparse factor" if self.settings.method == "auto" else ""
             return f"dense{why}"
         pattern = self.pattern
         sets = f"rho = {pattern.rho:g}" if pattern.rho else f"{pattern.neighbours} neighbours"

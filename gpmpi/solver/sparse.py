@@ -55,9 +55,7 @@ class SparseMethod:
         self._level, self._kernels, self._plan, self._progress = level, kernels, plan, progress
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
-            columns = factor_columns(
-                level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern
-            )
+            columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
             _lighten(level, kernels, columns)
             self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
         self._labels = columns.supernode

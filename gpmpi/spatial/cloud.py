@@ -28,9 +28,7 @@ class Metric:
     period: Floats  # In the new coordinates; infinite where there is none.
 
     @classmethod
-    def of_box(
-        cls, low: Floats, high: Floats, lengthscale: Floats, periodic: Flags | None = None
-    ) -> "Metric":
+    def of_box(cls, low: Floats, high: Floats, lengthscale: Floats, periodic: Flags | None = None) -> "Metric":
         """Measure in lengthscales, up to one common factor, so that their size does not affect ties."""
         unit = np.asarray(lengthscale, float) / np.max(lengthscale)
         extent = (high - low) / unit

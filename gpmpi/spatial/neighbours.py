@@ -67,9 +67,7 @@ def _search(
                 elif square == bound and i > indices[end - 1]:
                     continue
                 at = end - 1
-                while at > base and (
-                    squares[at - 1] > square or (squares[at - 1] == square and indices[at - 1] > i)
-                ):
+                while at > base and (squares[at - 1] > square or (squares[at - 1] == square and indices[at - 1] > i)):
                     squares[at], indices[at] = squares[at - 1], indices[at - 1]
                     at -= 1
                 squares[at], indices[at] = square, i
@@ -79,9 +77,7 @@ def _search(
     return sizes, indices[:base].copy(), squares[:base].copy()
 
 
-def _local(
-    cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int
-) -> tuple[Ints, Indices, Floats]:
+def _local(cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int) -> tuple[Ints, Indices, Floats]:
     """Search this rank's points; a query is its coordinates, ``before`` and a squared radius."""
     parts = []
     for part in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
@@ -139,9 +135,7 @@ def nearest(
 
     balls, route = cloud.reach(points, queries[:, -1].copy())
     asked = route.send(balls)
-    their_sizes, their_indices, their_squares = _local(
-        cloud, places, earliest, route.send(queries[balls]), count
-    )
+    their_sizes, their_indices, their_squares = _local(cloud, places, earliest, route.send(queries[balls]), count)
     back = Route(cloud.comm, np.repeat(route.senders, their_sizes))
     extra = back.send(np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices]))
     extra = extra[np.lexsort(extra.T[::-1])]

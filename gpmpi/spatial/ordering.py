@@ -161,9 +161,7 @@ def _start(cloud: Cloud) -> _State:
     low, high = zip(*comm.allgather((tree.low[1], tree.high[1])), strict=True)
     offset = np.square(points - (np.min(low, axis=0) + np.max(high, axis=0)) / 2).sum(axis=1)
     nearest = [(offset[i], cloud.start + i, points[i]) for i in np.argsort(offset, kind="stable")[:1]]
-    _, index, first = min(
-        (entry for found in comm.allgather(nearest) for entry in found), key=lambda e: e[:2]
-    )
+    _, index, first = min((entry for found in comm.allgather(nearest) for entry in found), key=lambda e: e[:2])
     state = _State(
         points,
         np.full(len(cloud), np.inf),

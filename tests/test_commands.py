@@ -1,0 +1,88 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import CONFIGS, ROOT, launch
+
+ELLIPTIC = CONFIGS / "elliptic.toml"
+SMALL = "--set", "points.count=900"
+
+
+def test_the_main_job(tmp_path):
+    done = launch(2, "-m", "gpmpi", "run", ELLIPTIC, "--json", cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    assert done.returncode == 0 and "step 1" in done.stderr and (tmp_path / "elliptic.h5").exists()
+    assert (summary["ranks"], summary["points"], len(summary["peak_memory_mb"])) == (2, 10000, 2)
+    assert summary["errors"]["u"]["rms"] < 1e-6 and summary["kernel"]["lengthscale"] == 2
+
+    (tmp_path / "at.csv").write_text("y,x\n0.125,0.125\n")
+    done = launch(3, "-m", "gpmpi", "eval", "elliptic.h5", "at.csv", "--of", "u", "--of", "diff(u, x)", cwd=tmp_path)
+    (row,) = csv.DictReader(io.StringIO(done.stdout))
+    assert float(row["u"]) == pytest.approx(4 + np.sin(np.pi / 8) ** 2, abs=2e-6)
+    assert float(row["diff(u, x)"]) == pytest.approx(np.pi * np.sin(np.pi / 4) / 2, abs=1e-4)
+
+
+@pytest.mark.parametrize(("source", "status"), [("sqrt(0.9 - x*y)", 2), ("u^3 + 8*exp(u)", 3)])
+def test_a_failure_is_one_message_and_keeps_the_result(gpmpi_command, tmp_path, source, status):
+    assert gpmpi_command("run", ELLIPTIC, *SMALL)[0] == 0
+    before = (tmp_path / "elliptic.h5").read_bytes()
+    done = launch(3, "-m", "gpmpi", "run", ELLIPTIC, *SMALL, "--set", f"define.f={source}", cwd=tmp_path)
+    assert done.returncode == status and done.stdout == "" and "Traceback" not in done.stderr
+    assert done.stderr.count("error:") == 1 and done.stderr.splitlines()[-1].startswith("error:")
+    assert (tmp_path / "elliptic.h5").read_bytes() == before
+
+
+def test_a_crash_on_one_rank_ends_the_job(tmp_path):
+    script = (
+        "from mpi4py import MPI; from gpmpi.solver import driver; from gpmpi.cli.main import main\n"
+        "if MPI.COMM_WORLD.rank == 1: driver.maximin = None\n"
+        "main()"
+    )
+    done = launch(2, "-c", script, "run", ELLIPTIC, cwd=tmp_path)
+    assert done.returncode == 1 and "error: Rank 1 failed unexpectedly" in done.stderr
+
+
+def test_check_explains_without_solving(gpmpi_command, tmp_path):
+    status, output, _ = gpmpi_command("check", ELLIPTIC)
+    assert status == 0 and not list(tmp_path.iterdir())
+    for line in ("u; diff(u, x, 2) + diff(u, y, 2)", "y_max: 100 points, u = 0", "Method: sparse", "GB in all"):
+        assert line in output
+    assert gpmpi_command("check", ELLIPTIC, "--set", "define.f=log(x - 0.5)")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["solve"], "invalid choice"),
+        (["run", "absent.toml"], "Cannot read absent.toml"),
+        (["run", ELLIPTIC, "--out", "no/folder.h5"], "Cannot write"),
+        (["run", ELLIPTIC, "--out", "at.csv"], "is not a gpmpi result, so it is kept"),
+        (["eval", "elliptic.h5", "at.csv"], "at.csv, line 3: The point x = 2, y = 0 is outside"),
+        (["eval", "elliptic.h5", "at.csv", "--of", "v"], "unknown name 'v'"),
+        (["eval", "elliptic.h5", "at.csv", "--of", "diff(u, x, 6)"], "nu of at least 6.5"),
+    ],
+)
+def test_bad_arguments(gpmpi_command, tmp_path, words, message):
+    gpmpi_command("run", ELLIPTIC, *SMALL)
+    (tmp_path / "at.csv").write_text("x,y\n0,0\n2,0\n")
+    status, output, errors = gpmpi_command(*words)
+    assert (status, output) == (2, "") and errors.startswith("error:") and message in errors
+
+
+def test_importing_gpmpi_starts_nothing():
+    script = "import sys, gpmpi; print(sorted({'mpi4py', 'numba', 'sympy', 'petsc4py'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_run_says_how_to_get_a_package_manager(tmp_path):
+    for name in ("run", "environment.yml"):
+        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
+    (tools := tmp_path / "bin").mkdir()
+    for name in ("dirname", "cat", "cksum", "mkdir"):
+        (tools / name).symlink_to(subprocess.check_output(["which", name], text=True).strip())
+    done = subprocess.run(["/bin/bash", tmp_path / "run", "true"], env={"PATH": tools}, capture_output=True, text=True)
+    assert done.returncode == 2 and "needs micromamba, mamba or conda" in done.stderr

@@ -14,6 +14,10 @@ dependencies:
   - sympy >=1.13
   - pandas >=2.2
   - pydantic >=2.7
+  - shapely >=2
+  - meshio >=5.3
+  - trimesh >=4
+  - matplotlib-base >=3.8
   - psutil
   - threadpoolctl
   # Building, testing and benchmarks
@@ -24,4 +28,3 @@ dependencies:
   - hypothesis
   - ruff
   - mypy
-  - matplotlib-base

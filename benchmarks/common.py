@@ -44,18 +44,7 @@ def run(file, ranks, *settings, launcher="mpiexec -n {}"):
     RESULTS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
         options = [word for setting in settings for word in ("--set", setting)]
-        return job(
-            ranks,
-            "-m",
-            "gpmpi",
-            "run",
-            file,
-            "--json",
-            "--out",
-            f"{folder}/r.h5",
-            *options,
-            launcher=launcher,
-        )
+        return job(ranks, "-m", "gpmpi", "run", file, "--json", "--out", f"{folder}/r.h5", *options, launcher=launcher)
 
 
 def record(name, figures):

@@ -27,4 +27,4 @@ def scramble(identity: Ints, stream: int = 0) -> Ints:
 def uniform(identity: Ints, stream: int) -> Floats:
     """Return numbers in (0, 1) that depend on identity and stream alone, not on the rank asking."""
     bits = scramble(scramble(identity), stream).view(np.uint64) >> np.uint64(12)
-    return (bits + 0.5) * 2.0**-52
+    return (bits.astype(np.float64) + 0.5) * 2.0**-52

@@ -1,41 +1,24 @@
 """A problem as understood: its domain, and its equations and conditions in SymPy. Not collective."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sympy import Expr, S
+from sympy import Expr, S, Symbol
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, excerpt, suggest
+from gpmpi.files import Attachments
 from gpmpi.geometry.region import Region
+from gpmpi.language.formula import Formula
 from gpmpi.language.jumps import refuse_jumps
 from gpmpi.language.scope import Scope, reading
-from gpmpi.language.symbols import jets_in, normal, substitute, symbols_in
+from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
 from gpmpi.problem import Problem
 from gpmpi.rules import Equation, Rule
+from gpmpi.sources import make_source
 
 # For each side that a point lies on: its list of conditions, and which components of its normal are not zero.
 type Kind = tuple[tuple[int, tuple[bool, ...]], ...]
-
-
-@dataclass(frozen=True)
-class _PythonFunction:
-    name: str
-    function: Callable[..., Any] | None
-    differentiable: bool = False
-
-    def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
-        if self.function is None:
-            raise InputError(f"'{self.name}' was given in Python and is not stored with the result. Leave it out.")
-        values = np.asarray(self.function(*coordinates.T))
-        if values.shape not in ((), (len(coordinates),)) or values.dtype.kind not in "biuf":
-            raise InputError(
-                f"The function '{self.name}' returned {values.dtype} of shape {values.shape} for "
-                f"{len(coordinates)} points. It must return one real number for each."
-            )
-        return np.broadcast_to(values.astype(float), len(coordinates))
 
 
 def _only_known(table: str, keys: Iterable[str], known: list[str], kind: str) -> None:
@@ -45,31 +28,42 @@ def _only_known(table: str, keys: Iterable[str], known: list[str], kind: str) ->
 
 
 class Model:
-    """``conditions`` holds each distinct list of boundary conditions, and ``conditions_of`` each part's."""
+    """``conditions`` holds each list of boundary conditions, and ``conditions_of`` each part's place in it or -1.
 
-    def __init__(self, problem: Problem) -> None:
+    An unknown that appears only differentiated is ``floating``. Its equations then have a solution only for
+    compatible data, so one of them gets an unknown constant source, among ``constants``, which should vanish.
+    """
+
+    def __init__(self, problem: Problem, stored_files: dict[str, bytes] | None = None) -> None:
         self.problem, self.unknowns = problem, problem.unknowns
-        self.region = region = Region(problem.domain)
-        self.dimension = len(region.names)
-        for name in region.names:
+        self.files = Attachments(problem.folder, stored_files)
+        for name in problem.domain.box or ():
             if not name.isidentifier() or name in ("pi", "and", "or"):
                 raise InputError(f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x.")
+        self.region = region = Region(problem.domain, self.files, problem.points.count, problem.points.density is not None)
+        self.dimension = len(region.names)
         texts = {name: value for name, value in problem.define.items() if isinstance(value, str)}
-        sources = {name: _PythonFunction(name, value) for name, value in problem.define.items() if name not in texts}
+        sources = {
+            k: make_source(k, value, region, self.files) for k, value in problem.define.items() if k not in texts
+        }
         self.scope = Scope(dict(zip(region.names, region.rounding, strict=True)), self.unknowns, (), texts, sources)
         self.equations = self._read_equations()
         self.conditions, self.conditions_of = self._read_boundary()
-        self.guess, self.exact = (
-            self._read_fields("guess", problem.guess),
-            self._read_fields("exact", problem.exact),
-        )
+        self.guess, self.exact = self._read_fields("guess", problem.guess), self._read_fields("exact", problem.exact)
+        self.selectors = [self._selector(name, text) for name, text in problem.domain.parts.items()]
+        self.density = None if problem.points.density is None else self._density(problem.points.density)
         _only_known("kernel", problem.kernel.of, self.unknowns, "a kernel key or an unknown")
         self._rules: dict[Kind, Rule] = {}
-        self._check_posed()
+        self._check_count()
+        self.constants: list[Symbol] = []
+        self.floating = self._free_the_floating()
         self.refuse_jumps()
 
     def refuse_jumps(self) -> None:
         refuse_jumps(self.scope, self.region.low, self.region.high, self.region.contains)
+
+    def value(self, unknown: str) -> Jet:
+        return Jet(unknown, (0,) * len(self.scope.coordinates))
 
     def _read(self, label: str, text: str) -> list[Equation]:
         residuals = self.scope.equations(label, text)
@@ -84,6 +78,14 @@ class Model:
             if any(symbol.name.startswith("normal:") for symbol in symbols_in(expressions)):
                 raise InputError("dn() and the normal have a meaning only in [boundary]. Use diff() here.")
 
+    def _known(self, label: str, text: str, read: Callable[[str, str], Expr]) -> Expr:
+        """Return an expression in the coordinates alone."""
+        self.interior(label, text, [expression := read(label, text)])
+        with reading(label, text):
+            if jets_in([expression], self.unknowns):
+                raise InputError("it involves an unknown. Write it in the coordinates alone.")
+        return expression
+
     def _read_equations(self) -> list[Equation]:
         equations = []
         for number, text in enumerate(self.problem.equations, 1):
@@ -94,58 +96,88 @@ class Model:
     def _read_boundary(self) -> tuple[list[list[Equation]], list[int]]:
         boundary, parts = self.problem.boundary, self.region.parts
         _only_known("boundary", boundary, [*parts, "default"], "a part of the boundary")
-        if "default" not in boundary and (bare := [part for part in parts if part not in boundary]):
+        for part in boundary.keys() & self.region.joined:
             raise InputError(
-                f"No boundary condition covers {', '.join(bare[:12])}. "
-                "Give each an entry in [boundary] ([] for none), or add a default."
+                f"boundary.{part} cannot hold, because that direction is periodic. Remove one or the other."
             )
         keys = list(boundary)
         conditions = [[e for text in boundary[key] for e in self._read(f"boundary.{key}", text)] for key in keys]
-        return conditions, [keys.index(part if part in boundary else "default") for part in parts]
+        default = keys.index("default") if "default" in keys else -1
+        return conditions, [keys.index(p) if p in keys else -1 if p in self.region.joined else default for p in parts]
 
     def _read_fields(self, table: str, texts: dict[str, str]) -> dict[str, Expr]:
         _only_known(table, texts, self.unknowns, "an unknown")
-        fields = {name: self.scope.expression(f"{table}.{name}", text) for name, text in texts.items()}
-        for name, field in fields.items():
-            self.interior(f"{table}.{name}", texts[name], [field])
-            with reading(f"{table}.{name}", texts[name]):
-                if jets_in([field], self.unknowns):
-                    raise InputError("it involves an unknown. Write it in the coordinates alone.")
-        return fields
+        return {name: self._known(f"{table}.{name}", text, self.scope.expression) for name, text in texts.items()}
+
+    def _selector(self, name: str, text: str) -> Callable[[Floats], Flags]:
+        formula = Formula([self._known(f"domain.parts.{name}", text, self.scope.condition)])
+        return lambda coordinates: self.scope.evaluate(formula, coordinates)[:, 0] == 1
+
+    def _density(self, text: str) -> Callable[[Floats], Floats]:
+        formula = Formula([self._known("points.density", text, self.scope.expression)])
+
+        def density(coordinates: Floats) -> Floats:
+            values = self.scope.evaluate(formula, coordinates)[:, 0]
+            for k in np.flatnonzero(~(np.isfinite(values) & (values > 0)))[:1]:
+                where = self.region.describe(coordinates[k])
+                raise InputError(f"points.density is {values[k]:g} at {where}. It must be positive and finite.")
+            return values
+
+        return density
 
     def order(self, equations: Iterable[Equation], unknowns: Iterable[str] | None = None) -> int:
         """Return the highest order to which the equations differentiate the unknowns, or -1 if they hold none."""
         jets = jets_in([equation.residual for equation in equations], unknowns or self.unknowns)
-        return max((sum(jet.orders) for jet in jets), default=-1)
+        return max((sum(jet.orders[: self.dimension]) for jet in jets), default=-1)
 
     @property
     def everything(self) -> list[Equation]:
         """The equations, and the conditions that some part uses."""
-        return [*self.equations, *(e for k in sorted(set(self.conditions_of)) for e in self.conditions[k])]
+        return [*self.equations, *(e for k in sorted(set(self.conditions_of) - {-1}) for e in self.conditions[k])]
 
-    def _check_posed(self) -> None:
+    def _check_count(self) -> None:
         if len(self.equations) != len(self.unknowns):
             raise InputError(
-                f"There are {len(self.equations)} scalar equations for {len(self.unknowns)} unknowns. "
-                "Give one for each."
+                f"There are {len(self.equations)} scalar equations for {len(self.unknowns)} unknowns. Give one for each."
             )
         for name in self.unknowns:
             if self.order(self.equations, [name]) < 0:
                 raise InputError(f"The unknown '{name}' is in no equation. Use it or remove it.")
 
+    def _free_the_floating(self) -> list[int]:
+        present = jets_in([equation.residual for equation in self.everything], self.unknowns)
+        valued = {jet.field for jet in present if not any(jet.orders[: self.dimension])}
+        floating, rows = [k for k, name in enumerate(self.unknowns) if name not in valued], set()
+        for k in floating:
+            orders = [self.order([equation], [self.unknowns[k]]) for equation in self.equations]
+            # A potential's own equation; for a pressure, the constraint that it enforces.
+            ranks = [order if order > 1 else 0.5 * (order < 0) for order in orders]
+            rows.add(row := max(set(range(len(ranks))) - rows, key=lambda row: (ranks[row], row == k)))
+            self.constants.append(source := Symbol(f"source:{self.unknowns[k]}"))
+            self.equations[row] = Equation(self.equations[row].label, self.equations[row].residual + source)
+        return floating
+
+    def fixed_by(self, conditions: Iterable[Equation]) -> set[str]:
+        """Return the unknowns that are in a condition on values alone."""
+        values = [equation.residual for equation in conditions if self.order([equation]) == 0]
+        return {jet.field for jet in jets_in(values, self.unknowns)}
+
     def rule(self, kind: Kind) -> Rule:
         """Return what holds at points of one kind; the interior's is ().
 
-        The equations hold on the boundary too, unless a condition there fixes a value.
+        An equation holds on the boundary too, unless a condition there fixes a value that the equation governs.
         """
         if kind not in self._rules:
-            equations: list[Equation] = []
-            for side, (conditions, slanted) in enumerate(kind):
+            conditions: list[Equation] = []
+            for side, (listed, slanted) in enumerate(kind):
                 normals = {normal(k): normal(k, side) if slanted[k] else S.Zero for k in range(self.dimension)}
-                for label, residual in self.conditions[conditions]:
-                    if (equation := Equation(label, substitute([residual], normals)[0])) not in equations:
-                        equations.append(equation)
-            interior = self.equations if all(self.order([equation]) > 0 for equation in equations) else []
+                for label, residual in self.conditions[listed]:
+                    (residual,) = substitute([residual], normals)
+                    if residual not in [condition.residual for condition in conditions]:
+                        conditions.append(Equation(label, residual))
+            highest = {name: self.order(self.equations, [name]) for name in self.fixed_by(conditions)}
+            held = [e for e in self.equations if all(self.order([e], [name]) < top for name, top in highest.items())]
             with reading("the equations", ""):
-                self._rules[kind] = Rule(equations, interior, self.unknowns, self.dimension)
+                values = [self.value(name) for name in self.unknowns]
+                self._rules[kind] = Rule(conditions, held, values, self.constants, self.dimension)
         return self._rules[kind]

@@ -1,6 +1,7 @@
 """A problem as the user states it. The classes here are the tables of the problem file."""
 
-from collections.abc import Sequence
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
@@ -44,7 +46,9 @@ def _as_text(value: Any) -> Any:
 
 
 def _definition(value: Any) -> Any:
-    if value is None or callable(value) or (isinstance(value, np.ndarray) and value.size > MOST_DIMENSIONS**2):
+    if isinstance(value, dict | Tabulated):
+        return Tabulated.model_validate(value)
+    if value is None or callable(value) or (isinstance(value, np.ndarray) and max(value.shape, default=0) > 3):
         return value
     if not isinstance(text := _as_text(value), str):
         raise ValueError("it must be a number, an expression in quotes or a list of these")
@@ -74,7 +78,7 @@ Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 Definition = Annotated[
     Any,
     BeforeValidator(_definition),
-    PlainSerializer(lambda value: value if isinstance(value, str) else None, when_used="json"),
+    PlainSerializer(lambda value: value if isinstance(value, str | Tabulated) else None, when_used="json"),
 ]
 
 
@@ -92,15 +96,50 @@ class Table(BaseModel):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # So nested tables keep their path.
 
 
-class Domain(Table):
-    box: dict[str, Span] = Field(min_length=1, max_length=MOST_DIMENSIONS)
+class Sphere(Table):
+    center: Annotated[list[Number], BeforeValidator(_plain), Field(min_length=1, max_length=3)]
+    radius: Positive
+
+
+Vertex = Annotated[list[Number], BeforeValidator(_plain), Field(min_length=2, max_length=2)]
+FileName = Annotated[str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, Path) else name)]
+
+
+class Outline(Table):
+    """One shape."""
+
+    box: Annotated[dict[str, Span], Field(min_length=1, max_length=MOST_DIMENSIONS)] | None = None
+    ball: Sphere | None = None
+    polygon: Annotated[list[Vertex], BeforeValidator(_plain), Field(min_length=3)] | None = None
+    file: FileName | None = None
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> Self:
+        if sum(shape is not None for shape in (self.box, self.ball, self.polygon, self.file)) != 1:
+            raise ValueError("it must have exactly one of box, ball, polygon and file")
+        return self
+
+
+class Domain(Outline):
+    periodic: Texts = []
+    holes: dict[str, Outline] = {}
+    parts: dict[str, str] = {}
 
 
 class Box(Domain):
     """``Box(x=(0, 1), y=(0, 2))`` names the coordinates, and has the parts x_min, x_max, y_min and y_max."""
 
-    def __init__(self, **spans: Sequence[float]) -> None:
-        super().__init__(box=spans)
+    def __init__(self, **spans: Any) -> None:
+        others = {key: spans.pop(key) for key in ("periodic", "holes", "parts") if key in spans}
+        super().__init__(box=spans, **others)
+
+
+class Tabulated(Table):
+    """A coefficient from a CSV file."""
+
+    file: FileName
+    column: str
+    coordinates: Texts | None = None
 
 
 class Points(Table):
@@ -108,6 +147,7 @@ class Points(Table):
     boundary: Count | None = None
     layout: Literal["even", "grid", "random"] = "even"
     seed: Annotated[Whole, Field(ge=0)] = 0
+    density: Expression | None = None
 
     @model_validator(mode="after")
     def _leave_an_interior(self) -> Self:
@@ -164,7 +204,8 @@ class Solver(Table):
 class Problem(Table):
     """A boundary-value problem. Its arguments are the keys of the problem file; tables may be dicts.
 
-    In ``define``, a value may also be a function of the coordinate arrays.
+    In ``define``, a value may also be a function of the coordinate arrays, or an array of values on an
+    even grid over the domain's bounding box.
     """
 
     unknowns: Texts = Field(min_length=1, max_length=32)
@@ -180,6 +221,17 @@ class Problem(Table):
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
 
+    _folder: Path = PrivateAttr(default_factory=Path)
+
+    @property
+    def folder(self) -> Path:
+        """What file names are relative to."""
+        return self._folder
+
+    def within(self, folder: Path) -> Self:
+        self._folder = folder
+        return self
+
     def as_keys(self, mode: str = "python") -> dict[str, Any]:
         """Return the keys of the problem file that states this problem."""
         keys = self.model_dump(mode=mode, exclude_none=True)
@@ -192,4 +244,4 @@ class Problem(Table):
         for name, value in tables.items():
             value = {"count": value} if name == "points" and np.isscalar(value) else value
             keys[name] = keys.get(name, {}) | value if isinstance(value, dict) and name != "domain" else value
-        return Problem(**keys)
+        return Problem(**keys).within(self.folder)

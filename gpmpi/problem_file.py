@@ -54,4 +54,4 @@ def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> 
         raise InputError(f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes.") from None
     for setting in settings:
         _override(keys, setting)
-    return Problem(**keys)
+    return Problem(**keys).within(file.absolute().parent)

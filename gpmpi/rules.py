@@ -38,7 +38,7 @@ def _ratio(terms: dict[tuple[int, Expr], float], lead: dict[tuple[int, Expr], fl
 
 
 def fewest_functionals(
-    residuals: list[Expr], unknowns: Sequence[str], dimension: int
+    residuals: list[Expr], values: Sequence[Jet], dimension: int
 ) -> tuple[list[Variable], list[Expr]]:
     """Return the functionals that the residuals read, and the residuals in terms of them.
 
@@ -46,20 +46,19 @@ def fewest_functionals(
     u and Δu. The cost of a column grows with the cube of their number. Each value is always one.
     """
     variables, merged = [], {}
-    for k, name in enumerate(unknowns):
-        value = Jet(name, (0,) * dimension)
+    for k, value in enumerate(values):
         variables.append(Variable(k, Functional.value(dimension), value.symbol))
         sums: list[tuple[Jet, dict[tuple[int, Expr], float], list[tuple[tuple[int, ...], float]]]] = []
-        jets = [jet for jet in jets_in(residuals, [name]) if jet != value]
+        jets = [jet for jet in jets_in(residuals, [value.field]) if jet != value]
         for jet in sorted(jets, key=lambda jet: (sum(jet.orders), jet.orders), reverse=True):
             terms = _terms(partial(residuals, jet.symbol))
             for _, lead, members in sums:
                 if (ratio := _ratio(terms, lead)) is not None:
-                    members.append((jet.orders, ratio))
+                    members.append((jet.orders[:dimension], ratio))
                     merged[jet.symbol] = S.Zero
                     break
             else:
-                sums.append((jet, terms, [(jet.orders, 1.0)]))
+                sums.append((jet, terms, [(jet.orders[:dimension], 1.0)]))
         variables += [Variable(k, Functional(tuple(members)), jet.symbol) for jet, _, members in sums]
     return variables, substitute(residuals, merged)
 
@@ -68,22 +67,25 @@ class Rule:
     """Equations F(v) = 0 in the ``variables`` v at one point; the first ``conditions`` are from the boundary.
 
     ``data`` gives the parts that do not depend on v, named ``data_symbols`` and found in the entries
-    ``origins``. From those and v, ``residual`` gives F and ``jacobian`` gives ∂F/∂v, row by row.
+    ``origins``. From those and v, ``residual`` gives F and ``jacobian`` gives ∂F/∂v, row by row. The
+    unknown ``constants`` count as the last of v.
     """
 
     def __init__(
         self,
         conditions: Sequence[Equation],
         interior: Sequence[Equation],
-        unknowns: Sequence[str],
+        values: Sequence[Jet],
+        constants: Sequence[Symbol],
         dimension: int,
     ) -> None:
         equations, self.conditions = [*conditions, *interior], len(conditions)
         self.labels = [equation.label for equation in equations]
-        self.variables, residuals = fewest_functionals([e.residual for e in equations], unknowns, dimension)
-        moving = {variable.symbol for variable in self.variables}
+        self.variables, residuals = fewest_functionals([e.residual for e in equations], values, dimension)
+        self.symbols = [*(variable.symbol for variable in self.variables), *constants]
+        moving = set(self.symbols)
         residuals, data = separate(residuals, moving)
-        columns = [partial(residuals, variable.symbol) for variable in self.variables]
+        columns = [partial(residuals, symbol) for symbol in self.symbols]
         slopes = [slope for row in zip(*columns, strict=True) for slope in row]
         self.data_symbols, self.data = list(data), Formula(data.values())
         self.residual, self.jacobian = Formula(residuals), Formula(slopes)

@@ -95,7 +95,8 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     for name, array in _arrays(snapshot).items():
         group.create_dataset(name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never")
-    group["points"].attrs.update(asdict(snapshot.cloud.metric))
+    metric = snapshot.cloud.metric
+    group["points"].attrs.update(origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period)
     if snapshot.time is not None:
         group.attrs["time"] = snapshot.time
     for k, (name, field) in enumerate(zip(names, snapshot.fields, strict=True)):
@@ -121,6 +122,8 @@ def save(solution: Solution, path: PathLike) -> None:
                     file.attrs.update(format="gpmpi", format_version=FORMAT_VERSION)
                     for name, value in _texts(solution).items():
                         file[name] = np.bytes_(json.dumps(value))
+                    for k, (name, content) in enumerate(solution.model.files.contents.items()):
+                        file.create_dataset(f"files/{k}", data=np.frombuffer(content, np.uint8)).attrs["name"] = name
                     for k, snapshot in enumerate(solution.snapshots):
                         _lay_out(file.create_group(f"snapshots/{k}"), snapshot, solution.model.unknowns)
                 if hasattr(os, "posix_fallocate"):
@@ -161,11 +164,11 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
                 raise OSError from error
 
 
-def _read_snapshot(comm: Comm, path: PathLike, number: int) -> Snapshot:
+def _read_snapshot(comm: Comm, path: PathLike, number: int, model: Model) -> Snapshot:
     with _opened(comm, path) as file:
         group = file[f"snapshots/{number}"]
         rows, keys = share(comm, len(group["points"])), group["points"].attrs
-        metric = Metric(keys["origin"], keys["unit"], float(keys["side"]), keys["period"])
+        metric = Metric(keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier)
         fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
         coordinates, time = group["points"][rows], group.attrs.get("time")
     return Snapshot(Cloud(comm, metric, coordinates), fields, time)
@@ -176,5 +179,6 @@ def load(path: PathLike, comm: Comm | None = None) -> Solution:
     comm = MPI.COMM_WORLD if comm is None else comm
     with _opened(comm, path) as file:
         keys, summary = (json.loads(file[name][()]) for name in ("problem", "summary"))
-        model, count = Model(Problem(**keys)), len(file["snapshots"])
-    return Solution(comm, model, [_read_snapshot(comm, path, k) for k in range(count)], summary)
+        files = {each.attrs["name"]: each[()].tobytes() for each in file.get("files", {}).values()}
+        model, count = Model(Problem(**keys), files), len(file["snapshots"])
+    return Solution(comm, model, [_read_snapshot(comm, path, k, model) for k in range(count)], summary)

@@ -1,27 +1,17 @@
 """Columns of numbers from CSV files, as people and spreadsheets save them."""
 
 import io
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas
 
-from gpmpi.arrays import Floats, Ints
+from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError, excerpt
 
 _HEADER_WITHIN = 30  # Lines; titles and notes may come first.
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-
-
-class Table(NamedTuple):
-    """``values`` has a column for each name asked for; row i came from line ``lines[i]`` of the file."""
-
-    values: Floats
-    lines: Ints
 
 
 def _plain(name: str) -> str:
@@ -45,7 +35,9 @@ def _position(file: str, header: list[str], name: str) -> int:
     exact = [k for k, cell in enumerate(header) if cell.strip() == name]
     found = exact or [k for k, cell in enumerate(header) if _plain(cell) == _plain(name)]
     if len(found) != 1:
-        raise InputError(f"{file} has {len(found)} columns named {name!r}, so it is ambiguous. Keep exactly one.")
+        raise InputError(
+            f"{file} has {len(found)} columns named {name!r}{', so it is ambiguous' * bool(found)}. Give one."
+        )
     return found[0]
 
 
@@ -66,8 +58,7 @@ def _numbers(file: str, cells: pandas.DataFrame, names: Sequence[str], lines: In
     return values.reshape(-1, len(names))
 
 
-def parse_table(file: str, content: bytes, names: Sequence[str]) -> Table:
-    """Return the named columns. Blank rows are passed over; any other fault is an error that gives its line."""
+def _read(file: str, content: bytes, names: Sequence[str]) -> tuple[pandas.DataFrame, int, str]:
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
@@ -89,20 +80,29 @@ def parse_table(file: str, content: bytes, names: Sequence[str]) -> Table:
             f"{file} has rows that do not match its header: {str(error).split('error: ')[-1].strip()}. "
             "With decimal commas, separate the columns by semicolons."
         ) from None
-    positions = [_position(file, table.iloc[0].tolist(), name) for name in names]
-    rows = table.iloc[1:][(table.iloc[1:] != "").any(axis=1)]
-    if rows.empty:
-        raise InputError(f"{file} has no rows below its header. Add some.")
-    lines = rows.index.to_numpy() + skipped + 1
-    return Table(_numbers(file, rows.iloc[:, positions], names, lines, separator), lines)
+    return table, skipped, separator
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+class Sheet:
+    """A table whose header holds ``names``. Row i came from line ``lines[i]`` of the file.
 
+    Blank rows are passed over; any other fault is an error that gives its line.
+    """
 
-def read_table(path: str | os.PathLike[str], names: Sequence[str]) -> Table:
-    return parse_table(str(path), read_bytes(path), names)
+    def __init__(self, file: str, content: bytes, names: Sequence[str]) -> None:
+        table, skipped, self._separator = _read(file, content, names)
+        self._file, self._header = file, table.iloc[0].tolist()
+        self._rows = table.iloc[1:][(table.iloc[1:] != "").any(axis=1)]
+        if self._rows.empty:
+            raise InputError(f"{file} has no rows below its header. Add some.")
+        self.lines: Ints = self._rows.index.to_numpy() + skipped + 1
+
+    def has(self, name: str) -> bool:
+        return _plain(name) in map(_plain, self._header)
+
+    def words(self, name: str) -> np.ndarray:
+        return self._rows.iloc[:, _position(self._file, self._header, name)].to_numpy(dtype=str)
+
+    def numbers(self, names: Sequence[str], rows: Flags | slice = slice(None)) -> Floats:
+        cells = self._rows.iloc[rows, [_position(self._file, self._header, name) for name in names]]
+        return _numbers(self._file, cells, names, self.lines[rows], self._separator)

@@ -6,12 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpmpi.errors import InputError, suggest
 
-_KINDS = {
-    "dict_type": "a table",
-    "model_type": "a table",
-    "list_type": "a list",
-    "string_type": "text in quotes",
-}
+_KINDS = {"dict_type": "a table", "model_type": "a table", "list_type": "a list", "string_type": "text in quotes"}
 
 
 def _tables(annotation: Any) -> list[type[BaseModel]]:
@@ -43,7 +38,8 @@ def explain(table: type[BaseModel], error: ValidationError) -> InputError:
     if kind == "extra_forbidden":
         if len(path) > 1 and path[-1] in table.model_fields and path[-1] not in _known_keys(table, path[:-1]):
             return InputError(f"Unknown key '{key}'. Move '{path[-1]}' above the first [table] line.")
-        return InputError(f"Unknown key '{key}'. {suggest(str(path[-1]), _known_keys(table, path[:-1]))}")
+        known = ["file", "column", "coordinates"] if path[0] == "define" else _known_keys(table, path[:-1])
+        return InputError(f"Unknown key '{key}'. {suggest(str(path[-1]), known)}")
     if kind == "missing":
         return InputError(f"The key '{key}' is missing. Add it.")
     reason = finding["msg"].removeprefix("Value error, ").replace("Input should", "it must")

@@ -5,7 +5,7 @@ import pytest
 from helpers import CONFIGS
 
 import gpmpi
-from gpmpi.tables import parse_table
+from gpmpi.tables import Sheet
 
 ELLIPTIC = (CONFIGS / "elliptic.toml").read_text()
 
@@ -81,7 +81,7 @@ def test_bad_files(tmp_path, content, message):
     ],
 )
 def test_tables_as_people_save_them(text):
-    assert np.array_equal(parse_table("t.csv", text.encode(), ["x", "y"]).values, [[0.5, 1], [-2, 0.25]])
+    assert np.array_equal(Sheet("t.csv", text.encode(), "xy").numbers("xy"), [[0.5, 1], [-2, 0.25]])
 
 
 @pytest.mark.parametrize(
@@ -102,4 +102,4 @@ def test_tables_as_people_save_them(text):
 )
 def test_bad_tables(content, message):
     with pytest.raises(gpmpi.InputError, match=f"t.csv.*{message}"):
-        parse_table("t.csv", content, ["x", "y"])
+        Sheet("t.csv", content, "xy").numbers("xy")

@@ -7,30 +7,33 @@ from argparse import Namespace
 import numpy as np
 
 from gpmpi.errors import InputError, excerpt
+from gpmpi.files import read_bytes
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.solution import OutsideDomain
 from gpmpi.storage import load
-from gpmpi.tables import Table, read_table
+from gpmpi.tables import Sheet
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
     solution = load(arguments.result, comm)
     names, of = solution.coordinate_names, arguments.of or solution.model.unknowns
     with together(comm):
-        nothing = Table(np.empty((0, len(names))), np.empty(0, np.int64))
-        table = read_table(arguments.points, names) if comm.rank == 0 else nothing
+        points, lines = np.empty((0, len(names))), np.empty(0, np.int64)
+        if comm.rank == 0:
+            sheet = Sheet(arguments.points, read_bytes(arguments.points), names)
+            points, lines = sheet.numbers(names), sheet.lines
     try:
-        values = solution.evaluate(table.values, of)
+        values = solution.evaluate(points, of)
     except OutsideDomain as error:
-        line = comm.bcast(table.lines[error.args[0]] if comm.rank == 0 else None)
+        line = comm.bcast(lines[error.args[0]] if comm.rank == 0 else None)
         raise InputError(f"{arguments.points}, line {line}: {error}") from None
     with together(comm):
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise InputError(
-                f"{arguments.points}, line {table.lines[row]}: {excerpt(of[column])} is not finite there. "
+                f"{arguments.points}, line {lines[row]}: {excerpt(of[column])} is not finite there. "
                 "Remove the point, or guard the expression with where()."
             )
     if comm.rank == 0:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow([*names, *of])
-        writer.writerows(np.hstack([table.values, values]).tolist())
+        writer.writerows(np.hstack([points, values]).tolist())

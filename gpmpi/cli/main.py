@@ -26,11 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument("file", metavar="FILE", help="the problem file")
         command.add_argument(
-            "--set",
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="override a key, as in points.count=40000",
+            "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in points.count=40000"
         )
         return command
 
@@ -42,7 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     run = on_problem("run", "solve a problem, alone or under mpiexec")
     run.add_argument("--out", metavar="RESULT.h5", help="default: the file's name with .h5, in this folder")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
-    on_problem("check", "validate a problem without solving it")
+    check = on_problem("check", "validate a problem without solving it")
+    check.add_argument("--plot", metavar="PICTURE.png", help="draw the points by boundary part, with normals")
     evaluate = on_result("eval", "print the solution at points, as CSV")
     evaluate.add_argument("points", metavar="POINTS.csv", help="a table with a column for each coordinate")
     evaluate.add_argument("--of", action="append", metavar="EXPR", help="what to evaluate; default: each unknown")

@@ -22,7 +22,7 @@ def _steps(extent: Floats, size: Callable[[Ints], float], wanted: int, least: in
     def of_length(length: float) -> Ints:
         return np.maximum(least, extent / length).astype(np.int64)
 
-    short, long = extent.max() / (wanted + 2), extent.max()
+    short, long = float(extent.max()) / (wanted + 2), float(extent.max())
     for _ in range(64):
         middle = math.sqrt(short) * math.sqrt(long)
         short, long = (middle, long) if size(of_length(middle)) > wanted else (short, middle)
@@ -48,7 +48,7 @@ def _on_faces(coordinates: Floats, identity: Ints, at_low: Flags, at_high: Flags
     return samples
 
 
-def box_points(comm: Comm, low: Floats, high: Floats, periodic: Flags, points: Points) -> Samples:
+def box_points(comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points) -> Samples:
     """Return this rank's share of the points. Parts 2a and 2a + 1 are the ends of axis a. Not collective."""
     extent, closed = high - low, (~periodic).astype(np.int64)
 
@@ -58,12 +58,11 @@ def box_points(comm: Comm, low: Floats, high: Floats, periodic: Flags, points: P
     def inner(steps: Ints) -> float:
         return float(np.prod(steps - closed, dtype=float))
 
-    least = max(2, min(6, int(points.count ** (1 / len(extent))) - 1))  # Thin boxes keep a few steps across.
-    rim = core = _steps(extent, whole, points.count, least)
+    rim = core = _steps(extent / unit, whole, points.count, 2)
     if points.boundary is not None:
         if len(extent) > 1 and closed.any():
-            rim = _steps(extent, lambda steps: whole(steps) - inner(steps), points.boundary, 1)
-        core = _steps(extent, inner, points.count - int(whole(rim) - inner(rim)), least)
+            rim = _steps(extent / unit, lambda steps: whole(steps) - inner(steps), points.boundary, 1)
+        core = _steps(extent / unit, inner, points.count - int(whole(rim) - inner(rim)), 2)
 
     pieces, start = [], 0
     for axis in np.flatnonzero(closed):

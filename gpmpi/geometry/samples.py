@@ -32,7 +32,14 @@ class Samples(NamedTuple):
         return cls(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
     def map(self, function: Callable[[NDArray[Any]], NDArray[Any]]) -> "Samples":
-        return Samples(*map(function, self))
+        return Samples(*(function(np.asarray(column)) for column in self))
 
     def subset(self, keep: NDArray[Any]) -> "Samples":
         return self.map(lambda column: column[keep])
+
+    def tidied(self) -> "Samples":
+        """Move each point's sides to the front, in place, after some have been set to -1."""
+        untidy = np.flatnonzero(((self.parts[:, :-1] < 0) & (self.parts[:, 1:] >= 0)).any(axis=1))
+        order = untidy[:, None], np.argsort(self.parts[untidy] < 0, axis=1, kind="stable")
+        self.parts[untidy], self.normals[untidy] = self.parts[order], self.normals[order]
+        return self

@@ -243,13 +243,7 @@ def _cancel_constants(batch: _Batch, lane: int, own: int) -> None:
 @jit
 def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions) -> None:
     """Write the wanted rows of the factorised blocks."""
-    column, row, by_column, scale, weights = (
-        batch.column,
-        batch.row,
-        batch.by_column,
-        batch.scale,
-        batch.weights,
-    )
+    column, row, by_column, scale, weights = (batch.column, batch.row, batch.by_column, batch.scale, batch.weights)
     for lane in range(WIDTH):
         for a in range(batch.sizes[lane]):
             own, before = column[lane, a], 0
@@ -387,7 +381,7 @@ def _complete(task: Task, queue: Ints, sizes: Ints, shrink: Floats, result: Regr
     kernel, blocks = task.kernel, task.blocks
     table = covariance_table(kernel, task.functionals)
     work, sites = workspace(table), np.diff(blocks.starts)[queue].max()
-    batch = _batch(sites, sizes[queue].max(), len(task.functionals), len(kernel.stretch))
+    batch = _batch(sites, int(sizes[queue].max()), len(task.functionals), len(kernel.stretch))
     queue = queue[np.lexsort((shrink[queue], sizes[queue]))]
     for _ in range(_MOST_HALVINGS):
         failed = np.zeros(len(sizes), bool)

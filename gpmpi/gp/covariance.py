@@ -1,5 +1,6 @@
 """The compiled routine that follows a covariance table, and dense Gram matrices made with it."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gpmpi.arrays import Floats, Ints
 from gpmpi.compiled import inline, jit
+from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.lanes import (
     WIDTH,
@@ -40,6 +42,7 @@ from gpmpi.gp.table import (
 DEPTH = 8
 
 _LOG_TWO = split(Fraction("0.6931471805599453094172321214581765680755"))
+_MOST_IMAGES = 700
 _HALVINGS = 3
 _TAYLOR = np.array([split(Fraction(1, math.factorial(k))) for k in range(16)])
 _WIDE_TERMS = 8  # Later terms of the series are below 1e-15 and need only float64.
@@ -134,7 +137,7 @@ def _fill_gram(
                         if columns[start + k, g] >= 0:
                             at = 2 * (table.results[f, g] * DEPTH + k // WIDTH)
                             value = work[at, k % WIDTH] + work[at + 1, k % WIDTH]
-                            gram[rows[i, f], columns[start + k, g]] = value
+                            gram[rows[i, f], columns[start + k, g]] += value
 
 
 def gram_matrix(
@@ -144,17 +147,27 @@ def gram_matrix(
     rows: Ints,
     right: Floats,
     columns: Ints,
+    period: Floats | float = math.inf,
 ) -> Floats:
     """Return the dense covariances, without the nugget, between two sets of functionals.
 
     ``rows[i, f]`` is the row of functional f at the point ``left[i]``, or -1 if it is not measured
-    there; ``columns`` does the same for ``right``. Not collective.
+    there; ``columns`` does the same for ``right``. The kernel is summed over its images along each axis
+    with a finite ``period``. Not collective.
     """
     table = covariance_table(kernel, functionals)
     gram = np.zeros((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1))
     origin = right[:1] if len(right) else 0.0
     left, right = (np.ascontiguousarray((x - origin) * kernel.stretch) for x in (left, right))
     rows, columns = np.ascontiguousarray(rows, np.int64), np.ascontiguousarray(columns, np.int64)
-    _fill_gram(table, workspace(table), left, rows, right, columns, gram)
+    reach = 9.0 if kernel.family == "gaussian" else 40 + 2 * kernel.nu  # Where it falls below rounding.
+    shifts = [
+        step * np.arange(-(most := math.ceil(reach / step)), most + 1) if step < math.inf else [0.0]
+        for step in period * kernel.stretch
+    ]
+    if math.prod(map(len, shifts)) > _MOST_IMAGES:
+        raise InputError("kernel.lengthscale is too long for the dense method on a periodic domain. Shorten it.")
+    for shift in itertools.product(*shifts):
+        _fill_gram(table, workspace(table), left + shift, rows, right, columns, gram)
     gram *= kernel.amplitude**2
     return gram

@@ -56,12 +56,7 @@ def _task(cloud: Cloud, nodes: Supernodes, layout: Layout, field: int, kernel: K
 
 
 def factor_columns(
-    cloud: Cloud,
-    ordering: Ordering,
-    spacing: Floats,
-    layout: Layout,
-    kernels: Sequence[Kernel],
-    pattern: Pattern,
+    cloud: Cloud, ordering: Ordering, spacing: Floats, layout: Layout, kernels: Sequence[Kernel], pattern: Pattern
 ) -> Columns:
     """Return this rank's columns for independent fields, one for each kernel. Collective."""
     nodes = supernodes(cloud, ordering, spacing, pattern)
@@ -85,4 +80,6 @@ def factor_columns(
         block = np.searchsorted(task.blocks.starts, entries, side="right") - 1
         supernode[task.blocks.rows[task.blocks.sites[entries]]] = first + block[:, None]
         first += len(task.blocks.starts) - 1
-    return Columns(rows.starts, rows.columns, rows.weights, diagonal, layout.vector(radius), supernode[:-1])
+    return Columns(
+        rows.starts, rows.columns, rows.weights, diagonal, layout.vector(radius)[: layout.size], supernode[:-1]
+    )

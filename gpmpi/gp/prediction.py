@@ -13,6 +13,7 @@ from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.parallel.collective import together
 from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
+from gpmpi.spatial.visibility import nearest_visible
 
 _PROBES_PER_BLOCK = 10
 _CHUNK = 50_000
@@ -65,9 +66,12 @@ class Stencils:
     def __init__(self, cloud: Cloud, coordinates: Floats, count: int) -> None:
         self._cloud, probes = cloud, cloud.metric(coordinates)
         closest = nearest(cloud, probes, 1).indices
+        if cloud.metric.barrier is not None:
+            seen = nearest_visible(cloud, probes, 1)
+            closest[seen.queries] = seen.indices
         anchors, sizes = np.unique(closest, return_counts=True)
         halo = Halo(cloud, anchors)
-        found = nearest(cloud, halo.extend(cloud.points)[halo.sites], min(count, cloud.count))
+        found = nearest_visible(cloud, halo.extend(cloud.points)[halo.sites], min(count, cloud.count))
         self.halo = Halo(cloud, found.indices)
         points = self.halo.extend(cloud.points)
         self._known, self._points = len(points), np.concatenate([points, probes])
@@ -133,7 +137,9 @@ def _predict_densely(cloud: Cloud, field: Field, targets: tuple[Functional, ...]
         part = coordinates[start : start + 512]
         rows = np.full((len(part), len(functionals)), ABSENT)
         rows[:, [functionals.index(target) for target in targets]] = _numbered(len(part), len(targets))
-        gram = gram_matrix(field.kernel, functionals, part, rows, points, columns)
+        gram = gram_matrix(
+            field.kernel, functionals, part, rows, points, columns, cloud.metric.period * cloud.metric.unit
+        )
         result[start : start + 512] = (gram @ weights[known]).reshape(len(part), -1)
     return result
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Indices, Ints, starts
 from gpmpi.compiled import jit
+from gpmpi.parallel.collective import anywhere
 from gpmpi.spatial.cloud import Cloud, Halo
-from gpmpi.spatial.neighbours import nearest
+from gpmpi.spatial.neighbours import Neighbours
 from gpmpi.spatial.ordering import Ordering
+from gpmpi.spatial.visibility import hidden, near_a_gap, nearest_visible
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Supernodes(NamedTuple):
 
 def local_spacing(cloud: Cloud) -> Floats:
     """Return each point's distance to its 2d-th neighbour, which on a grid is the step. Collective."""
-    radius = nearest(cloud, cloud.points, 2 * cloud.points.shape[1] + 1).radius
+    radius = nearest_visible(cloud, cloud.points, 2 * cloud.points.shape[1] + 1).radius
     return np.where(radius > 0, radius, cloud.metric.side)
 
 
@@ -105,6 +107,20 @@ def _unite(
     return offsets, sites[: offsets[-1]], wanted[: offsets[-1]]
 
 
+def _across_gaps(cloud: Cloud, nodes: Supernodes, groups: Ints, members: Indices) -> Flags:
+    """Tell which supernodes hold a point that a gap hides from one of their ``members``, given as sites."""
+    points, sizes, count = nodes.halo.extend(cloud.points), np.diff(nodes.starts), len(groups) - 1
+    node = np.repeat(np.arange(count), sizes)
+    centres, reach = points[nodes.sites[nodes.starts[1:] - 1]], np.zeros(count)
+    np.maximum.at(reach, node, np.linalg.norm(points[nodes.sites] - centres[node], axis=1))
+    node = np.repeat(np.arange(count), np.diff(groups))
+    tested = np.flatnonzero(near_a_gap(cloud.metric, centres, reach)[node])
+    member, ends = np.repeat(tested, sizes[node[tested]]), starts(sizes[node[tested]])
+    entry = nodes.starts[node[member]] + np.arange(ends[-1]) - np.repeat(ends[:-1], np.diff(ends))
+    blocked = hidden(cloud.metric, points[members[member]], points[nodes.sites[entry]])
+    return np.bincount(node[member[blocked]], minlength=count) > 0
+
+
 def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False) -> Supernodes:
     """Return the supernodes that hold this rank's columns; they do not depend on the partition. Collective.
 
@@ -124,9 +140,26 @@ def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Patte
     # The margin keeps a grid's points at exactly rho scales from falling either way by rounding.
     radius = np.inf if pattern.rho is None else pattern.rho * scale * (1 + 1e-9)
     count = min(pattern.most(cloud.points.shape[1]) + finest, cloud.count)
-    found = nearest(cloud, points, count, radius, None if finest else (ordering.place, before))
-    halo = Halo(cloud, np.concatenate([indices.astype(np.int32), found.indices]))
-    own, lists = halo.sites[: len(indices)], halo.sites[len(indices) :]
-    groups, members = starts(np.unique(cells, return_counts=True)[1]), np.argsort(cells, kind="stable")
-    united = _unite(groups, members, own, found.starts, lists, halo.extend(ordering.place), len(cloud))
-    return Supernodes(*united, halo, found.radius[: len(cloud)])
+
+    def search(rows: Ints | slice, count: int) -> Neighbours:
+        earlier = None if finest else (ordering.place, before[rows])
+        return nearest_visible(cloud, points[rows], count, np.broadcast_to(radius, len(points))[rows], earlier)
+
+    def unite(cells: Ints, lists: Ints, found: Indices, radius: Floats) -> tuple[Supernodes, Ints, Ints, Indices]:
+        halo = Halo(cloud, np.concatenate([indices.astype(np.int32), found]))
+        own, others = halo.sites[: len(indices)], halo.sites[len(indices) :]
+        groups, members = starts(np.unique(cells, return_counts=True)[1]), np.argsort(cells, kind="stable")
+        united = _unite(groups, members, own, lists, others, halo.extend(ordering.place), len(cloud))
+        return Supernodes(*united, halo, radius[: len(cloud)]), groups, members, own[members]
+
+    found = search(slice(None), count)
+    nodes, groups, members, sites = unite(cells, *found)
+    if cloud.metric.barrier is None or pattern.supernode == 1:
+        return nodes
+    # A supernode that straddles a gap is taken apart, and its columns get more neighbours to make up for it.
+    alone = np.sort(members[np.repeat(_across_gaps(cloud, nodes, groups, sites), np.diff(groups))])
+    if not anywhere(cloud.comm, len(alone) > 0):
+        return nodes
+    cells = cells.copy()
+    cells[alone] = -1 - indices[alone]
+    return unite(cells, *found.replaced(alone, search(alone, min(2 * count, cloud.count))))[0]

@@ -61,11 +61,7 @@ class Formula:
         self.symbols: dict[Symbol, int] = {node: slot[node] for node in order if node.is_Symbol}
         self._start = [None if node.args or node.is_Symbol else _constant(node) for node in order]
         self._steps = [
-            (
-                slot[node],
-                _OPERATIONS.get(type(node).__name__, lambda *_: math.nan),
-                [slot[a] for a in node.args],
-            )
+            (slot[node], _OPERATIONS.get(type(node).__name__, lambda *_: math.nan), [slot[a] for a in node.args])
             for node in order
             if node.args
         ]

@@ -9,7 +9,7 @@ from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
 from gpmpi.language.scope import Scope
-from gpmpi.language.symbols import Jet, Positive, nodes, symbols_in
+from gpmpi.language.symbols import Jet, Positive, jets_in, nodes, symbols_in
 
 _SEGMENTS = 100_000
 _BISECTED = 400
@@ -67,9 +67,36 @@ def refuse_jumps(scope: Scope, low: Floats, high: Floats, inside: Callable[[Floa
         with np.errstate(all="ignore"):
             points = _find_jump(scope, operand, axis, low, high)
         for point in points[inside(points)][:1]:
-            place = ", ".join(f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=True))
+            place = ", ".join(f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=False))
             raise InputError(
                 f"In {origin}: something that is differentiated along {scope.coordinates[axis]} is "
                 f"discontinuous near {place}, and collocation cannot represent the derivative of a jump. "
                 "Smooth it over a few point spacings, for example with tanh."
+            )
+
+
+def refuse_steep_coefficients(scope: Scope, a: Floats, steps: Floats, inside: Callable[[Floats], Flags]) -> None:
+    """Raise if a differentiated coefficient jumps, in effect, within ``steps`` of the points ``a``.
+
+    The points see only its slope. If that misses most of its change between them, the change would be lost.
+    """
+    for flux, axis, origin in dict.fromkeys(scope.fluxes):
+        fixed = {*scope.coordinates[: a.shape[1]], *(jet.symbol for jet in jets_in([flux], scope.sources))}
+        if axis >= a.shape[1] or not symbols_in([flux]) & fixed:
+            continue
+        held = sorted(symbols_in([flux]) - fixed, key=str)
+        given = dict(zip(held, np.random.default_rng(0).uniform(0.5, 1.5, len(held)).tolist(), strict=True))
+        formula = Formula([flux, scope.explicit_slope(flux, axis)])
+        b = a + steps * (np.arange(a.shape[1]) == axis)
+        start, end = (ends[inside(b)] for ends in (a, b))
+        (low, low_slope), (high, high_slope) = (scope.evaluate(formula, ends, given).T for ends in (start, end))
+        with np.errstate(all="ignore"):
+            change, seen = np.abs(high - low), (end - start)[:, axis] * np.maximum(abs(low_slope), abs(high_slope))
+            typical = np.nanmedian(np.abs(low)) if len(low) else 0.0
+            lost = (change > 3 * seen) & (change > 0.05 * np.maximum(np.maximum(abs(low), abs(high)), typical))
+        for point in start[lost][:1]:
+            place = ", ".join(f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=False))
+            raise InputError(
+                f"In {origin}: a coefficient that is differentiated along {scope.coordinates[axis]} jumps near "
+                f"{place}, faster than the points can follow. Smooth it, or add points there with points.density."
             )

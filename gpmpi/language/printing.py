@@ -29,6 +29,8 @@ class _Printer(StrPrinter):
     def _print_Symbol(self, symbol: Any) -> str:
         if symbol.name.startswith("normal:"):
             return f"dn({self._coordinates[int(symbol.name.split(':')[-1])]})"
+        if symbol.name.startswith("source:"):
+            return "(a constant that should vanish)"
         return derivative_text(jet, self._coordinates) if (jet := Jet.of(symbol)) else str(symbol.name)
 
     def _print_Float(self, number: Any) -> str:

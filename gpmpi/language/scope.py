@@ -17,7 +17,7 @@ from gpmpi.language.algebra import Value, add, each, multiply, number, power, sc
 from gpmpi.language.calculus import MOST_STEPS, Derivation
 from gpmpi.language.formula import FUNCTIONS, Formula, Values
 from gpmpi.language.parser import Node, parse_equation, parse_expression
-from gpmpi.language.symbols import Both, Jet, Negation, Positive, Where, nodes, normal
+from gpmpi.language.symbols import Both, Jet, Negation, Positive, Where, jets_in, nodes, normal
 
 MOST_TERMS = 100_000  # In an expression with its definitions written out; and in all the text of a problem.
 MOST_DEPTH = 100  # Likewise written out.
@@ -27,7 +27,7 @@ MOST_ORDER = 8
 class Source(Protocol):
     """Data that is given by values and not by a formula."""
 
-    differentiable: bool
+    order: int  # Of its highest derivatives.
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats: ...
 
@@ -57,7 +57,8 @@ class Scope:
 
     ``rounding`` maps each coordinate to the error that ``==`` forgives in it. A coordinate named t is
     time: grad, div, lap and hess leave it out. ``differentiated`` collects (expression, axis, origin)
-    for each derivative of something with branches, which must not jump along that axis.
+    for each derivative of something with branches, which must not jump along that axis, and ``fluxes``
+    likewise for each derivative of something made of unknowns.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class Scope:
         self.coordinates = [Symbol(name) for name in rounding]
         self.unknowns, self.sources = tuple(unknowns), dict(sources or {})
         self.differentiated: list[tuple[Expr, int, str]] = []
+        self.fluxes: list[tuple[Expr, int, str]] = []
         self._rounding = list(rounding.values())
         self._space = [axis for axis, name in enumerate(rounding) if name != "t"] or [0]
         budget = [MOST_STEPS]
@@ -222,10 +224,10 @@ class Scope:
             raise InputError("dn() and the normal cannot be differentiated. Write the derivatives out with diff().")
         if not (jet := Jet.of(symbol)):
             return S.One if symbol == self.coordinates[axis] else S.Zero
-        if jet.field in self.sources and not self.sources[jet.field].differentiable:
+        if jet.field in self.sources and sum(jet.orders) >= (order := self.sources[jet.field].order):
             raise InputError(
-                f"'{jet.field}' is a Python function, which cannot be differentiated. "
-                "Give it as an expression or an array, or pass its derivatives as further functions."
+                f"'{jet.field}' is given by values, and cannot be differentiated {f'more than {order} times' if order else 'as a Python function'}. "
+                "Give it as an expression, or give its derivatives as further definitions."
             )
         if sum(jet.orders) >= MOST_ORDER:
             raise InputError(f"it has a derivative of order above the limit of {MOST_ORDER}.")
@@ -235,6 +237,8 @@ class Scope:
         for entry in algebra.entries(value):
             if any(isinstance(node, Where) for node in nodes([entry])):
                 self.differentiated.append((entry, axis, self._origin))
+            if entry.args and jets_in([entry], self.unknowns):
+                self.fluxes.append((entry, axis, self._origin))
         return each(self._along[axis], value)
 
     def derivatives(self, expression: Expr, orders: Sequence[int]) -> Expr:
@@ -243,6 +247,11 @@ class Scope:
             for _ in range(order):
                 expression = along(expression)
         return expression
+
+    def explicit_slope(self, expression: Expr, axis: int) -> Expr:
+        """Differentiate with the unknowns held constant."""
+        held = {jet.symbol for jet in jets_in([expression], self.unknowns)}
+        return Derivation(lambda symbol: S.Zero if symbol in held else self._slope(axis, symbol))(expression)
 
     def _diff(self, value: Value, *variables: Value) -> Value:
         axes: list[int] = []
@@ -273,10 +282,7 @@ class Scope:
 
     def evaluate(self, formula: Formula, coordinates: Floats, given: Values | None = None) -> Floats:
         """Return the formula at the points. Symbols other than coordinates and sources must be ``given``."""
-        values = {
-            **dict(zip(self.coordinates, np.ascontiguousarray(coordinates.T), strict=False)),
-            **(given or {}),
-        }
+        values = {**dict(zip(self.coordinates, np.ascontiguousarray(coordinates.T), strict=False)), **(given or {})}
         for symbol in formula.symbols.keys() - values.keys():
             if (jet := Jet.of(symbol)) and jet.field in self.sources:
                 values[symbol] = self.sources[jet.field](coordinates, jet.orders)

@@ -147,11 +147,7 @@ class Jacobian:
         """For a block-diagonal ``right``, given with local columns."""
         comm, width = left.ghosts.comm, right.shape[1]
         bounds = offsets(comm, width)
-        parts = (
-            right.data,
-            (right.indices + bounds[comm.rank]).astype(np.int32),
-            right.indptr.astype(np.int32),
-        )
+        parts = (right.data, (right.indices + bounds[comm.rank]).astype(np.int32), right.indptr.astype(np.int32))
         return cls(left, labels, csr_array(parts, (right.shape[0], bounds[-1])), width)
 
     def times(self, rows: csr_array, width: int) -> "Jacobian":

@@ -17,7 +17,7 @@ from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.multigrid import Cycle
 from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import Comm, anywhere, rms
-from gpmpi.parallel.matrices import Mat, PETSc, factorisation, from_rows, matrix, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, as_cholesky, from_rows, matrix, temporary
 
 _prefixes = (f"gpmpi{number}_" for number in itertools.count())
 _SINGULAR = "the normal equations are singular in float64"
@@ -110,7 +110,7 @@ class Cholesky(NormalEquations):
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
         self._normal.setOption(PETSc.Mat.Option.SPD, True)
         self.use(jacobian)
-        pc = factorisation(self._ksp.getPC(), "cholesky")
+        pc = as_cholesky(self._ksp.getPC())
         self._set_up()
         if anywhere(self._comm, pc.getFailedReason() != 0) or (pc.getType() == "cholesky" and not self._sound(pc)):
             raise Stalled(_SINGULAR)
@@ -141,10 +141,10 @@ class Multigrid(NormalEquations):
 
 
 class Augmented(Krylov):
-    """GMRES with an LU factor on [αI J; Jᵀ 0], J's columns scaled to unit norm: conditioned like J, not H."""
+    """GMRES with an LDLᵀ factor on [αI J; Jᵀ 0], J's columns scaled to unit norm: conditioned like J, not H."""
 
     name, patience = "GMRES on the augmented system", 30
-    _ALPHA = 1e-9
+    _ALPHA = 1e-7
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         with temporary(from_rows(self._comm, jacobian.right, jacobian.ghosts.size)) as basis:
@@ -160,10 +160,13 @@ class Augmented(Krylov):
                 temporary(PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)) as nest,
                 temporary(nest.convert("aij", PETSc.Mat())) as system,
             ):
+                system.setOption(PETSc.Mat.Option.SYMMETRIC, True)
                 self._ksp.setOperators(system)
         self._ksp.setType("gmres")
-        factorisation(self._ksp.getPC(), "lu")
-        self._set_up("-mat_mumps_icntl_14 200")
+        self._ksp.getPC().setType("cholesky")
+        self._ksp.getPC().setFactorSolverType("mumps")
+        # Order for 2 by 2 pivots, and leave room for those that are put off.
+        self._set_up("-mat_mumps_icntl_6 5 -mat_mumps_icntl_12 2 -mat_mumps_icntl_14 2000")
 
     def _diagonal(self, like: Any, value: float) -> Mat:
         first, last = like.getOwnershipRange()

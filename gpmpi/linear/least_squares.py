@@ -20,11 +20,7 @@ class Choice:
     options: str = ""
 
 
-_SOLVERS: dict[str, Callable[..., Krylov]] = {
-    "multigrid": Multigrid,
-    "direct": Cholesky,
-    "augmented": Augmented,
-}
+_SOLVERS: dict[str, Callable[..., Krylov]] = {"multigrid": Multigrid, "direct": Cholesky, "augmented": Augmented}
 
 
 class LeastSquares:

@@ -9,7 +9,7 @@ from gpmpi.linear.hierarchy import Unknowns, interpolation
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.normal import NormalRows, normal_rows
 from gpmpi.linear.schwarz import Schwarz
-from gpmpi.parallel.matrices import Mat, PETSc, factorisation, from_rows, local_rows, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, as_cholesky, from_rows, local_rows, temporary
 
 _COARSEST = 4000  # Points on the level that is solved directly.
 
@@ -34,14 +34,14 @@ class Cycle:
                 return stack.enter_context(temporary(made))
 
             self._up = keep(from_rows(comm, up, width))
-            if finest:
+            if isinstance(source, Jacobian):
                 smaller = keep(from_rows(comm, normal_rows(source.times(up, width)).summed(), width))
             else:
                 smaller = keep(source.ptap(self._up))
             if coarse.cloud.count > _COARSEST:
                 self._next = keep(PETSc.PC().createPython(Cycle(coarse, smaller), comm=comm))
             else:
-                self._next = factorisation(keep(PETSc.PC().create(comm)), "cholesky")
+                self._next = as_cholesky(keep(PETSc.PC().create(comm)))
             self._next.setOperators(smaller)
             self._next.setUp()
             self._vectors = [keep(vector) for vector in (*self._up.createVecs(), self._up.createVecRight())]

@@ -53,11 +53,7 @@ def _multiply(
     uses, group_of, slot_of = by_column
     lists, listed, first, dense = blocks.lists, blocks.listed, blocks.first, blocks.entries
     flat, flat_part = dense.reshape(-1), part.reshape(-1)
-    sums, seen, touched = (
-        np.zeros(len(names)),
-        np.full(len(names), -1, np.int32),
-        np.empty(len(names) + 1, np.uint32),
-    )
+    sums, seen, touched = (np.zeros(len(names)), np.full(len(names), -1, np.int32), np.empty(len(names) + 1, np.uint32))
     for i in order:
         count = 0
         for use in range(uses[i], uses[i + 1]):
@@ -69,10 +65,7 @@ def _multiply(
                 other = min(k + 1, length - 1)
                 for row in range(first[g], first[g + 1], length):
                     weight = spread(flat[np.uint64(row * WIDTH + slot)])
-                    low, high = (
-                        fma(weight, load(dense, row + k), low),
-                        fma(weight, load(dense, row + other), high),
-                    )
+                    low, high = (fma(weight, load(dense, row + k), low), fma(weight, load(dense, row + other), high))
                 store(part, k, low)
                 store(part, other, high)
             for k in range(size):

@@ -104,11 +104,7 @@ class Schwarz:
             self._scale = ghosts.extend(sum(part.diagonal(ghosts.first) for part in rows) ** -0.5)
         sizes = np.diff(self._patches)
         self._firsts = starts(sizes * (sizes + 1) // 2)
-        self._factors, scratch, failed = (
-            np.empty(self._firsts[-1], np.float32),
-            np.zeros(sizes.max() ** 2),
-            False,
-        )
+        self._factors, scratch, failed = (np.empty(self._firsts[-1], np.float32), np.zeros(sizes.max() ** 2), False)
         for p in np.flatnonzero(sizes):
             span, matrix = slice(*self._patches[p : p + 2]), scratch[: sizes[p] ** 2].reshape(sizes[p], -1)
             _gather(self._members[span], names[span], parts, self._scale[self._members[span]], matrix)

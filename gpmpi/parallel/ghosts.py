@@ -61,11 +61,7 @@ def _split(row_starts: Ints, columns: Indices, entries: Floats, first: int, size
     count = 0
     for column in columns:
         count += (column < first) | (column >= first + size)
-    away_starts, away_columns, away_entries = (
-        np.zeros_like(row_starts),
-        np.empty(count, np.int32),
-        np.empty(count),
-    )
+    away_starts, away_columns, away_entries = (np.zeros_like(row_starts), np.empty(count, np.int32), np.empty(count))
     own = away = 0
     for row in range(len(row_starts) - 1):
         for k in range(own + away, row_starts[row + 1]):

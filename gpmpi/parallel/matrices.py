@@ -62,9 +62,8 @@ def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
         return result.array.copy()
 
 
-def factorisation(pc: Any, kind: str) -> Any:
-    """Make ``pc`` a sparse "cholesky" or "lu" factorisation: by CHOLMOD where it can be, else by MUMPS."""
-    pc.setType(kind)
-    serial = pc.comm.size == 1 and kind == "cholesky" and PETSc.Sys.hasExternalPackage("suitesparse")
-    pc.setFactorSolverType("cholmod" if serial else "mumps")
+def as_cholesky(pc: Any) -> Any:
+    """Make ``pc`` a sparse Cholesky factorisation: by CHOLMOD where it can be, else by MUMPS."""
+    pc.setType("cholesky")
+    pc.setFactorSolverType("cholmod" if pc.comm.size == 1 and PETSc.Sys.hasExternalPackage("suitesparse") else "mumps")
     return pc

@@ -16,9 +16,10 @@ from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Formula
 from gpmpi.language.scope import reading
 from gpmpi.language.symbols import normal
-from gpmpi.model import Kind, Model
+from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.rules import Rule
+from gpmpi.solver.kinds import sort_by_kind
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.ordering import Ordering
 
@@ -44,19 +45,6 @@ class Linearisation(NamedTuple):
 
     residual: Floats
     jacobian: Floats
-
-
-def sort_by_kind(comm: Comm, model: Model, samples: Samples) -> dict[Kind, Ints]:
-    """Return this rank's points of each kind that any rank has, in the same order on all. Collective."""
-    edge = np.flatnonzero(samples.parts[:, 0] >= 0)
-    parts, slanted = samples.parts[edge], samples.normals[edge] != 0
-    conditions = np.where(parts >= 0, np.array([*model.conditions_of, -1])[parts], -1)
-    rows, which = np.unique(np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True)
-    mine: dict[Kind, Ints] = {(): np.flatnonzero(samples.parts[:, 0] < 0)}
-    for k, row in enumerate(rows):
-        kind = tuple((int(side[0]), tuple(map(bool, side[1:]))) for side in row if side[0] >= 0)
-        mine[kind] = edge[which.ravel() == k]
-    return {kind: mine.get(kind, edge[:0]) for kind in sorted(set().union(*comm.allgather(set(mine))))}
 
 
 def evaluate_data(model: Model, rule: Rule, coordinates: Floats, normals: Floats) -> Floats:
@@ -100,22 +88,32 @@ def catalogue(model: Model, rules: list[Rule]) -> Catalogue:
 
 @dataclass(frozen=True)
 class Collocation:
-    """A model on a set of points. Making one, and reading ``layout`` or ``spacing``, is collective."""
+    """A model on a set of points. Making one, and reading ``layout`` or ``spacing``, is collective.
+
+    ``tier`` ranks the points for coarser levels: as the ordering does, but keeping any grading.
+    """
 
     model: Model
     cloud: Cloud
     ordering: Ordering
     groups: list[Group]
+    tier: Ints
 
     @property
     def comm(self) -> Comm:
         return self.cloud.comm
 
     def coarsened(self, count: int) -> "Collocation":
-        """Return the first ``count`` points of the max-min ordering."""
-        keep = self.ordering.place < count
+        """Return the first ``count`` points by tier."""
+        keep = self.tier < count
         groups = [group.subset(keep) for group in self.groups]
-        return replace(self, cloud=self.cloud.subset(keep), ordering=self.ordering.subset(keep), groups=groups)
+        return replace(
+            self,
+            cloud=self.cloud.subset(keep),
+            ordering=self.ordering.subset(keep),
+            groups=groups,
+            tier=self.tier[keep],
+        )
 
     @cached_property
     def spacing(self) -> Floats:
@@ -128,16 +126,23 @@ class Collocation:
         for group in self.groups:
             for k, functional, _ in group.rule.variables:
                 measured[k][group.points, functionals[k].index(functional)] = True
-        return Layout.of(self.comm, functionals, np.hstack(measured))
+        return Layout.of(self.comm, functionals, np.hstack(measured), len(self.model.constants))
 
     @cached_property
     def indices(self) -> list[Indices]:
         """For each group, where its variables are in z: shape (points, variables)."""
-        index, functionals = self.layout.index, self.layout.functionals
-        return [
-            np.column_stack([index[k][group.points, functionals[k].index(f)] for k, f, _ in group.rule.variables])
-            for group in self.groups
-        ]
+        layout, indices = self.layout, []
+        for group in self.groups:
+            own = [layout.index[k][group.points, layout.functionals[k].index(f)] for k, f, _ in group.rule.variables]
+            shared = [np.full(len(group.points), layout.size + j, np.int32) for j in range(layout.constants)]
+            indices.append(np.column_stack(own + shared))
+        return indices
+
+    @cached_property
+    def pinned(self) -> Ints:
+        """Where in z the value is that holds each floating unknown still, if on this rank."""
+        first = np.flatnonzero(self.tier == 0)
+        return np.array([self.layout.index[k][i, 0] for k in self.model.floating for i in first], np.int64)
 
     def sizes(self, length: Floats | float, amplitudes: Floats) -> Floats:
         """Return the size of each entry of z for fields of these amplitudes that vary over ``length``."""
@@ -153,7 +158,7 @@ class Collocation:
         results = []
         for group, index in zip(self.groups, self.indices, strict=True):
             values: dict[Symbol, Floats] = dict(zip(group.rule.data_symbols, group.data.T, strict=True))
-            values |= {variable.symbol: z[at] for variable, at in zip(group.rule.variables, index.T, strict=True)}
+            values |= dict(zip(group.rule.symbols, z[index.T], strict=True))
             results.append(getattr(group.rule, which)(values, len(index)))
         return results
 

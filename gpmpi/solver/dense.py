@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.linalg
-from scipy.sparse import coo_array, csr_array, vstack
+from scipy.sparse import coo_array, csr_array, eye_array, vstack
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
@@ -19,13 +19,13 @@ class DenseMethod:
     def __init__(self, level: Collocation, kernels: list[Kernel], progress: Progress) -> None:
         self._level, self._kernels, self._progress = level, kernels, progress
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
-        self._weights = np.zeros(level.layout.size)
+        self._weights = np.zeros(level.layout.size + level.layout.constants)
         self._grams = []
-        coordinates = level.cloud.coordinates
+        coordinates, metric = level.cloud.coordinates, level.cloud.metric
         with progress.phase("factor"), together(level.comm):
             for kernel, functionals, index in zip(kernels, level.layout.functionals, level.layout.index, strict=True):
                 own = np.where(index >= 0, np.cumsum(index >= 0).reshape(index.shape) - 1, -1)
-                gram = gram_matrix(kernel, functionals, coordinates, own, coordinates, own)
+                gram = gram_matrix(kernel, functionals, coordinates, own, coordinates, own, metric.period * metric.unit)
                 gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
                 self._grams.append((index[index >= 0], gram))
         self.nonzeros = sum(gram.size for _, gram in self._grams)
@@ -37,14 +37,15 @@ class DenseMethod:
             point, row = np.nonzero(used)
             rows = np.repeat(np.arange(len(point)), index.shape[1])
             entries = linear.jacobian[point, row].ravel(), (rows, index[point].ravel())
-            blocks.append(coo_array(entries, (len(point), self._level.layout.size)))
+            blocks.append(coo_array(entries, (len(point), len(self._weights))))
             residuals.append(linear.residual[point, row])
-        return csr_array(vstack(blocks)), np.concatenate(residuals)
+        pins = csr_array(eye_array(len(self._weights)))[self._level.pinned]
+        return csr_array(vstack([*blocks, pins])), np.concatenate([*residuals, np.zeros(pins.shape[0])])
 
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
-        result = np.zeros(len(z))
+        result, size = np.zeros(len(z)), self._level.layout.size
         with self._progress.phase("linear"), together(self._level.comm):
-            if len(z):
+            if size:
                 constraints, residual = self._constraints(linears, reduced)
                 matrix = sum(constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams)
                 try:
@@ -54,9 +55,13 @@ class DenseMethod:
                         f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in float64. "
                         f"Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten kernel.lengthscale."
                     ) from None
-                self._weights = constraints.T @ scipy.linalg.cho_solve(factor, constraints @ z - residual)
+                border = constraints[:, size:].toarray()
+                solved = scipy.linalg.cho_solve(factor, np.column_stack([border, constraints @ z - residual]))
+                result[size:] = np.linalg.solve(border.T @ solved[:, :-1], border.T @ solved[:, -1])
+                self._weights = constraints.T @ (solved[:, -1] - solved[:, :-1] @ result[size:])
                 for own, gram in self._grams:
                     result[own] = gram @ self._weights[own]
+        result[size:] = self._level.comm.bcast(result[size:])
         return result - z
 
     def fields(self, z: Floats) -> list[Field]:

@@ -7,20 +7,27 @@ import numpy as np
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
+from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
+from gpmpi.geometry.sampling import sample
+from gpmpi.geometry.sequences import kronecker
 from gpmpi.language.formula import Formula
+from gpmpi.language.jumps import refuse_steep_coefficients
+from gpmpi.language.symbols import symbols_in
 from gpmpi.model import Model
-from gpmpi.parallel.collective import Comm, largest, rms, together
+from gpmpi.parallel.collective import Comm, largest, mean, rms, together, total
 from gpmpi.parallel.resources import peak_memory_mb
+from gpmpi.parallel.sorting import sorted_places
+from gpmpi.posedness import check_boundary
 from gpmpi.problem import Problem
 from gpmpi.progress import Progress
 from gpmpi.solution import Snapshot, Solution
 from gpmpi.solver.collocation import Collocation, make_groups
 from gpmpi.solver.levels import Solved, solve_steady
 from gpmpi.solver.plan import Plan, kernel_keys
-from gpmpi.spatial.cloud import Partition
-from gpmpi.spatial.ordering import maximin
+from gpmpi.spatial.cloud import Cloud, Partition
+from gpmpi.spatial.ordering import Ordering, maximin
 
 
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
@@ -29,7 +36,36 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         model = Model(problem)
     plan = Plan.of(comm, model)
     plan.memory.check(problem.points.count, plan.solver_for(problem.points.count))
-    return model, plan, model.region.sample(comm, problem.points)
+    samples = sample(comm, model.region, problem.points, model.density, model.selectors)
+    on_part = count_by_part(comm, model, samples)
+    edge = comm.allreduce(int((samples.parts[:, 0] >= 0).sum()))
+    if comm.allreduce(len(samples.parts)) == edge:
+        raise InputError("No point falls inside the domain, which is too thin for so few. Raise points.count.")
+    with together(comm):
+        extent = model.region.high - model.region.low
+        probes = model.region.low + np.round(16 * kronecker(np.arange(600), model.dimension)) / 16 * extent
+        check_boundary(model, on_part, probes[model.region.contains(probes)])
+        sloped = any(symbol.name.startswith("normal:") for symbol in symbols_in(e.residual for e in model.everything))
+        if sloped and not getattr(model.region.outer, "has_normals", True):
+            raise InputError(
+                f"dn() needs normals, and {problem.domain.file} has none. Add the columns nx, ny (and nz)."
+            )
+    return model, plan, samples
+
+
+def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
+    return total(comm, np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(float))
+
+
+def _tiers(model: Model, cloud: Cloud, ordering: Ordering) -> Ints:
+    """Rank the points by their scale relative to the spacing that was meant for their place."""
+    outer: Any = model.region.outer
+    if model.density is None and not model.region.is_cloud:
+        return ordering.place
+    with together(cloud.comm):
+        at = cloud.coordinates
+        pitch = outer.pitch(at) if model.density is None else model.density(at) ** (-1 / model.dimension)
+    return sorted_places(cloud.comm, np.where(ordering.place == 0, -np.inf, -ordering.scale / pitch), ordering.place)
 
 
 def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress) -> Collocation:
@@ -39,10 +75,16 @@ def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress:
     with progress.phase("data"):
         groups = make_groups(comm, model, samples)
     with progress.phase("ordering"):
-        return Collocation(model, partition.cloud, maximin(partition.cloud), groups)
+        cloud, ordering = partition.cloud, maximin(partition.cloud)
+        level = Collocation(model, cloud, ordering, groups, _tiers(model, cloud, ordering))
+    if model.scope.fluxes:
+        steps = level.spacing[:, None] * plan.metric.unit
+        with together(comm):
+            refuse_steep_coefficients(model.scope, cloud.coordinates, steps, model.region.contains)
+    return level
 
 
-def exact_values(comm: Comm, model: Model, coordinates: Any) -> Any:
+def exact_values(comm: Comm, model: Model, coordinates: Floats) -> Floats:
     """Return the values of [exact], a column for each entry."""
     with together(comm):
         values = model.scope.evaluate(Formula(model.exact.values()), coordinates)
@@ -55,7 +97,8 @@ def exact_values(comm: Comm, model: Model, coordinates: Any) -> Any:
 def _errors(comm: Comm, model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
     exact, errors = exact_values(comm, model, snapshot.cloud.coordinates), {}
     for name, truth in zip(model.exact, exact.T, strict=True):
-        error = np.abs(snapshot.fields[model.unknowns.index(name)].values[:, 0] - truth)
+        error = snapshot.fields[k := model.unknowns.index(name)].values[:, 0] - truth
+        error = np.abs(error - mean(comm, error) * (k in model.floating))
         errors[name] = {"rms": rms(comm, error), "max": largest(comm, error)}
     return errors
 
@@ -64,11 +107,10 @@ def _note_corners(solved: Solved, progress: Progress) -> None:
     """Say where conditions that meet disagree, and which was used."""
     level, reduced, found = solved.level, solved.iterate.reduced, []
     size = largest(
-        level.comm,
-        np.abs(level.layout.values(solved.iterate.z)) / [f.kernel.amplitude for f in solved.fields],
+        level.comm, np.abs(level.layout.values(solved.iterate.z)) / [f.kernel.amplitude for f in solved.fields]
     )
     for group, unmet in zip(level.groups, reduced.unmet, strict=True):
-        for point, row in np.argwhere(unmet > 1e-6 * size)[:1]:
+        for point, row in np.argwhere(unmet[:, : group.rule.conditions] > 1e-6 * size)[:1]:
             where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
             used = [label for label, on in zip(group.rule.labels, unmet[point] == 0, strict=True) if on]
             found.append(f"at {where}, {group.rule.labels[row]} disagrees with {used[0]}, which was used")

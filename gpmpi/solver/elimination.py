@@ -24,17 +24,18 @@ class BadStart(NewtonFailure):
 
 
 @jit
-def _reduce(rows: Floats, right: Floats, preference: Floats) -> Ints:
+def _reduce(rows: Floats, right: Floats, preference: Floats, local: int) -> Ints:
     """Gauss-Jordan elimination of each point's equations in turn, in place; return each one's pivot.
 
     An equation that depends on earlier ones gets the pivot -1, and keeps in ``right`` what it leaves unmet.
+    Only the first ``local`` variables can be pivots.
     """
     points, equations, variables = rows.shape
     pivots = np.full((points, equations), -1)
     for p in range(points):
         for e in range(equations):
             size = 0.0
-            for v in range(variables):
+            for v in range(local):
                 size = max(size, abs(rows[p, e, v]))
             if size > 0:
                 right[p, e] /= size
@@ -42,7 +43,7 @@ def _reduce(rows: Floats, right: Floats, preference: Floats) -> Ints:
                     rows[p, e, v] /= size
         for e in range(equations):
             pivot, best = -1, 0.0
-            for v in range(variables):
+            for v in range(local):
                 if abs(rows[p, e, v]) > _RANK_TOLERANCE and abs(rows[p, e, v]) * preference[p, v] > best:
                     pivot, best = v, abs(rows[p, e, v]) * preference[p, v]
             if pivot < 0:
@@ -62,7 +63,8 @@ def _reduce(rows: Floats, right: Floats, preference: Floats) -> Ints:
 
 @dataclass(frozen=True)
 class Elimination:
-    """δ = particular + basis · w on this rank, where w stands for the ``free`` entries of δ over their sizes.
+    """δ = particular + basis · w + border · (change of the constants) on this rank,
+    where w stands for the ``free`` entries of δ over their sizes.
 
     For each group, ``used`` marks the equations that were imposed, and ``unmet`` holds by how much the
     others, which repeat or contradict them at a corner, are missed.
@@ -70,6 +72,7 @@ class Elimination:
 
     particular: Floats
     basis: csr_array
+    border: Floats
     free: Flags
     sizes: Floats
     used: list[Flags]
@@ -77,7 +80,7 @@ class Elimination:
 
 
 def _refuse_empty_rows(level: Collocation, group: Group, linear: Linearisation) -> None:
-    empty = ~linear.jacobian.any(axis=2) & (linear.residual != 0)
+    empty = ~linear.jacobian[..., : len(group.rule.variables)].any(axis=2) & (linear.residual != 0)
     for point, row in np.argwhere(empty)[:1]:
         where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
         raise BadStart(
@@ -90,17 +93,21 @@ def eliminate(
     level: Collocation, linears: list[Linearisation], sizes: Floats, before: Flags | None = None
 ) -> Elimination:
     """Pivot on the largest terms, given the ``sizes`` of z's entries and which were free ``before``. Collective."""
-    particular, free = np.zeros(len(sizes)), np.ones(len(sizes), bool)
-    preference = np.ones(len(sizes)) if before is None else np.where(before, 1.0, _LOYALTY)
+    size, sizes = level.layout.size, np.append(sizes[: level.layout.size], np.ones(level.layout.constants))
+    particular, free, border = np.zeros(size), np.ones(size, bool), np.zeros((size, level.layout.constants))
+    preference = np.ones(size) if before is None else np.where(before, 1.0, _LOYALTY)
+    free[level.pinned] = False
     used, unmet, triples = [], [], []
     with together(level.comm):
-        for group, index, linear in zip(level.groups, level.indices, linears, strict=True):
+        for group, both, linear in zip(level.groups, level.indices, linears, strict=True):
             _refuse_empty_rows(level, group, linear)
-            rows, right = linear.jacobian * sizes[index][:, None, :], -linear.residual
-            pivots = _reduce(rows, right, preference[index])
+            index = both[:, : len(group.rule.variables)]
+            rows, right = linear.jacobian * sizes[both][:, None, :], -linear.residual
+            pivots = _reduce(rows, right, preference[index], index.shape[1])
             point, row = np.nonzero(pivots >= 0)
             fixed = index[point, pivots[point, row]]
             particular[fixed], free[fixed] = right[point, row] * sizes[fixed], False
+            border[fixed] = -rows[point, row, index.shape[1] :] * sizes[fixed, None]
             which, variable = np.nonzero(free[index[point]])
             entries = -rows[point[which], row[which], variable] * sizes[fixed[which]]
             triples.append((entries, fixed[which], index[point[which], variable]))
@@ -108,5 +115,5 @@ def eliminate(
             unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
     own = np.flatnonzero(free)
     entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
-    basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (len(sizes), len(own))).tocsr()
-    return Elimination(particular, basis, free, sizes, used, unmet)
+    basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (size, len(own))).tocsr()
+    return Elimination(particular, basis, border, free, sizes[:size], used, unmet)

@@ -15,8 +15,10 @@ from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field, predict
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
+from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import BadStart, NewtonFailure
+from gpmpi.solver.floating import check_compatible, means
 from gpmpi.solver.newton import Iterate, Method, Stopping, gauss_newton, variation
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.start import starts
@@ -38,6 +40,10 @@ class Solved:
     moved: Floats | None
     nonzeros: int
 
+    @property
+    def constants(self) -> Floats:
+        return self.iterate.z[self.level.layout.size :]
+
 
 def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
     if plan.dense:
@@ -52,7 +58,7 @@ def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress:
 def transfer(source: Solved, level: Collocation) -> Floats:
     """Return the z that one level's solution predicts on another."""
     tables = predict(source.level.cloud, source.fields, list(level.layout.functionals), level.cloud.coordinates)
-    return level.layout.vector(tables)
+    return level.layout.vector(tables, source.constants)
 
 
 def _distance(level: Collocation, a: Floats, b: Floats) -> Floats:
@@ -82,14 +88,29 @@ def _iterate(
     raise next((error for error in failures if not isinstance(error, BadStart)), failures[0])
 
 
+def _centred(level: Collocation, method: Method, iterate: Iterate, stopping: Stopping, progress: Progress) -> Iterate:
+    """Shift each floating unknown to zero mean, and let the solution settle there."""
+    z, shifts = iterate.z.copy(), means(level, method.fields(iterate.z))
+    for k in level.model.floating:
+        z[level.layout.index[k][:, 0]] -= shifts[k]
+        progress.note(f"{level.model.unknowns[k]} is determined only up to a constant, and is returned with zero mean")
+    settled = gauss_newton(level, method, z, replace(stopping, steps=1), progress)
+    return replace(iterate, z=settled.z)
+
+
 def solve_level(
     level: Collocation, source: Solved | None, plan: Plan, stopping: Stopping, progress: Progress
 ) -> Solved:
     progress.say(f"Solving on {level.cloud.count:,} points")
     with progress.phase("transfer"):
         near = None if source is None else transfer(source, level)
-    with closing(make_method(level, plan.kernels, plan, progress)) as method:
+    kernels = plan.kernels
+    if len(kernels) > 1:
+        kernels = balanced(level, kernels, next(starts(level))[1] if near is None else near, near is not None)
+    with closing(make_method(level, kernels, plan, progress)) as method:
         iterate = _iterate(level, method, near, stopping, progress)
+        if level.model.floating:
+            iterate = _centred(level, method, iterate, stopping, progress)
         moved = None if near is None else _distance(level, iterate.z, near)
         return Solved(level, iterate, method.fields(iterate.z), moved, method.nonzeros)
 
@@ -105,11 +126,11 @@ def _coarse_counts(count: int, dimension: int) -> list[int]:
 
 
 def _estimate(fine: Solved, coarse: Solved | None) -> Floats | None:
-    """Return the last difference, times twice the factor by which it fell from the one before, within limits."""
+    """Return the last difference, times four times the factor by which it fell from the one before, within limits."""
     if fine.moved is None or coarse is None or coarse.moved is None:
         return fine.moved
     with np.errstate(all="ignore"):
-        return fine.moved * np.clip(np.nan_to_num(2 * fine.moved / coarse.moved, nan=1.0), 1 / 64, 1.0)
+        return fine.moved * np.clip(np.nan_to_num(4 * fine.moved / coarse.moved, nan=1.0), 1 / 32, 1.0)
 
 
 def _relative(solved: Solved, error: Floats | None) -> float:
@@ -120,8 +141,8 @@ def _relative(solved: Solved, error: Floats | None) -> float:
     return float(np.linalg.norm(error / amplitudes) / size) if error.any() else 0.0
 
 
-def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> Floats:
-    """Return the difference from a solve on most of the points, and refuse the solution if that is large."""
+def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> tuple[Floats, Floats]:
+    """Return the difference from a solve on most of the points and its constants, and refuse the solution if that is large."""
     level, error = fine.level, None
     with suppress(ConvergenceError):
         close = solve_level(level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)
@@ -133,16 +154,17 @@ def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progr
             "Either it needs more points, or the problem has no solution or is ill-posed; "
             "raise points.count, and check the boundary conditions."
         )
-    return error
+    return error, close.constants
 
 
 def solve_steady(level: Collocation, plan: Plan, progress: Progress) -> tuple[Solved, Floats]:
     """Return the solution on all the points, and the estimated RMS error of each unknown."""
-    settings, coarse = plan.settings, None
+    settings, coarse, constants = plan.settings, None, list[Floats]()
     rough = Stopping(None, max(settings.max_steps, 50), worthwhile=1e-3, loosest=1e-5)
     for count in [] if plan.dense else _coarse_counts(level.cloud.count, level.model.dimension):
         try:
             coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress)
+            constants = [*constants[-1:], coarse.constants]
         except ConvergenceError:
             progress.say("  did not converge there; going on to more points")
             coarse = None
@@ -151,6 +173,8 @@ def solve_steady(level: Collocation, plan: Plan, progress: Progress) -> tuple[So
     fine = solve_level(level, coarse, plan, stopping, progress)
     iterations, error = progress.krylov_iterations.copy(), _estimate(fine, coarse)
     if error is None or (_relative(fine, error) > _DOUBTFUL and not settings.steps):
-        error = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
+        error, close = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
+        constants.append(close)
+    check_compatible(level, fine.iterate.z, constants)
     progress.krylov_iterations = iterations
     return fine, np.hypot(error, fine.iterate.remaining)

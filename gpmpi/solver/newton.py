@@ -97,12 +97,13 @@ def _merit(
 
 
 def _damped(
-    level: Collocation, z: Floats, delta: Floats, acceptable: Callable[[list[Linearisation], float], bool]
+    level: Collocation, z: Floats, delta: Floats, merit: Callable[[list[Linearisation]], float], bar: float
 ) -> tuple[float, list[Linearisation]]:
+    """Halve the step until the equations are finite and the merit is below the bar by enough."""
     damping = 1.0
     while damping >= _LEAST_DAMPING:
         trial = level.linearise(z + damping * delta)
-        if finite(level, trial) and acceptable(trial, damping):
+        if finite(level, trial) and (bar == math.inf or merit(trial) <= (1 - damping / 10) * bar):
             return damping, trial
         damping /= 2
     return 0.0, []
@@ -111,10 +112,7 @@ def _damped(
 def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress) -> Iterate:
     """Iterate from z, halving a step until it lowers the residual. Collective."""
     amplitudes, start = method.amplitudes, z
-    local, smooth = (
-        level.sizes(level.spacing, amplitudes),
-        level.sizes(level.cloud.metric.side / math.pi, amplitudes),
-    )
+    local, smooth = (level.sizes(level.spacing, amplitudes), level.sizes(level.cloud.metric.side / math.pi, amplitudes))
     linears = level.linearise(z)
     if not finite(level, linears):
         raise BadStart(
@@ -130,18 +128,17 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
         with progress.phase("linearise"):
             change = _norms(level, delta)
             scale = max(
-                scale / 1e3,
-                float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes)),
+                scale / 1e3, float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes))
             )
             size = float(np.linalg.norm(change / amplitudes)) / scale if scale else 0.0
             if not math.isfinite(size):
                 raise NewtonFailure(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
             if stopping.steps or size < _SMALL_STEP or all(group.rule.linear for group in level.groups):
-                damping, linears = _damped(level, z, delta, lambda trial, damping: True)
+                damping, linears = _damped(level, z, delta, len, math.inf)
             else:
                 merit = _merit(level, linears, reduced.used, smooth)
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
-                damping, linears = _damped(level, z, delta, lambda trial, t: merit(trial) <= (1 - t / 10) * bar)
+                damping, linears = _damped(level, z, delta, merit, bar)
         z = z + damping * delta
         progress.say(f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else ""))
         crawling = crawling + 1 if damping < 0.01 else 0
@@ -153,7 +150,7 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
         rate = size / previous if previous else 0.0
         target = stopping.target(float(np.linalg.norm(_norms(level, z - start) / amplitudes)) / (scale or 1))
         if step == stopping.steps:
-            return Iterate(z, step, change * (min(rate**2, 1.0) if step > 1 else 1.0), reduced)
+            return Iterate(z, step, change * (min(rate, 1.0) if step > 1 else 1.0), reduced)
         noisy = size < _ROUNDING_STEP and rate > 0.7
         if not stopping.steps and damping == 1 and (size <= target or (noisy and not stopping.tolerance)):
             return Iterate(

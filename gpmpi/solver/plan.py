@@ -33,20 +33,24 @@ def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, 
 
 def _kernel(model: Model, name: str, dense: bool) -> Kernel:
     keys, order = model.problem.kernel.for_unknown(name), model.order(model.everything, [name])
-    size = float(np.max(model.region.high - model.region.low))
+    region = model.region
+    sizes = np.max((region.high - region.low) / region.unit) * region.unit
+
+    def lengthscale(usual: float) -> tuple[float, ...]:
+        return _lengthscale(model, keys.lengthscale) if keys.lengthscale else tuple((usual * sizes).tolist())
+
     nugget = (1e-13 if dense else 0.0) if keys.nugget is None else keys.nugget
     if keys.family == "gaussian":
         if keys.nu is not None:
             raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
-        return Kernel(
-            "gaussian",
-            _lengthscale(model, keys.lengthscale or 0.2 * size),
-            np.inf,
-            keys.amplitude or 1.0,
-            nugget,
-        )
-    lengthscale = _lengthscale(model, keys.lengthscale or (0.7 if dense else 2.0) * size)
-    kernel = Kernel("matern", lengthscale, keys.nu or order + 3.5, keys.amplitude or 1.0, nugget)
+        return Kernel("gaussian", lengthscale(0.2), np.inf, keys.amplitude or 1.0, nugget)
+    kernel = Kernel(
+        "matern",
+        lengthscale(0.7 if dense else 2.0),
+        keys.nu or min(order + 3.5, max(6.5, order + 1.5)),
+        keys.amplitude or 1.0,
+        nugget,
+    )
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -81,12 +85,14 @@ class Plan:
             dense = gaussian or settings.method == "dense"
             kernels = [_kernel(model, name, dense) for name in model.unknowns]
             interior = model.rule(())
-        usual = _NEIGHBOURS.get(dimension, 10 * dimension)
+        usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
         neighbours = None if settings.rho else settings.neighbours or usual
         pattern = Pattern(
             neighbours, settings.rho, settings.supernode or _SUPERNODE, settings.ordering != "interleaved"
         )
-        metric = Metric.of_box(region.low, region.high, np.array(kernels[0].lengthscale), region.periodic)
+        metric = Metric.of_box(
+            region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier
+        )
         reach = max(2 * usual, pattern.typical(dimension))
         return cls(settings, dense, kernels, metric, pattern, reach, Memory.of(comm, interior, pattern, dimension))
 

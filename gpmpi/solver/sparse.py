@@ -12,7 +12,7 @@ from gpmpi.gp.prediction import Field
 from gpmpi.linear.hierarchy import Unknowns, numbering
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import Choice, LeastSquares
-from gpmpi.parallel.collective import anywhere, mean
+from gpmpi.parallel.collective import anywhere, mean, total
 from gpmpi.parallel.ghosts import SplitMatrix
 from gpmpi.parallel.matrices import apply
 from gpmpi.progress import Progress
@@ -64,27 +64,46 @@ class SparseMethod:
         choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
         self.linear = LeastSquares(choice, progress)
         self._last: Elimination | None = None
+        self._responses: Floats | None = None
 
     def _unknowns(self, reduced: Elimination) -> Unknowns:
         level, layout = self._level, self._level.layout
         number = np.append(numbering(reduced.free), np.int32(-1))
-        scale = (layout.vector(list(self.amplitudes)) / reduced.sizes)[reduced.free]
+        scale = (layout.vector(list(self.amplitudes))[: layout.size] / reduced.sizes)[reduced.free]
         columns = [number[index] for index in layout.index]
-        return Unknowns(level.cloud, level.ordering.place, layout.functionals, columns, scale)
+        return Unknowns(level.cloud, level.tier, layout.functionals, columns, scale)
 
     def _update(self, reduced: Elimination) -> None:
         comm, basis, last = self._level.comm, reduced.basis, self._last
         reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
-        if reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
+        if changed := reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
             with self._progress.phase("products"):
                 jacobian = Jacobian.of_local(self.factor, self._labels, basis)
             self.linear.set_matrix(jacobian, self._unknowns(reduced) if reshaped else None)
+        if changed or anywhere(comm, last is None or not np.array_equal(last.border, reduced.border)):
+            self._responses = None
         self._last = reduced
 
+    def _relax(self, z: Floats, reduced: Elimination, accuracy: float) -> Floats:
+        """Return the Z w that minimises |Uᵀ(z + Z w)|."""
+        return reduced.basis @ self.linear.solve(apply(self.factor.mat, z), accuracy)
+
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
+        """The constants are dense columns of J, so they stay out of H, in a Schur complement."""
         self._update(reduced)
-        free = self.linear.solve(apply(self.factor.mat, z + reduced.particular), accuracy)
-        return reduced.particular + reduced.basis @ free
+        size = self._level.layout.size
+        delta = reduced.particular + self._relax(z[:size] + reduced.particular, reduced, accuracy)
+        if size == len(z):
+            return delta
+        if self._responses is None:
+            self._responses = reduced.border.copy()
+            for column in self._responses.T:
+                for _ in range(2):
+                    column += self._relax(column, reduced, 0.0)
+        whitened = np.column_stack([apply(self.factor.mat, x) for x in (*self._responses.T, z[:size] + delta)])
+        gram = total(self._level.comm, whitened.T @ whitened)
+        change = -np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+        return np.concatenate([delta + self._responses @ change, change])
 
     def fields(self, z: Floats) -> list[Field]:
         layout = self._level.layout

@@ -14,7 +14,9 @@ from gpmpi.solver.collocation import Collocation
 def _boundary_levels(level: Collocation) -> Floats:
     """Return, for each unknown, the mean of the constants that would meet its boundary conditions."""
     sums = np.zeros((2, len(level.model.unknowns)))
-    for group, linear in zip(level.groups, level.linearise(np.zeros(level.layout.size)), strict=True):
+    for group, linear in zip(
+        level.groups, level.linearise(np.zeros(level.layout.size + level.layout.constants)), strict=True
+    ):
         values = [k for k, variable in enumerate(group.rule.variables) if variable.functional.order == 0]
         slopes = linear.jacobian[:, : group.rule.conditions, values]
         with np.errstate(all="ignore"):
@@ -48,7 +50,4 @@ def starts(level: Collocation) -> Iterator[tuple[str, Floats]]:
     bowl = Add(*(((x - c) / e) ** 2 for x, c, e in zip(model.scope.coordinates, centre, extent, strict=False)))
     sizes = np.where(levels == 0, 1.0, np.abs(levels))
     for name, shape in (("a positive constant", 1), ("a convex bowl", bowl), ("a negative constant", -2)):
-        yield (
-            name,
-            guessed(level, [Float(c) + Float(size) * shape for c, size in zip(levels, sizes, strict=True)]),
-        )
+        yield (name, guessed(level, [Float(c) + Float(size) * shape for c, size in zip(levels, sizes, strict=True)]))

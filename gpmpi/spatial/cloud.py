@@ -5,6 +5,7 @@ A point's global index is its place on the curve, so it is the same on any numbe
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,14 @@ from gpmpi.spatial.tree import Tree, build_tree, reached_groups
 _BOXES_PER_RANK = 16
 
 
+class Barrier(Protocol):
+    """The gaps in a domain, in its own coordinates."""
+
+    def near(self, coordinates: Floats, radius: Floats) -> Flags: ...
+
+    def blocks(self, a: Floats, b: Floats) -> Flags: ...
+
+
 @dataclass(frozen=True)
 class Metric:
     """How distance is measured: after x -> (x - origin) / unit, which puts the points in [0, side]^d."""
@@ -26,14 +35,22 @@ class Metric:
     unit: Floats
     side: float
     period: Floats  # In the new coordinates; infinite where there is none.
+    barrier: Barrier | None = None
 
     @classmethod
-    def of_box(cls, low: Floats, high: Floats, lengthscale: Floats, periodic: Flags | None = None) -> "Metric":
+    def of_box(
+        cls,
+        low: Floats,
+        high: Floats,
+        lengthscale: Floats,
+        periodic: Flags | None = None,
+        barrier: Barrier | None = None,
+    ) -> "Metric":
         """Measure in lengthscales, up to one common factor, so that their size does not affect ties."""
         unit = np.asarray(lengthscale, float) / np.max(lengthscale)
         extent = (high - low) / unit
         period = np.where(False if periodic is None else periodic, extent, np.inf)
-        return cls(low, unit, float(extent.max()) or 1.0, period)
+        return cls(low, unit, float(extent.max()) or 1.0, period, barrier)
 
     @property
     def curve(self) -> Curve:
@@ -117,7 +134,7 @@ class Partition:
     ) -> None:
         keys = metric.curve.keys(metric(coordinates))
         places = sorted_places(comm, keys, identity)
-        self._route = Route(comm, places * (ranks or comm.size) // max(comm.allreduce(len(keys)), 1))
+        self._route = Route(comm, places * (ranks or comm.size) // int(max(comm.allreduce(len(keys)), 1)))
         self._order = np.argsort(self._route.send(places))
         self.cloud = Cloud(comm, metric, self.move(coordinates), self.move(keys))
 

@@ -25,6 +25,18 @@ class Neighbours(NamedTuple):
     indices: Indices
     radius: Floats  # Distance to the last of them.
 
+    @property
+    def queries(self) -> Ints:
+        """The query that each entry answers."""
+        return np.repeat(np.arange(len(self.radius)), np.diff(self.starts))
+
+    def replaced(self, which: Ints, answers: "Neighbours") -> "Neighbours":
+        """Return these lists with other ``answers`` to the queries ``which``."""
+        same, radius = ~np.isin(self.queries, which), self.radius.copy()
+        queries, radius[which] = np.concatenate([self.queries[same], which[answers.queries]]), answers.radius
+        indices = np.concatenate([self.indices[same], answers.indices])[np.argsort(queries, kind="stable")]
+        return Neighbours(starts(np.bincount(queries, minlength=len(radius))), indices, radius)
+
 
 @jit
 def _search(

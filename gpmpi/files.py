@@ -1,0 +1,29 @@
+"""The files that a problem names."""
+
+import os
+from pathlib import Path
+
+from gpmpi.errors import InputError
+
+MOST_BYTES = 2_000_000_000
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        if Path(path).stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is larger than the limit of 2 GB for an input file. Coarsen it.")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+class Attachments:
+    """Reads files by their names in the problem, and keeps their ``contents`` to be stored with the result."""
+
+    def __init__(self, folder: Path, contents: dict[str, bytes] | None = None) -> None:
+        self._folder, self.contents = folder, dict(contents or {})
+
+    def __call__(self, name: str) -> bytes:
+        if name not in self.contents:
+            self.contents[name] = read_bytes(self._folder / name)
+        return self.contents[name]

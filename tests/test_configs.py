@@ -1,0 +1,44 @@
+"""Every example in configs/ runs, and gives the right value."""
+
+import numpy as np
+import pytest
+from helpers import CONFIGS, error, scattered
+from scipy.optimize import brentq
+
+import gpmpi
+
+
+def pipe(solution):
+    outside = brentq(lambda t: 15 * (900 - t) / (0.05 * np.log(2.5)) - 40 * (t - 300) - 5.67e-8 * (t**4 - 300**4), 300, 900)
+    return abs(solution.evaluate([0.03, 0.04])[0] - outside)
+
+
+def series(solution):
+    points, k = scattered(200), np.arange(1, 400)
+    waves = np.sin(np.pi * points[:, :1] * k) * np.sin(np.pi * points[:, 1:] * k)
+    return np.abs(solution.evaluate(points) - waves @ k**-6.0).max()
+
+
+def worst(solution):
+    return max(error(solution, name) for name in solution.summary["errors"])
+
+
+CHECKS = {
+    "channel": (worst, 1e-6),
+    "cube": (worst, 1e-4),
+    "elasticity": (worst, 1e-10),
+    "elliptic": (worst, 1e-6),
+    "four_dimensions": (worst, 1e-4),
+    "l_shape": (worst, 1e-4),
+    "layers": (worst, 1e-7),
+    "pipe": (pipe, 0.01),
+    "plate": (lambda solution: abs(solution.evaluate([0.5, 0.5])[0] - 0.00126532), 3e-6),
+    "series": (series, 5e-9),
+    "wedge": (worst, 1e-5),
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in CONFIGS.glob("*.toml")))
+def test_example(name):
+    measure, bound = CHECKS[name]
+    assert measure(gpmpi.solve(gpmpi.read_problem(CONFIGS / f"{name}.toml"))) < bound

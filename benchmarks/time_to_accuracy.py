@@ -37,9 +37,7 @@ def main():
         print(f"RMS error {target:g}")
         for name, run in runs.items():
             ratio = run["seconds"] / runs["DOLFINx P3"]["seconds"]
-            print(
-                f"  {name:12} {run['unknowns']:8,} unknowns  {run['error']:.1e}  {run['seconds']:.3f} s  {ratio:5.2f} x P3"
-            )
+            print(f"  {name:12} {run['unknowns']:8,} {run['error']:.1e}  {run['seconds']:.3f} s  {ratio:5.2f} x P3")
         figures[target] = runs
     record("time_to_accuracy", figures)
 

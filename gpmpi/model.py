@@ -40,7 +40,9 @@ class Model:
         for name in problem.domain.box or ():
             if not name.isidentifier() or name in ("pi", "and", "or"):
                 raise InputError(f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x.")
-        self.region = region = Region(problem.domain, self.files, problem.points.count, problem.points.density is not None)
+        self.region = region = Region(
+            problem.domain, self.files, problem.points.count, problem.points.density is not None
+        )
         self.dimension = len(region.names)
         texts = {name: value for name, value in problem.define.items() if isinstance(value, str)}
         sources = {
@@ -97,9 +99,7 @@ class Model:
         boundary, parts = self.problem.boundary, self.region.parts
         _only_known("boundary", boundary, [*parts, "default"], "a part of the boundary")
         for part in boundary.keys() & self.region.joined:
-            raise InputError(
-                f"boundary.{part} cannot hold, because that direction is periodic. Remove one or the other."
-            )
+            raise InputError(f"boundary.{part} cannot hold, because that direction is periodic. Remove it.")
         keys = list(boundary)
         conditions = [[e for text in boundary[key] for e in self._read(f"boundary.{key}", text)] for key in keys]
         default = keys.index("default") if "default" in keys else -1

@@ -225,8 +225,9 @@ class Scope:
         if not (jet := Jet.of(symbol)):
             return S.One if symbol == self.coordinates[axis] else S.Zero
         if jet.field in self.sources and sum(jet.orders) >= (order := self.sources[jet.field].order):
+            limit = f"more than {order} times" if order else "as a Python function"
             raise InputError(
-                f"'{jet.field}' is given by values, and cannot be differentiated {f'more than {order} times' if order else 'as a Python function'}. "
+                f"'{jet.field}' is given by values, and cannot be differentiated {limit}. "
                 "Give it as an expression, or give its derivatives as further definitions."
             )
         if sum(jet.orders) >= MOST_ORDER:

@@ -47,7 +47,7 @@ class Unknowns:
 
 
 def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
-    """Return this rank's rows of P, by kriging with a long Matérn kernel, which is a polyharmonic spline. Collective."""
+    """Return this rank's rows of P, by kriging with a long Matérn kernel: a polyharmonic spline. Collective."""
     comm, metric = fine.cloud.comm, fine.cloud.metric
     bounds = offsets(comm, len(coarse.scale))
     stencils = Stencils(coarse.cloud, fine.cloud.coordinates, 4 + 5 * len(metric.unit))

@@ -1,6 +1,6 @@
 """The equations at the collocation points: F(z) = 0, and its linearisation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -90,7 +90,8 @@ def catalogue(model: Model, rules: list[Rule]) -> Catalogue:
 class Collocation:
     """A model on a set of points. Making one, and reading ``layout`` or ``spacing``, is collective.
 
-    ``tier`` ranks the points for coarser levels: as the ordering does, but keeping any grading.
+    ``pitch`` is the spacing that was meant for each point's place, up to a constant. ``tier`` ranks the points
+    for coarser levels: as the ordering does, but keeping that grading.
     """
 
     model: Model
@@ -98,22 +99,22 @@ class Collocation:
     ordering: Ordering
     groups: list[Group]
     tier: Ints
+    pitch: Floats
+    singular_distance: Floats
 
     @property
     def comm(self) -> Comm:
         return self.cloud.comm
 
+    def subset(self, keep: Flags) -> "Collocation":
+        groups, arrays = [group.subset(keep) for group in self.groups], (self.tier, self.pitch, self.singular_distance)
+        return Collocation(
+            self.model, self.cloud.subset(keep), self.ordering.subset(keep), groups, *(a[keep] for a in arrays)
+        )
+
     def coarsened(self, count: int) -> "Collocation":
         """Return the first ``count`` points by tier."""
-        keep = self.tier < count
-        groups = [group.subset(keep) for group in self.groups]
-        return replace(
-            self,
-            cloud=self.cloud.subset(keep),
-            ordering=self.ordering.subset(keep),
-            groups=groups,
-            tier=self.tier[keep],
-        )
+        return self.subset(self.tier < count)
 
     @cached_property
     def spacing(self) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
-from gpmpi.arrays import Floats, Ints
+from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
@@ -18,16 +18,17 @@ from gpmpi.language.symbols import symbols_in
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, largest, mean, rms, together, total
 from gpmpi.parallel.resources import peak_memory_mb
-from gpmpi.parallel.sorting import sorted_places
 from gpmpi.posedness import check_boundary
 from gpmpi.problem import Problem
 from gpmpi.progress import Progress
 from gpmpi.solution import Snapshot, Solution
 from gpmpi.solver.collocation import Collocation, make_groups
+from gpmpi.solver.grading import grading
 from gpmpi.solver.levels import Solved, solve_steady
 from gpmpi.solver.plan import Plan, kernel_keys
-from gpmpi.spatial.cloud import Cloud, Partition
-from gpmpi.spatial.ordering import Ordering, maximin
+from gpmpi.solver.singularities import singular_distance
+from gpmpi.spatial.cloud import Partition
+from gpmpi.spatial.ordering import maximin
 
 
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
@@ -57,17 +58,6 @@ def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
     return total(comm, np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(float))
 
 
-def _tiers(model: Model, cloud: Cloud, ordering: Ordering) -> Ints:
-    """Rank the points by their scale relative to the spacing that was meant for their place."""
-    outer: Any = model.region.outer
-    if model.density is None and not model.region.is_cloud:
-        return ordering.place
-    with together(cloud.comm):
-        at = cloud.coordinates
-        pitch = outer.pitch(at) if model.density is None else model.density(at) ** (-1 / model.dimension)
-    return sorted_places(cloud.comm, np.where(ordering.place == 0, -np.inf, -ordering.scale / pitch), ordering.place)
-
-
 def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress) -> Collocation:
     with progress.phase("partition"):
         partition = Partition(comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None)
@@ -76,7 +66,8 @@ def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress:
         groups = make_groups(comm, model, samples)
     with progress.phase("ordering"):
         cloud, ordering = partition.cloud, maximin(partition.cloud)
-        level = Collocation(model, cloud, ordering, groups, _tiers(model, cloud, ordering))
+        level = Collocation(model, cloud, ordering, groups, *grading(model, cloud, ordering), np.empty(len(cloud)))
+        level.singular_distance[:] = singular_distance(level, samples)
     if model.scope.fluxes:
         steps = level.spacing[:, None] * plan.metric.unit
         with together(comm):

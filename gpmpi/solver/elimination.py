@@ -89,6 +89,17 @@ def _refuse_empty_rows(level: Collocation, group: Group, linear: Linearisation) 
         )
 
 
+def redundant_misses(group: Group, linear: Linearisation) -> tuple[Floats, Floats]:
+    """Return by how much each condition that repeats others is missed, and the size of those on values alone."""
+    count, variables = group.rule.conditions, group.rule.variables
+    rows, right = linear.jacobian[:, :count, : len(variables)].copy(), -linear.residual[:, :count]
+    on_values = ~rows[..., [variable.functional.order > 0 for variable in variables]].any(axis=2)
+    with np.errstate(all="ignore"):
+        sizes = np.where(on_values, np.abs(right) / np.abs(rows).max(axis=2, initial=1e-300), 0.0)
+    pivots = _reduce(rows, right := np.ascontiguousarray(right), np.ones((len(rows), len(variables))), len(variables))
+    return np.where((pivots < 0) & on_values, np.abs(right), 0.0), sizes
+
+
 def eliminate(
     level: Collocation, linears: list[Linearisation], sizes: Floats, before: Flags | None = None
 ) -> Elimination:

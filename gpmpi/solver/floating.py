@@ -16,7 +16,7 @@ _NEGLIGIBLE = 1e-4  # A mismatch below this, relative to the equation's terms, i
 
 
 def means(level: Collocation, fields: list[Field]) -> Floats:
-    """Return the mean of each field over the domain: by Gauss's rule on a box, else by quasi-Monte Carlo. Collective."""
+    """Return the mean of each field over the domain, by Gauss's rule or quasi-Monte Carlo. Collective."""
     region, comm, d = level.model.region, level.comm, level.model.dimension
     count = min(_NODES, 8 * level.cloud.count)
     if region.is_box and not region.holes:
@@ -47,8 +47,9 @@ def check_compatible(level: Collocation, z: Floats, others: list[Floats]) -> Non
         size = mean(level.comm, np.abs(linear.jacobian[:, row] * z[index]).sum(axis=1))
         doubt = max((abs(z[column] - constants[j]) for constants in others), default=math.inf)
         if abs(z[column]) > max(_NEGLIGIBLE * size, 2 * doubt):
+            name, label = model.unknowns[k], model.equations[row].label
             raise ConvergenceError(
                 f"The problem has no solution, because its data are incompatible: with no condition on the value of "
-                f"{model.unknowns[k]}, the sources and the boundary fluxes must balance, and {model.equations[row].label} "
-                f"misses that by {abs(z[column]):.3g} on average. Balance them, or fix {model.unknowns[k]} on some part."
+                f"{name}, the sources and the boundary fluxes must balance, and {label} misses that by "
+                f"{abs(z[column]):.3g} on average. Balance them, or fix {name} on some part."
             )

@@ -3,7 +3,6 @@
 Each solution starts the next level's Gauss-Newton close to its end, and their differences estimate the error.
 """
 
-import math
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,7 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field, predict
-from gpmpi.parallel.collective import rms
+from gpmpi.parallel.collective import anywhere, rms
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.collocation import Collocation
@@ -40,6 +39,14 @@ class Solved:
     moved: Floats | None
     nonzeros: int
 
+    def relative(self, error: Floats) -> float:
+        """Return its size beside the solution's. A pressure may be singular at a corner, so it is left out."""
+        level, floating = self.level, self.level.model.floating
+        firm = [k for k in range(len(self.fields)) if k not in floating] or floating
+        amplitudes = np.array([field.kernel.amplitude for field in self.fields])
+        size = np.linalg.norm((variation(level, level.layout.values(self.iterate.z)) / amplitudes)[firm])
+        return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, 1e-300))
+
     @property
     def constants(self) -> Floats:
         return self.iterate.z[self.level.layout.size :]
@@ -61,8 +68,8 @@ def transfer(source: Solved, level: Collocation) -> Floats:
     return level.layout.vector(tables, source.constants)
 
 
-def _distance(level: Collocation, a: Floats, b: Floats) -> Floats:
-    return np.array([rms(level.comm, column) for column in level.layout.values(a - b).T])
+def _norms(level: Collocation, z: Floats) -> Floats:
+    return np.array([rms(level.comm, column) for column in level.layout.values(z).T])
 
 
 def _iterate(
@@ -111,7 +118,7 @@ def solve_level(
         iterate = _iterate(level, method, near, stopping, progress)
         if level.model.floating:
             iterate = _centred(level, method, iterate, stopping, progress)
-        moved = None if near is None else _distance(level, iterate.z, near)
+        moved = None if near is None else _norms(level, iterate.z - near)
         return Solved(level, iterate, method.fields(iterate.z), moved, method.nonzeros)
 
 
@@ -127,18 +134,11 @@ def _coarse_counts(count: int, dimension: int) -> list[int]:
 
 def _estimate(fine: Solved, coarse: Solved | None) -> Floats | None:
     """Return the last difference, times four times the factor by which it fell from the one before, within limits."""
-    if fine.moved is None or coarse is None or coarse.moved is None:
+    singular = anywhere(fine.level.comm, np.isfinite(fine.level.singular_distance).any())
+    if fine.moved is None or coarse is None or coarse.moved is None or singular:  # There no rate can be trusted.
         return fine.moved
     with np.errstate(all="ignore"):
         return fine.moved * np.clip(np.nan_to_num(4 * fine.moved / coarse.moved, nan=1.0), 1 / 32, 1.0)
-
-
-def _relative(solved: Solved, error: Floats | None) -> float:
-    if error is None:
-        return math.inf
-    amplitudes = np.array([field.kernel.amplitude for field in solved.fields])
-    size = np.linalg.norm(variation(solved.level, solved.level.layout.values(solved.iterate.z)) / amplitudes)
-    return float(np.linalg.norm(error / amplitudes) / size) if error.any() else 0.0
 
 
 def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> tuple[Floats, Floats]:
@@ -146,9 +146,9 @@ def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progr
     level, error = fine.level, None
     with suppress(ConvergenceError):
         close = solve_level(level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)
-        error = _distance(level, transfer(close, level), fine.iterate.z)
-    if error is None or _relative(fine, error) > _UNSETTLED:
-        change = "Gauss-Newton fails" if error is None else f"it changes by {_relative(fine, error):.0%} of its size"
+        error = _norms(level, transfer(close, level) - fine.iterate.z)
+    if error is None or fine.relative(error) > _UNSETTLED:
+        change = "Gauss-Newton fails" if error is None else f"it changes by {fine.relative(error):.0%} of its size"
         raise ConvergenceError(
             f"The solution does not settle under refinement: with {1 - _CLOSE_LEVEL:.0%} fewer points {change}. "
             "Either it needs more points, or the problem has no solution or is ill-posed; "
@@ -172,9 +172,10 @@ def solve_steady(level: Collocation, plan: Plan, progress: Progress) -> tuple[So
     stopping = Stopping(settings.tolerance, settings.max_steps, settings.steps, worthwhile=1e-3)
     fine = solve_level(level, coarse, plan, stopping, progress)
     iterations, error = progress.krylov_iterations.copy(), _estimate(fine, coarse)
-    if error is None or (_relative(fine, error) > _DOUBTFUL and not settings.steps):
-        error, close = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
-        constants.append(close)
     check_compatible(level, fine.iterate.z, constants)
+    if error is None or (fine.relative(error) > _DOUBTFUL and not settings.steps):
+        near, close = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
+        error = near if error is None else np.minimum(error, 3 * near)
+        check_compatible(level, fine.iterate.z, [*constants, close])
     progress.krylov_iterations = iterations
     return fine, np.hypot(error, fine.iterate.remaining)

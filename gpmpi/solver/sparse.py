@@ -4,48 +4,21 @@ from functools import partial
 
 import numpy as np
 
-from gpmpi.arrays import Floats, Ints
-from gpmpi.compiled import jit
-from gpmpi.gp.factor import Columns, factor_columns, scale_rows
+from gpmpi.arrays import Floats
+from gpmpi.gp.factor import factor_columns, scale_rows
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.linear.hierarchy import Unknowns, numbering
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import Choice, LeastSquares
-from gpmpi.parallel.collective import anywhere, mean, total
+from gpmpi.parallel.collective import anywhere, total
 from gpmpi.parallel.ghosts import SplitMatrix
 from gpmpi.parallel.matrices import apply
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.elimination import Elimination
 from gpmpi.solver.plan import Plan
-
-_HEAVIEST = 10.0  # Times the typical weight.
-
-
-@jit
-def _largest_entries(starts: Ints, entries: Floats) -> Floats:
-    largest = np.zeros(len(starts) - 1)
-    for row in range(len(largest)):
-        for k in range(starts[row], starts[row + 1]):
-            largest[row] = max(largest[row], abs(entries[k]))
-    return largest
-
-
-def _lighten(level: Collocation, kernels: list[Kernel], columns: Columns) -> None:
-    """Scale down the columns of U that very close points make huge, which would swamp the rest in rounding.
-
-    On evenly spread points a column's weights grow like its pattern's radius to the power -ν, so the
-    limit follows the local spacing. Each column still says the same of z, with less confidence.
-    """
-    weight, factors = _largest_entries(columns.starts, columns.entries), np.ones(level.layout.size)
-    for kernel, index in zip(kernels, level.layout.index, strict=True):
-        for own in index.T:
-            own = own[own >= 0]
-            own = own[columns.radius[own] > 0]
-            excess = np.log(weight[own]) + kernel.nu * np.log(columns.radius[own])
-            factors[own] = np.minimum(1.0, _HEAVIEST * np.exp(mean(level.comm, excess) - excess))
-    scale_rows(columns.starts, columns.entries, factors)
+from gpmpi.solver.weighting import column_weights
 
 
 class SparseMethod:
@@ -56,7 +29,7 @@ class SparseMethod:
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
             columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
-            _lighten(level, kernels, columns)
+            scale_rows(columns.starts, columns.entries, column_weights(level, kernels, columns))
             self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
         self._labels = columns.supernode
         self.nonzeros = int(columns.starts[-1])
@@ -84,7 +57,7 @@ class SparseMethod:
             self._responses = None
         self._last = reduced
 
-    def _relax(self, z: Floats, reduced: Elimination, accuracy: float) -> Floats:
+    def _minimise(self, z: Floats, reduced: Elimination, accuracy: float) -> Floats:
         """Return the Z w that minimises |Uᵀ(z + Z w)|."""
         return reduced.basis @ self.linear.solve(apply(self.factor.mat, z), accuracy)
 
@@ -92,14 +65,14 @@ class SparseMethod:
         """The constants are dense columns of J, so they stay out of H, in a Schur complement."""
         self._update(reduced)
         size = self._level.layout.size
-        delta = reduced.particular + self._relax(z[:size] + reduced.particular, reduced, accuracy)
+        delta = reduced.particular + self._minimise(z[:size] + reduced.particular, reduced, accuracy)
         if size == len(z):
             return delta
         if self._responses is None:
             self._responses = reduced.border.copy()
             for column in self._responses.T:
                 for _ in range(2):
-                    column += self._relax(column, reduced, 0.0)
+                    column += self._minimise(column, reduced, 0.0)
         whitened = np.column_stack([apply(self.factor.mat, x) for x in (*self._responses.T, z[:size] + delta)])
         gram = total(self._level.comm, whitened.T @ whitened)
         change = -np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpmpi.errors import ConvergenceError, GpmpiError, InputError
+from gpmpi.errors import ConvergenceError, GpmpiError, InputError, Paused
 
 if TYPE_CHECKING:
+    from gpmpi.driver import solve
     from gpmpi.problem import Box, Problem
     from gpmpi.problem_file import read_problem
     from gpmpi.solution import Solution
-    from gpmpi.solver.driver import solve
     from gpmpi.sparse_factor import SparseFactor
     from gpmpi.storage import load, save
 
@@ -19,6 +19,7 @@ __all__ = [
     "ConvergenceError",
     "GpmpiError",
     "InputError",
+    "Paused",
     "Problem",
     "Solution",
     "SparseFactor",
@@ -37,7 +38,7 @@ _HOMES = {
     "load": "storage",
     "read_problem": "problem_file",
     "save": "storage",
-    "solve": "solver.driver",
+    "solve": "driver",
 }
 
 

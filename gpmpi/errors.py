@@ -22,6 +22,12 @@ class ConvergenceError(GpmpiError):
     status = 3
 
 
+class Paused(GpmpiError):
+    """A time-dependent run stopped when asked to, and can be resumed."""
+
+    status = 75  # EX_TEMPFAIL
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the known word nearest to ``word``, or else lists them."""
     by_case = {name.lower(): name for name in known}

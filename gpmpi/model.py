@@ -7,6 +7,7 @@ from sympy import Expr, S, Symbol
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, excerpt, suggest
+from gpmpi.evolution import RATE, Evolution, past
 from gpmpi.files import Attachments
 from gpmpi.geometry.region import Region
 from gpmpi.language.formula import Formula
@@ -40,15 +41,17 @@ class Model:
         for name in problem.domain.box or ():
             if not name.isidentifier() or name in ("pi", "and", "or"):
                 raise InputError(f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x.")
-        self.region = region = Region(
-            problem.domain, self.files, problem.points.count, problem.points.density is not None
-        )
+        graded = problem.points.density is not None or bool(problem.time and problem.time.adapt)
+        self.region = region = Region(problem.domain, self.files, problem.points.count, graded)
         self.dimension = len(region.names)
         texts = {name: value for name, value in problem.define.items() if isinstance(value, str)}
         sources = {
             k: make_source(k, value, region, self.files) for k, value in problem.define.items() if k not in texts
         }
-        self.scope = Scope(dict(zip(region.names, region.rounding, strict=True)), self.unknowns, (), texts, sources)
+        rounding = dict(zip(region.names, region.rounding, strict=True))
+        if problem.time and "t" in rounding:
+            raise InputError("t is both a coordinate of the box and stepped by [time]. Remove one or the other.")
+        self.scope = Scope(rounding | ({"t": 1e-12} if problem.time else {}), self.unknowns, (), texts, sources)
         self.equations = self._read_equations()
         self.conditions, self.conditions_of = self._read_boundary()
         self.guess, self.exact = self._read_fields("guess", problem.guess), self._read_fields("exact", problem.exact)
@@ -57,12 +60,31 @@ class Model:
         _only_known("kernel", problem.kernel.of, self.unknowns, "a kernel key or an unknown")
         self._rules: dict[Kind, Rule] = {}
         self._check_count()
+        residuals = [equation.residual for equation in self.everything]
+        self.evolution = Evolution(self.scope, residuals, problem.time.initial) if problem.time else None
         self.constants: list[Symbol] = []
         self.floating = self._free_the_floating()
         self.refuse_jumps()
 
     def refuse_jumps(self) -> None:
-        refuse_jumps(self.scope, self.region.low, self.region.high, self.region.contains)
+        low, high = self.at_time(self.region.low[None], 0.0)[0], self.at_time(self.region.high[None])[0]
+        refuse_jumps(self.scope, low, high, self.contains)
+
+    def at_time(self, coordinates: Floats, time: float | None = None) -> Floats:
+        """Add a column for t, by default the end, if the problem is stepped in time."""
+        if self.problem.time is None:
+            return coordinates
+        return np.column_stack(
+            [coordinates, np.full(len(coordinates), self.problem.time.end if time is None else time)]
+        )
+
+    def contains(self, coordinates: Floats) -> Flags:
+        return self.region.contains(coordinates[:, : self.dimension])
+
+    def stage_inputs(self, rate: float, values: Floats | None = None) -> dict[Symbol, Floats | float]:
+        """Return the inputs of a stage whose past is ``values``, or zero."""
+        count = len(self.evolution.levels) if self.evolution else 0
+        return {RATE: rate} | {past(level): 0.0 if values is None else values[:, level] for level in range(count)}
 
     def value(self, unknown: str) -> Jet:
         return Jet(unknown, (0,) * len(self.scope.coordinates))
@@ -111,13 +133,13 @@ class Model:
 
     def _selector(self, name: str, text: str) -> Callable[[Floats], Flags]:
         formula = Formula([self._known(f"domain.parts.{name}", text, self.scope.condition)])
-        return lambda coordinates: self.scope.evaluate(formula, coordinates)[:, 0] == 1
+        return lambda coordinates: self.scope.evaluate(formula, self.at_time(coordinates, 0.0))[:, 0] == 1
 
     def _density(self, text: str) -> Callable[[Floats], Floats]:
         formula = Formula([self._known("points.density", text, self.scope.expression)])
 
         def density(coordinates: Floats) -> Floats:
-            values = self.scope.evaluate(formula, coordinates)[:, 0]
+            values = self.scope.evaluate(formula, self.at_time(coordinates, 0.0))[:, 0]
             for k in np.flatnonzero(~(np.isfinite(values) & (values > 0)))[:1]:
                 where = self.region.describe(coordinates[k])
                 raise InputError(f"points.density is {values[k]:g} at {where}. It must be positive and finite.")
@@ -137,9 +159,8 @@ class Model:
 
     def _check_count(self) -> None:
         if len(self.equations) != len(self.unknowns):
-            raise InputError(
-                f"There are {len(self.equations)} scalar equations for {len(self.unknowns)} unknowns. Give one for each."
-            )
+            counts = f"{len(self.equations)} scalar equations for {len(self.unknowns)} unknowns"
+            raise InputError(f"There are {counts}. Give one for each.")
         for name in self.unknowns:
             if self.order(self.equations, [name]) < 0:
                 raise InputError(f"The unknown '{name}' is in no equation. Use it or remove it.")
@@ -147,7 +168,7 @@ class Model:
     def _free_the_floating(self) -> list[int]:
         present = jets_in([equation.residual for equation in self.everything], self.unknowns)
         valued = {jet.field for jet in present if not any(jet.orders[: self.dimension])}
-        floating, rows = [k for k, name in enumerate(self.unknowns) if name not in valued], set()
+        floating, rows = [k for k, name in enumerate(self.unknowns) if name not in valued], set[int]()
         for k in floating:
             orders = [self.order([equation], [self.unknowns[k]]) for equation in self.equations]
             # A potential's own equation; for a pressure, the constraint that it enforces.
@@ -178,6 +199,10 @@ class Model:
             highest = {name: self.order(self.equations, [name]) for name in self.fixed_by(conditions)}
             held = [e for e in self.equations if all(self.order([e], [name]) < top for name, top in highest.items())]
             with reading("the equations", ""):
+                if evolution := self.evolution:
+                    conditions, held = (
+                        [Equation(a, evolution.implicit(b)) for a, b in each] for each in (conditions, held)
+                    )
                 values = [self.value(name) for name in self.unknowns]
                 self._rules[kind] = Rule(conditions, held, values, self.constants, self.dimension)
         return self._rules[kind]

@@ -201,8 +201,27 @@ class Solver(Table):
         return self
 
 
+class Time(Table):
+    end: Positive
+    initial: Texts
+    step: Positive | None = None
+    tolerance: Annotated[Positive, Field(ge=1e-12, lt=1)] | None = None
+    scheme: Literal["esdirk4", "crank-nicolson"] = "esdirk4"
+    save_every: Positive | None = None
+    adapt: bool = False
+    checkpoint_seconds: Annotated[Number, Field(ge=0)] = 30.0
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if self.step and self.tolerance:
+            raise ValueError("step fixes the step and tolerance adapts it, so give only one")
+        if self.end > 1e8 * (self.step or self.end) or self.end > 1e4 * (self.save_every or self.end):
+            raise ValueError("it asks for more than the limit of 100,000,000 steps or 10,000 snapshots")
+        return self
+
+
 class Problem(Table):
-    """A boundary-value problem. Its arguments are the keys of the problem file; tables may be dicts.
+    """A problem. Its arguments are the keys of the problem file; tables may be dicts.
 
     In ``define``, a value may also be a function of the coordinate arrays, or an array of values on an
     even grid over the domain's bounding box.
@@ -220,6 +239,7 @@ class Problem(Table):
     solver: Solver = Field(default_factory=Solver)
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
+    time: Time | None = None
 
     _folder: Path = PrivateAttr(default_factory=Path)
 

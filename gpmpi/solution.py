@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError, excerpt
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field, predict
@@ -26,6 +26,7 @@ class Snapshot:
     cloud: Cloud
     fields: list[Field]
     time: float | None = None
+    state: Floats | None = None  # What time stepping needs to go on from here.
 
 
 class Solution:
@@ -58,6 +59,8 @@ class Solution:
             f"Solved on {summary['points']:,} points and {ranks} rank{'s' * (ranks > 1)} by the {summary['method']} "
             f"method in {summary['seconds']['solve']:.2f} s, with {steps} Gauss-Newton step{'s' * (steps > 1)}"
         ]
+        if "time" in summary:
+            lines[0] += f" in {summary['time_steps']} time steps to t = {summary['time']:g}"
         for name, estimate in summary["error_estimate"].items():
             lines.append(f"  {name}: estimated RMS error {estimate:.1e}")
             if error := summary.get("errors", {}).get(name):
@@ -79,15 +82,34 @@ class Solution:
             array = np.empty(0)
         if array.ndim != 2 or array.shape[1] != len(names):
             raise InputError(f"Give the points as numbers, with a column or a key for each of {', '.join(names)}.")
-        for row in np.flatnonzero(~region.contains(array))[:1]:
+        for row in np.flatnonzero(~self.model.contains(array))[:1]:
             raise OutsideDomain(int(row), f"The point {region.describe(array[row])} is outside the domain.")
         return array
+
+    @property
+    def times(self) -> list[float]:
+        """The saved times, of which a steady problem has none."""
+        return [float(snapshot.time) for snapshot in self.snapshots if snapshot.time is not None]
+
+    def _saved(self, coordinates: Floats) -> Ints:
+        """Return the snapshot for each point."""
+        if not (times := np.array(self.times)).size:
+            return np.zeros(len(coordinates), np.int64)
+        which = np.searchsorted((times[1:] + times[:-1]) / 2, coordinates[:, -1])
+        for row in np.flatnonzero(~(np.abs(times[which] - coordinates[:, -1]) <= 1e-7 * times[-1]))[:1]:
+            raise InputError(
+                f"t = {coordinates[row, -1]:g} was not saved; the nearest time that was is {times[which[row]]:.10g}. "
+                "Ask for that, or run again with time.save_every."
+            )
+        return which
 
     def _read(self, text: str) -> Expr:
         model = self.model
         expression = model.scope.expression("the expression to evaluate", text)
         model.interior("the expression to evaluate", text, [expression])
         model.refuse_jumps()
+        if any(any(jet.orders[model.dimension :]) for jet in jets_in([expression], model.unknowns)):
+            raise InputError(f"{excerpt(text)} takes a time derivative, which is not saved. Write it without one.")
         for name, field in zip(model.unknowns, self.snapshots[-1].fields, strict=True):
             order = max((sum(jet.orders) for jet in jets_in([expression], [name])), default=0)
             if not field.kernel.admits(order):
@@ -105,7 +127,8 @@ class Solution:
         arrived = route.send(coordinates)
         order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
         wanted = [
-            tuple(Functional.derivative(j.orders) for j in jets if j.field == name) for name in self.model.unknowns
+            tuple(Functional.derivative(j.orders[: self.model.dimension]) for j in jets if j.field == name)
+            for name in self.model.unknowns
         ]
         found = np.empty((len(arrived), len(jets)))
         found[order] = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order]))
@@ -123,8 +146,11 @@ class Solution:
         with together(self.comm):
             expressions = [self._read(text) for text in ([of] if isinstance(of, str) else of)]
             coordinates = self._coordinates(points)
+            which = self._saved(coordinates)
         jets = [jet for name in unknowns for jet in jets_in(expressions, [name])]
-        found = self._jets(self.snapshots[-1], jets, coordinates) if jets else np.empty((0, 0))
+        found = np.empty((len(coordinates), len(jets)))
+        for k in sorted(set().union(*self.comm.allgather(set(which.tolist())))) if jets else ():
+            found[which == k] = self._jets(self.snapshots[k], jets, coordinates[which == k, : self.model.dimension])
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
             values = self.model.scope.evaluate(Formula(expressions), coordinates, given)

@@ -20,7 +20,7 @@ from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.model import Model
-from gpmpi.parallel.collective import Comm, share, together
+from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.problem import Problem
 from gpmpi.solution import Snapshot, Solution
 from gpmpi.spatial.cloud import Cloud, Metric
@@ -83,7 +83,7 @@ def _replacing(comm: Comm, path: PathLike) -> Iterator[Path]:
 
 def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
     """Return the arrays with a row for each point, by their paths in a snapshot's group."""
-    arrays = {"points": snapshot.cloud.coordinates}
+    arrays = {"points": snapshot.cloud.coordinates} | ({} if snapshot.state is None else {"state": snapshot.state})
     for k, field in enumerate(snapshot.fields):
         own = {"z": field.values, "weights": field.weights}
         arrays |= {f"fields/{k}/{name}": array for name, array in own.items() if array is not None}
@@ -164,14 +164,16 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
                 raise OSError from error
 
 
-def _read_snapshot(comm: Comm, path: PathLike, number: int, model: Model) -> Snapshot:
+def _read_snapshot(comm: Comm, path: PathLike, number: int, model: Model, last: Snapshot | None) -> Snapshot:
     with _opened(comm, path) as file:
         group = file[f"snapshots/{number}"]
         rows, keys = share(comm, len(group["points"])), group["points"].attrs
         metric = Metric(keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier)
         fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
         coordinates, time = group["points"][rows], group.attrs.get("time")
-    return Snapshot(Cloud(comm, metric, coordinates), fields, time)
+        state = group["state"][rows] if "state" in group else None
+    same = not anywhere(comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates))
+    return Snapshot(last.cloud if last and same else Cloud(comm, metric, coordinates), fields, time, state)
 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:
@@ -181,4 +183,7 @@ def load(path: PathLike, comm: Comm | None = None) -> Solution:
         keys, summary = (json.loads(file[name][()]) for name in ("problem", "summary"))
         files = {each.attrs["name"]: each[()].tobytes() for each in file.get("files", {}).values()}
         model, count = Model(Problem(**keys), files), len(file["snapshots"])
-    return Solution(comm, model, [_read_snapshot(comm, path, k, model) for k in range(count)], summary)
+    snapshots: list[Snapshot] = []
+    for k in range(count):
+        snapshots.append(_read_snapshot(comm, path, k, model, snapshots[-1] if k else None))
+    return Solution(comm, model, snapshots, summary)

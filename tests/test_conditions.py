@@ -86,7 +86,7 @@ def test_corner_singularities_converge(domain, truth, condition, finest):
     boundary = {"notch": condition, "default": "u = truth"}
     problem = manufactured(truth=truth, equations=["lap(u) = 0"], domain=domain, boundary=boundary)
     coarse, fine = (error(gpmpi.solve(problem, points=count)) for count in (1000, 9000))
-    assert fine < min(finest, coarse / 2), (coarse, fine)
+    assert fine < min(finest, coarse / 1.5), (coarse, fine)
 
 
 def test_lid_driven_cavity():

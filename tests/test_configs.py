@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import CONFIGS, error, scattered
+from cole_hopf import burgers
+from helpers import CONFIGS, error, rms, scattered
 from scipy.optimize import brentq
 
 import gpmpi
@@ -21,11 +22,20 @@ def series(solution):
     return np.abs(solution.evaluate(points) - waves @ k**-6.0).max()
 
 
+def shock(solution):
+    x, nu = np.linspace(-1, 1, 600), float(solution.problem.define["nu"])
+    x = np.concatenate([x, 3 * nu * x[::100]])
+    return rms(solution.evaluate({"x": x, "t": 1.0}) - burgers(x, 1.0, nu))
+
+
 def worst(solution):
     return max(error(solution, name) for name in solution.summary["errors"])
 
 
 CHECKS = {
+    "burgers": (shock, 1e-4),
+    "burgers_adaptive": (shock, 1e-4),
+    "burgers_space_time": (shock, 2e-3),
     "channel": (worst, 1e-6),
     "cube": (worst, 1e-4),
     "elasticity": (worst, 5e-10),

@@ -8,7 +8,7 @@ from mpi4py import MPI
 from scipy.spatial import Delaunay, KDTree
 
 import gpmpi
-from gpmpi.solver.driver import prepare
+from gpmpi.solver.discretise import prepare
 
 FLUX = {"default": "dn(u) + u = dn(truth) + truth"}
 DOMAINS = {

@@ -61,7 +61,7 @@ def test_same_answer_on_any_ranks(tables):
 @pytest.mark.mpi
 @pytest.mark.parametrize("linear", ["direct", "multigrid"])
 def test_a_rank_may_own_no_points(monkeypatch, linear):
-    from gpmpi.solver import driver
+    from gpmpi.solver import discretise as driver
 
     comm, partition = MPI.COMM_WORLD, driver.Partition
     monkeypatch.setattr(driver, "Partition", lambda *arguments: partition(*arguments[:4], comm.size - 1))

@@ -10,8 +10,9 @@ from gpmpi.language.symbols import Jet
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.problem_file import read_problem
 from gpmpi.solver.collocation import make_groups
-from gpmpi.solver.driver import count_by_part, exact_values, prepare
+from gpmpi.solver.discretise import count_by_part, prepare
 from gpmpi.solver.plan import kernel_keys
+from gpmpi.solver.report import exact_values
 
 
 def _functional_text(unknown: str, functional: Functional, coordinates: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import os
 import sys
 import traceback
@@ -9,7 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from gpmpi import __version__
-from gpmpi.errors import GpmpiError, InputError
+from gpmpi.errors import GpmpiError, InputError, Paused
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     run = on_problem("run", "solve a problem, alone or under mpiexec")
     run.add_argument("--out", metavar="RESULT.h5", help="default: the file's name with .h5, in this folder")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
+    run.add_argument("--resume", action="store_true", help="go on from the last checkpoint, if there is one")
+    run.add_argument("--until", type=float, default=math.inf, metavar="TIME", help="pause once past this time")
     check = on_problem("check", "validate a problem without solving it")
     check.add_argument("--plot", metavar="PICTURE.png", help="draw the points by boundary part, with normals")
     evaluate = on_result("eval", "print the solution at points, as CSV")
@@ -87,7 +90,7 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except GpmpiError as error:
         if comm.rank == 0:
-            print(f"error: {error}", file=sys.stderr, flush=True)
+            print(error if isinstance(error, Paused) else f"error: {error}", file=sys.stderr, flush=True)
         sys.exit(error.status)
     except BrokenPipeError:  # As in `gpmpi eval ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

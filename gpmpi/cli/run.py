@@ -1,30 +1,35 @@
 """gpmpi run"""
 
 import json
-import time
+import signal
 from argparse import Namespace
 from pathlib import Path
 
+from gpmpi.driver import solve
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.problem_file import read_problem
 from gpmpi.progress import logger
-from gpmpi.solver.driver import solve
-from gpmpi.storage import check_target, save
+
+
+def _watch_for_warnings() -> list[int]:
+    """Return a list that SLURM's warnings will be added to."""
+    import gpmpi.parallel.matrices  # noqa: F401  # PETSc sets its own handlers when it starts.
+
+    received: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: received.append(number))
+    return received
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
     with together(comm):
         problem = read_problem(arguments.file, arguments.set)
-    out = arguments.out or f"{Path(arguments.file).stem}.h5"
-    check_target(comm, out)
-    solution = solve(problem, comm)
-    began = time.perf_counter()
-    save(solution, out)
-    solution.summary["seconds"]["write"] = time.perf_counter() - began
-    solution.summary["peak_memory_mb"] = comm.allgather(peak_memory_mb())
+    out, received = arguments.out or f"{Path(arguments.file).stem}.h5", _watch_for_warnings() if problem.time else []
+    solution = solve(
+        problem, comm, out=out, resume=arguments.resume, until=arguments.until, interrupted=lambda: bool(received)
+    )
     if comm.rank == 0:
         report = f"{solution}\nWrote {out}"
         if arguments.json:
             logger.info(report)
-        print(json.dumps(solution.summary) if arguments.json else report)
+        print(json.dumps({k: v for k, v in solution.summary.items() if k != "clock"}) if arguments.json else report)

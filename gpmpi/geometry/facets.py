@@ -51,10 +51,16 @@ def _meets_box(tree: Tree, node: int, a: Floats, b: Floats, i: int) -> bool:
 
 
 @jit
-def _trace(tree: Tree, corners: Floats, normals: Floats, a: Floats, b: Floats, slack: float) -> tuple[Ints, Flags]:
-    """Return how many facets each segment meets, and whether it leaves and returns through facing ones."""
+def _trace(
+    tree: Tree, corners: Floats, normals: Floats, a: Floats, b: Floats, slack: float
+) -> tuple[Ints, Flags, Floats]:
+    """Return how many facets each segment meets, and whether it leaves and returns through facing ones.
+
+    For one that leaves and returns, also return the mean normal of the two facets.
+    """
     counts, blocked = np.zeros(len(a), np.int64), np.zeros(len(a), np.bool_)
     stack, met = np.empty(STACK, np.int64), np.empty(_MOST_CROSSINGS, np.int64)
+    outward = np.zeros_like(a)
     at, leaving = np.empty(_MOST_CROSSINGS), np.empty(_MOST_CROSSINGS, np.bool_)
     for i in range(len(a)):
         count, top, stack[0] = 0, 1, 1
@@ -88,8 +94,9 @@ def _trace(tree: Tree, corners: Floats, normals: Floats, a: Floats, b: Floats, s
                     facing = 0.0
                     for axis in range(a.shape[1]):
                         facing += normals[met[j], axis] * normals[met[k], axis]
+                        outward[i, axis] = (normals[met[j], axis] + normals[met[k], axis]) / 2
                     blocked[i] |= facing < FACING
-    return counts, blocked
+    return counts, blocked, outward
 
 
 @jit
@@ -112,9 +119,9 @@ class Facets:
         low, high = self._corners.min(axis=1) - pad, self._corners.max(axis=1) + pad
         self._tree = build_tree(low, high, np.full(dimension, np.inf), leaf_size=2)
 
-    def _trace(self, a: Floats, b: Floats, slack: float) -> tuple[Ints, Flags]:
-        ends = (np.ascontiguousarray(end - self._origin) for end in (a, b))
-        return _trace(self._tree, self._corners, self._normals, *ends, slack)
+    def _trace(self, a: Floats, b: Floats, slack: float) -> tuple[Ints, Flags, Floats]:
+        a, b = np.ascontiguousarray(a - self._origin), np.ascontiguousarray(b - self._origin)
+        return _trace(self._tree, self._corners, self._normals, a, b, slack)
 
     def encloses(self, points: Floats) -> Flags:
         """Count the crossings on a way out that no drawing's edge is likely to lie along."""
@@ -131,4 +138,9 @@ class Facets:
         return _near(self._tree, np.ascontiguousarray(points - self._origin), np.square(radius))
 
     def blocks(self, a: Floats, b: Floats) -> Flags:
-        return self._trace(a, b, 1e-6)[1]
+        """A chord of a hollow may pass the mouth of a slit, so it is tried again further into the body."""
+        _, blocked, outward = self._trace(a, b, 1e-6)
+        chords = np.flatnonzero(outward.any(axis=1) & ~blocked)
+        shift = 0.3 * np.linalg.norm((b - a)[chords], axis=1, keepdims=True) * outward[chords]
+        blocked[chords] = self._trace(a[chords] - shift, b[chords] - shift, 1e-6)[1]
+        return blocked

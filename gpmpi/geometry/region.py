@@ -144,7 +144,7 @@ class Region:
         extent = self.high - self.low
         wrap = np.where(self.periodic, np.round((b - a) / extent), 0.0) * extent
         ways = [(a, b - wrap), (a + wrap, b)] if self.periodic.any() else [(a, b)]
-        return np.any([shape.blocks(*way, hole) for shape, hole in self._walls() for way in ways], axis=0)
+        return np.any([shape.blocks(way[0], way[1], hole) for shape, hole in self._walls() for way in ways], axis=0)
 
     def describe(self, point: Floats) -> str:
         return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, point, strict=False))

@@ -12,4 +12,4 @@ def kronecker(numbers: Ints, dimension: int, seed: int = 0) -> Floats:
         root = (1 + root) ** (1 / (dimension + 1))
     steps = (root ** -np.arange(1.0, dimension + 1) * 2.0**64).astype(np.uint64)
     turns = (numbers + 1 + 7919 * (seed % 2**40)).astype(np.uint64)[:, None] * steps
-    return (turns >> np.uint64(11)) * 2.0**-53
+    return (turns >> np.uint64(11)).astype(np.float64) * 2.0**-53

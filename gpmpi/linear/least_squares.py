@@ -20,6 +20,7 @@ class Choice:
     options: str = ""
 
 
+_REBUILD_COST = 60  # Of a Cholesky factor, in iterations, roughly.
 _SOLVERS: dict[str, Callable[..., Krylov]] = {"multigrid": Multigrid, "direct": Cholesky, "augmented": Augmented}
 
 
@@ -30,7 +31,7 @@ class LeastSquares:
         self._choice, self._progress = choice, progress
         self.kind = choice.kind
         self._solver: Krylov | None = None
-        self._stale = False
+        self._stale, self._wasted = False, 0
 
     def set_matrix(self, jacobian: Jacobian, unknowns: Unknowns | None) -> None:
         """Change J. ``unknowns`` is given if its columns have a new meaning."""
@@ -47,7 +48,7 @@ class LeastSquares:
         """Free the preconditioner."""
         if self._solver is not None:
             self._solver.close()
-        self._solver, self._stale = None, False
+        self._solver, self._stale, self._wasted = None, False, 0
 
     def _build(self) -> Krylov:
         self._solver = _SOLVERS[self.kind](self._jacobian.comm, self._choice.options)
@@ -77,4 +78,7 @@ class LeastSquares:
                 self.close()
                 continue
             self._progress.krylov_iterations.append(iterations)
+            self._wasted += self._stale * max(iterations - 1, 0) * (self.kind == "direct")
+            if self._wasted > _REBUILD_COST:
+                self.close()
             return free

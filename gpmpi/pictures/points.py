@@ -1,5 +1,7 @@
 """The collocation points, coloured by boundary part, with their normals."""
 
+from typing import Any
+
 import numpy as np
 
 from gpmpi.arrays import uniform
@@ -17,7 +19,7 @@ def _draw(region: Region, samples: Samples, path: str) -> None:
     pad = [(0, 0), (0, int(shown == 1))]
     points, size = np.pad(samples.coordinates[:, :shown], pad), (region.high - region.low).max()
     with canvas(path, 8, 6) as figure:
-        axes = figure.add_subplot(projection="3d" if shown == 3 else None)
+        axes: Any = figure.add_subplot(projection="3d" if shown == 3 else None)
         if shown < 3:
             axes.scatter(*points[samples.parts[:, 0] < 0].T, s=2, color="0.7", linewidths=0, label="inside")
         stride = 1 + int((samples.parts >= 0).sum()) // _ARROWS

@@ -13,7 +13,7 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.layout import Layout
 from gpmpi.gp.sparsity import local_spacing
-from gpmpi.language.formula import Formula
+from gpmpi.language.formula import Formula, Values
 from gpmpi.language.scope import reading
 from gpmpi.language.symbols import normal
 from gpmpi.model import Model
@@ -47,15 +47,18 @@ class Linearisation(NamedTuple):
     jacobian: Floats
 
 
-def evaluate_data(model: Model, rule: Rule, coordinates: Floats, normals: Floats) -> Floats:
+def evaluate_data(model: Model, rule: Rule, coordinates: Floats, normals: Floats, inputs: Values) -> Floats:
     """Return the rule's data at these points, all finite. Not collective."""
     given = {normal(k, side): normals[:, side, k] for side, k in np.ndindex(normals.shape[1:])}
-    data = model.scope.evaluate(rule.data, coordinates, given)
-    if len(bad := np.argwhere(~np.isfinite(data))):
-        point, column = bad[0]
+    data = model.scope.evaluate(rule.data, coordinates, {**given, **inputs})
+    if not np.isfinite(data).all():
+        point, column = np.argwhere(~np.isfinite(data))[0]
+        where = ", ".join(
+            f"{name} = {x:.6g}" for name, x in zip(model.scope.coordinates, coordinates[point], strict=True)
+        )
         raise InputError(
             f"The data in {rule.origins[column]} is not finite ({data[point, column]}) at "
-            f"{model.region.describe(coordinates[point])}. Look for a root or logarithm of a negative "
+            f"{where}. Look for a root or logarithm of a negative "
             "number, or a division by zero; where(condition, a, b) can give the value at such points."
         )
     return data
@@ -68,7 +71,14 @@ def make_groups(comm: Comm, model: Model, samples: Samples) -> list[Group]:
         for kind, points in kinds.items():
             rule, normals = model.rule(kind), samples.normals[points, : len(kind)]
             groups.append(
-                Group(rule, points, normals, evaluate_data(model, rule, samples.coordinates[points], normals))
+                Group(
+                    rule,
+                    points,
+                    normals,
+                    evaluate_data(
+                        model, rule, model.at_time(samples.coordinates[points]), normals, model.stage_inputs(1.0)
+                    ),
+                )
             )
     return groups
 
@@ -107,10 +117,20 @@ class Collocation:
         return self.cloud.comm
 
     def subset(self, keep: Flags) -> "Collocation":
-        groups, arrays = [group.subset(keep) for group in self.groups], (self.tier, self.pitch, self.singular_distance)
-        return Collocation(
-            self.model, self.cloud.subset(keep), self.ordering.subset(keep), groups, *(a[keep] for a in arrays)
-        )
+        groups, ordering = [group.subset(keep) for group in self.groups], self.ordering.subset(keep)
+        tier, pitch, distance = self.tier[keep], self.pitch[keep], self.singular_distance[keep]
+        return Collocation(self.model, self.cloud.subset(keep), ordering, groups, tier, pitch, distance)
+
+    def bind(self, time: float, inputs: Values) -> None:
+        """Evaluate the data again, in place, for a stage whose ``inputs`` are numbers or have a row for each point."""
+        with together(self.comm):
+            for group in self.groups:
+                own = {
+                    key: value[group.points] if isinstance(value, np.ndarray) else value
+                    for key, value in inputs.items()
+                }
+                at = self.model.at_time(self.cloud.coordinates[group.points], time)
+                group.data[:] = evaluate_data(self.model, group.rule, at, group.normals, own)
 
     def coarsened(self, count: int) -> "Collocation":
         """Return the first ``count`` points by tier."""

@@ -70,6 +70,7 @@ class Plan:
     pattern: Pattern
     reach: int
     memory: Memory
+    reuse: int  # Many solves with one matrix keep the direct solver ahead for longer.
 
     @classmethod
     def of(cls, comm: Comm, model: Model) -> "Plan":
@@ -83,6 +84,13 @@ class Plan:
                     'Set solver.method = "dense" or kernel.family = "matern".'
                 )
             dense = gaussian or settings.method == "dense"
+            if dense and model.evolution:
+                raise InputError(
+                    "[time] steps with the sparse method and a Matérn kernel. For a dense solve, "
+                    "make t a coordinate of the box in its place."
+                )
+            if model.problem.time and model.problem.time.adapt and (model.density or region.is_cloud or dimension > 3):
+                raise InputError("time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one.")
             kernels = [_kernel(model, name, dense) for name in model.unknowns]
             interior = model.rule(())
         usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
@@ -94,7 +102,16 @@ class Plan:
             region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier
         )
         reach = max(2 * usual, pattern.typical(dimension))
-        return cls(settings, dense, kernels, metric, pattern, reach, Memory.of(comm, interior, pattern, dimension))
+        return cls(
+            settings,
+            dense,
+            kernels,
+            metric,
+            pattern,
+            reach,
+            Memory.of(comm, interior, pattern, dimension),
+            4 if model.evolution else 1,
+        )
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
@@ -103,7 +120,9 @@ class Plan:
             return "dense"
         if asked == "direct" or count < _LEAST_FOR_MULTIGRID or (asked == "auto" and dimension == 1):
             return "direct"
-        large = count >= _MULTIGRID_FROM[min(max(dimension, 2), 3)] or not self.memory.fits(count, "direct")
+        large = count >= _MULTIGRID_FROM[min(max(dimension, 2), 3)] * self.reuse or not self.memory.fits(
+            count, "direct"
+        )
         return "multigrid" if asked == "multigrid" or large else "direct"
 
     def obstacle(self, count: int, solver: str) -> str:

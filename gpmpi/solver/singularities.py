@@ -10,13 +10,14 @@ from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import redundant_misses
 from gpmpi.spatial.cloud import Halo
 from gpmpi.spatial.neighbours import nearest
+from gpmpi.spatial.visibility import nearest_visible
 
 
 def _awkward(level: Collocation, samples: Samples) -> Flags:
     """Mark re-entrant corners, and where conditions change on a boundary that turns by less than a right angle."""
     edge = samples.parts[:, 0] >= 0
     rim = level.cloud.subset(edge)
-    near = nearest(rim, rim.points, min(2 * level.model.dimension - 1, rim.count), 2.5 * level.spacing[edge])
+    near = nearest_visible(rim, rim.points, min(2 * level.model.dimension - 1, rim.count), 2.5 * level.spacing[edge])
     halo, normals = Halo(rim, near.indices), samples.normals[edge, 0]
     listed = np.array(level.model.conditions_of)[samples.parts[edge, 0]]
     own, other = near.queries, halo.sites

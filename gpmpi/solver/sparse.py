@@ -29,7 +29,7 @@ class SparseMethod:
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
             columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
-            scale_rows(columns.starts, columns.entries, column_weights(level, kernels, columns))
+            scale_rows(columns.starts, columns.entries, column_weights(level, level.layout, kernels, columns))
             self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
         self._labels = columns.supernode
         self.nonzeros = int(columns.starts[-1])

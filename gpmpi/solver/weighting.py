@@ -10,6 +10,7 @@ from gpmpi.arrays import Floats, Ints
 from gpmpi.compiled import jit
 from gpmpi.gp.factor import Columns
 from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.layout import Layout
 from gpmpi.parallel.collective import mean
 from gpmpi.solver.collocation import Collocation
 
@@ -25,7 +26,9 @@ def _largest_entries(starts: Ints, entries: Floats) -> Floats:
     return sizes
 
 
-def column_weights(level: Collocation, kernels: list[Kernel], columns: Columns) -> Floats:
+def column_weights(
+    level: Collocation, layout: Layout, kernels: list[Kernel], columns: Columns, singular: bool = True
+) -> Floats:
     """Return weights, all 1 for evenly spread points on a plain domain.
 
     A column's entries grow like its pattern's radius to the power -ν. Points are graded toward where the
@@ -33,10 +36,9 @@ def column_weights(level: Collocation, kernels: list[Kernel], columns: Columns) 
     would swamp the rest in rounding, so it is capped. Toward a singularity weights fall like the distance
     squared, unless grading has done that already: otherwise the limit is a smoother function than the solution.
     """
-    layout = level.layout
     size = _largest_entries(columns.starts, columns.entries)
     distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
-    relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** 2
+    relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** (2 * singular)
     weights = layout.vector([(relief * level.pitch**kernel.nu)[:, None] for kernel in kernels])[: layout.size]
     for kernel, index in zip(kernels, layout.index, strict=True):
         for own in index.T:

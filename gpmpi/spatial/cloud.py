@@ -115,7 +115,7 @@ class Halo:
         foreign = (self.sites < 0) | (self.sites >= len(cloud))
         self.ghosts, where = np.unique(indices[foreign], return_inverse=True)
         self.sites[foreign] = len(cloud) + where
-        self._route = Route(cloud.comm, np.searchsorted(cloud.offsets, self.ghosts, side="right") - 1)
+        self._route = Route(cloud.comm, np.asarray(np.searchsorted(cloud.offsets, self.ghosts, side="right")) - 1)
         self._asked = self._route.send(self.ghosts) - cloud.start
 
     def extend[T: np.generic](self, rows: NDArray[T]) -> NDArray[T]:
@@ -134,7 +134,7 @@ class Partition:
     ) -> None:
         keys = metric.curve.keys(metric(coordinates))
         places = sorted_places(comm, keys, identity)
-        self._route = Route(comm, places * (ranks or comm.size) // int(max(comm.allreduce(len(keys)), 1)))
+        self._route = Route(comm, places * (ranks or comm.size) // max(comm.allreduce(len(keys)), 1))
         self._order = np.argsort(self._route.send(places))
         self.cloud = Cloud(comm, metric, self.move(coordinates), self.move(keys))
 

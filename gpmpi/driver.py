@@ -1,0 +1,68 @@
+"""From a problem to its solution."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+from threadpoolctl import threadpool_limits
+
+from gpmpi.errors import InputError
+from gpmpi.parallel.collective import Comm
+from gpmpi.problem import Problem
+from gpmpi.progress import Progress
+from gpmpi.solution import Snapshot, Solution
+from gpmpi.solver.discretise import discretise, note_corners, prepare
+from gpmpi.solver.levels import solve_steady
+from gpmpi.solver.report import exact_values, summarise
+from gpmpi.storage import check_target, save
+
+
+def solve(
+    problem: Problem,
+    comm: Comm | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    until: float = math.inf,
+    interrupted: Callable[[], bool] = bool,
+    **tables: Any,
+) -> Solution:
+    """Solve ``problem`` on all ranks of ``comm`` (by default the world). Collective.
+
+    ``tables`` replace keys of the problem, as in ``points=10_000`` or ``solver={"rho": 4}``. The result is
+    also written to ``out``, if given. A time-dependent run then keeps checkpoints beside it, goes on from
+    them with ``resume``, and raises Paused once it is past ``until`` or ``interrupted()`` is true on some
+    rank. Raises InputError or ConvergenceError, on every rank.
+    """
+    comm = MPI.COMM_WORLD if comm is None else comm
+    progress = Progress(comm.rank)
+    if out is not None:
+        check_target(comm, out)
+    elif resume or until < math.inf:
+        raise InputError("A run can pause and resume only with a result file. Give out.")
+    with progress.phase("setup"):
+        model, plan, samples = prepare(comm, problem.updated(**tables) if tables else problem)
+        exact_values(comm, model, samples.coordinates[:100_000])
+    count, began = comm.allreduce(len(samples.parts)), time.perf_counter()
+    progress.say(f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}")
+    with threadpool_limits(1 if comm.size > 1 else None):
+        if model.evolution is not None:
+            from gpmpi.stepping.checkpoints import Checkpoints
+            from gpmpi.stepping.run import Control, Run
+
+            control = Control(None if out is None else Checkpoints(comm, out), resume, until, interrupted)
+            return Run(comm, model, plan, progress, control)(samples)
+        level = discretise(comm, model, plan, samples, progress)
+        del samples
+        solved, estimate = solve_steady(level, plan, progress)
+    progress.seconds["solve"] = time.perf_counter() - began
+    note_corners(solved, progress)
+    snapshot = Snapshot(level.cloud, solved.fields)
+    summary = summarise(model, snapshot, solved.iterate.steps, solved.nonzeros, estimate, progress)
+    solution = Solution(comm, model, [snapshot], summary)
+    if out is not None:
+        save(solution, out)
+    return solution

@@ -1,0 +1,56 @@
+"""The figures that a solve reports. All is collective."""
+
+from typing import Any
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
+from gpmpi.language.formula import Formula
+from gpmpi.model import Model
+from gpmpi.parallel.collective import Comm, largest, mean, rms, together
+from gpmpi.parallel.resources import peak_memory_mb
+from gpmpi.progress import Progress
+from gpmpi.solution import Snapshot
+from gpmpi.solver.plan import kernel_keys
+
+
+def exact_values(comm: Comm, model: Model, coordinates: Floats, time: float | None = None) -> Floats:
+    """Return the values of [exact], a column for each entry; by default at the end."""
+    with together(comm):
+        values = model.scope.evaluate(Formula(model.exact.values()), model.at_time(coordinates, time))
+        for point, k in np.argwhere(~np.isfinite(values))[:1]:
+            where = model.region.describe(coordinates[point])
+            raise InputError(f"exact.{list(model.exact)[k]} is not finite at {where}. Correct it.")
+    return values
+
+
+def _errors(model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+    comm, errors = snapshot.cloud.comm, {}
+    for name, truth in zip(
+        model.exact, exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time).T, strict=True
+    ):
+        error = snapshot.fields[k := model.unknowns.index(name)].values[:, 0] - truth
+        error = np.abs(error - mean(comm, error) * (k in model.floating))
+        errors[name] = {"rms": rms(comm, error), "max": largest(comm, error)}
+    return errors
+
+
+def summarise(
+    model: Model, snapshot: Snapshot, steps: int, nonzeros: int, estimate: Floats, progress: Progress
+) -> dict[str, Any]:
+    comm = snapshot.cloud.comm
+    return {
+        "points": snapshot.cloud.count,
+        "ranks": comm.size,
+        "method": "sparse" if snapshot.fields[0].weights is None else "dense",
+        "newton_steps": steps,
+        "krylov_iterations": progress.krylov_iterations.copy(),
+        "nonzeros": comm.allgather(nonzeros),
+        "error_estimate": dict(zip(model.unknowns, estimate.tolist(), strict=True)),
+        **({"errors": _errors(model, snapshot)} if model.exact else {}),
+        "kernel": kernel_keys(model, [field.kernel for field in snapshot.fields]),
+        "parameters": {},
+        "seconds": progress.slowest(comm),
+        "peak_memory_mb": comm.allgather(peak_memory_mb()),
+    }

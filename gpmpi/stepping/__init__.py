@@ -1,0 +1,1 @@
+"""Time stepping: each implicit stage is a spatial solve with the same factor."""

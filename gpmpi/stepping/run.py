@@ -1,0 +1,251 @@
+"""A time-dependent run, from its start or its last checkpoint to its end. All is collective."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from sympy import S
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError, InputError, Paused
+from gpmpi.geometry.samples import Samples
+from gpmpi.geometry.sampling import sample
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.prediction import Field, predict
+from gpmpi.language.formula import Formula
+from gpmpi.model import Model
+from gpmpi.parallel.collective import Comm, anywhere, rms, together
+from gpmpi.progress import Progress
+from gpmpi.solution import Snapshot, Solution
+from gpmpi.solver.amplitudes import balanced
+from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.discretise import discretise
+from gpmpi.solver.floating import means
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.report import summarise
+from gpmpi.spatial.cloud import Halo
+from gpmpi.stepping.adapt import density_from, wanted_spacing
+from gpmpi.stepping.checkpoints import Checkpoints
+from gpmpi.stepping.stepper import Clock, State, Stepper
+
+_WINDOW = 8  # Steps between moves of the points.
+_CHECK_EVERY = 64  # Steps between checks of the resolution.
+_UNRESOLVED = 0.1
+
+
+@dataclass(frozen=True)
+class Control:
+    """Where a run keeps its state, whether it goes on from there, and what makes it pause."""
+
+    checkpoints: Checkpoints | None = None
+    resume: bool = False
+    until: float = math.inf
+    interrupted: Callable[[], bool] = bool
+
+
+class Run:
+    def __init__(self, comm: Comm, model: Model, plan: Plan, progress: Progress, control: Control) -> None:
+        assert model.problem.time is not None and model.evolution is not None
+        self._comm, self._model, self._plan, self._progress, self._control = comm, model, plan, progress, control
+        self._keys, self._evolution, self._began = model.problem.time, model.evolution, time.perf_counter()
+        self._saved: list[Snapshot] = []
+        self._stepper: Stepper | None = None
+        self._newton_steps = 0
+
+    @property
+    def stepper(self) -> Stepper:
+        assert self._stepper is not None
+        return self._stepper
+
+    def _use(self, level: Collocation, kernels: list[Kernel]) -> None:
+        self._close()
+        self._stepper = Stepper(level, kernels, self._plan, self._keys, self._progress)
+
+    def _close(self) -> None:
+        if self._stepper is not None:
+            self._newton_steps += self._stepper.stages.newton_steps
+            self._stepper.close()
+            self._stepper = None
+
+    def _level(self, marks: Any, samples: Samples | None = None) -> Collocation:
+        model = self._model
+        if marks is not None:
+            model.density = density_from(model.region, model.problem.points.count, np.array(marks))
+            samples = sample(self._comm, model.region, model.problem.points, model.density, model.selectors)
+        assert samples is not None
+        return discretise(self._comm, model, self._plan, samples, self._progress)
+
+    def _by_value(self, level: Collocation, kernels: list[Kernel], columns: Floats) -> list[Field]:
+        value, reach = level.layout.functionals[0][:1], self._plan.reach
+        return [
+            Field(kernel, value, column[:, None].copy(), reach)
+            for kernel, column in zip(kernels, columns.T, strict=True)
+        ]
+
+    def _initial(self, level: Collocation) -> tuple[Floats, Floats]:
+        """Return the unknowns and the levels of the state at time 0."""
+        model, evolution = self._model, self._evolution
+        jets = [
+            *(evolution.jet(k, 0) for k in range(len(model.unknowns))),
+            *(evolution.jet(*at) for at in evolution.levels),
+        ]
+        formula = Formula(evolution.initial.get(jet, model.guess.get(jet.field, S.Zero)) for jet in jets)
+        with together(self._comm):
+            values = model.scope.evaluate(formula, model.at_time(level.cloud.coordinates, 0.0))
+            for point, _ in np.argwhere(~np.isfinite(values))[:1]:
+                where = model.region.describe(level.cloud.coordinates[point])
+                raise InputError(f"time.initial is not finite at {where}. Correct it.")
+        return values[:, : len(model.unknowns)], values[:, len(model.unknowns) :]
+
+    def _begin(self, samples: Samples) -> State:
+        keys, level, marks = self._keys, self._level(None, samples), None
+        for _ in range(3 if keys.adapt else 0):
+            marks = wanted_spacing(level, self._by_value(level, self._plan.kernels, self._initial(level)[0])).tolist()
+            level = self._level(marks)
+        unknowns, values = self._initial(level)
+        fields, layout = self._by_value(level, self._plan.kernels, unknowns), level.layout
+        z = layout.vector(predict(level.cloud, fields, list(layout.functionals), level.cloud.coordinates))
+        level.bind(0.0, self._model.stage_inputs(1 / keys.end, values))
+        self._use(level, balanced(level, self._plan.kernels, z, solved=False))
+        if keys.save_every:
+            self._saved.append(Snapshot(level.cloud, fields, 0.0))
+        first = min(keys.step or 1e-4 * keys.end, keys.save_every or math.inf, keys.end)
+        return self.stepper.start(Clock(0.0, first, extra={"marks": marks, "spatial": 0.0}), z, values)
+
+    def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> State:
+        clock = Clock(**summary["clock"])
+        if clock.time > self._keys.end * (1 + 1e-12):
+            raise InputError(f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. Raise time.end.")
+        level = self._level(clock.extra["marks"], samples)
+        if stored.cloud.count == level.cloud.count:
+            halo = Halo(stored.cloud, level.cloud.start + np.arange(len(level.cloud)))
+        if stored.cloud.count != level.cloud.count or anywhere(
+            self._comm, not np.allclose(halo.extend(stored.cloud.points)[halo.sites], level.cloud.points, 1e-9, 0)
+        ):
+            raise InputError(
+                "Cannot resume: this version of gpmpi places the points otherwise. Use the run's own version."
+            )
+        assert stored.state is not None
+        self._use(level, [field.kernel for field in stored.fields])
+        z = level.layout.vector(
+            [halo.extend(field.values)[halo.sites] for field in stored.fields], summary["constants"]
+        )
+        arrays = np.split(halo.extend(stored.state)[halo.sites], len(self._evolution.levels) * np.arange(1, 4), axis=1)
+        self._progress.say(f"Resuming at t = {clock.time:.6g}")
+        return State(clock, z, *map(np.ascontiguousarray, arrays))
+
+    def _moved(self, state: State) -> State:
+        """Return the state on points that suit it."""
+        old, kernels, fields = self.stepper.level, self.stepper.kernels, self.stepper.method.fields(state.z)
+        marks = wanted_spacing(old, fields).tolist()
+        level = self._level(marks)
+        at, levels = level.cloud.coordinates, self._evolution.levels
+        tables = predict(old.cloud, fields, list(level.layout.functionals), at)
+        columns = self._by_value(old, [kernels[k] for k, _ in levels], state.values)
+        values = np.hstack(predict(old.cloud, columns, [field.functionals for field in columns], at))
+        self._use(level, kernels)
+        clock = replace(state.clock, extra=state.clock.extra | {"marks": marks})
+        return self.stepper.start(clock, level.layout.vector(tables, state.z[old.layout.size :]), values)
+
+    def _checked(self, state: State) -> State:
+        """Note how well half as many points a side would hold the solution, and stop if hardly at all."""
+        level, method, clock = self.stepper.level, self.stepper.method, state.clock
+        keep = level.tier < max(level.cloud.count // min(2**self._model.dimension, 4), 2)
+        fields = [replace(f, values=f.values[keep], neighbours=self._plan.reach) for f in method.fields(state.z)]
+        found = predict(level.cloud.subset(keep), fields, [f.functionals[:1] for f in fields], level.cloud.coordinates)
+        errors = (
+            np.array([rms(self._comm, column) for column in (np.hstack(found) - level.layout.values(state.z)).T]) / 4
+        )
+        evolving = np.array(self._evolution.orders) > 0
+        if np.linalg.norm((errors / method.amplitudes)[evolving]) > _UNRESOLVED * clock.size:
+            raise ConvergenceError("it varies faster than the points can follow")
+        spatial = np.maximum(errors, clock.extra["spatial"]).tolist()
+        return replace(state, clock=replace(clock, extra=clock.extra | {"spatial": spatial}))
+
+    def _snapshot(self, state: State) -> Snapshot:
+        level, z = self.stepper.level, state.z.copy()
+        for k in self._model.floating:
+            z[level.layout.index[k][:, 0]] -= means(level, self.stepper.method.fields(z))[k]
+        arrays = np.hstack([state.values, state.slopes, state.earlier, state.rates])
+        return Snapshot(level.cloud, self.stepper.method.fields(z), state.clock.time, arrays)
+
+    def _summary(self, state: State, snapshot: Snapshot) -> dict[str, Any]:
+        clock, stepper = state.clock, self.stepper
+        estimate = np.hypot(clock.drift or 0.0, clock.extra["spatial"]) * np.ones(len(stepper.kernels))
+        self._progress.seconds["solve"] = time.perf_counter() - self._began
+        steps = self._newton_steps + stepper.stages.newton_steps
+        summary = summarise(self._model, snapshot, steps, stepper.method.nonzeros, estimate, self._progress)
+        constants = state.z[stepper.level.layout.size :].tolist()
+        return summary | {"time": clock.time, "time_steps": clock.steps, "clock": asdict(clock), "constants": constants}
+
+    def _solution(self, state: State) -> Solution:
+        last = self._snapshot(state)
+        earlier = [replace(each, state=None) for each in self._saved if each.time != last.time]
+        return Solution(self._comm, self._model, [*earlier, last], self._summary(state, last))
+
+    def _checkpoint(self, state: State) -> None:
+        if self._control.checkpoints is not None:
+            with self._progress.phase("checkpoint"):
+                latest = self._snapshot(state)
+                self._control.checkpoints.write(self._model, self._saved, latest, self._summary(state, latest))
+
+    def _step(self, state: State) -> State:
+        keys, every = self._keys, self._keys.save_every
+        goal = (math.floor(state.clock.time / every + 1e-9) + 1) * every if every else keys.end
+        goal = keys.end if goal > keys.end * (1 - 1e-12) else goal
+        if keys.adapt and state.clock.steps and state.clock.steps % _WINDOW == 0:
+            state = self._moved(state)
+        state = self.stepper.advance(state, goal)
+        if state.clock.time == goal or state.clock.steps % _CHECK_EVERY == 0:
+            state = self._checked(state)
+        if state.clock.time == goal:
+            self._saved.append(replace(self._snapshot(state), state=None))
+        return state
+
+    def _march(self, state: State) -> Solution:
+        control, end, reported = self._control, self._keys.end, -1
+        checkpointed = time.monotonic()
+        while state.clock.time < end:
+            pause = control.interrupted() or state.clock.time >= control.until
+            due = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
+            if anywhere(self._comm, pause or due):
+                self._checkpoint(state)
+                checkpointed = time.monotonic()
+                if anywhere(self._comm, pause):
+                    raise Paused(f"Paused at t = {state.clock.time:.6g}, with a checkpoint. Add --resume to go on.")
+            try:
+                state = self._step(state)
+            except ConvergenceError as failure:
+                kept = control.checkpoints and control.checkpoints.keep_partial(self._solution(state))
+                raise ConvergenceError(
+                    f"The solution blew up or did not converge after t = {state.clock.time:.6g}: "
+                    f"{str(failure).rstrip('.')}. {f'The steps so far are in {kept}. ' if kept else ''}"
+                    "If it should stay bounded, shorten time.step or add points."
+                ) from None
+            del self._progress.krylov_iterations[:-1000]
+            if int(20 * state.clock.time / end) > reported:
+                reported = int(20 * state.clock.time / end)
+                self._progress.say(
+                    f"  t = {state.clock.time:.6g} after {state.clock.steps} steps of now {state.clock.last:.2g}"
+                )
+        solution = self._solution(state)
+        if control.checkpoints is not None:
+            control.checkpoints.finish(solution)
+        return solution
+
+    def __call__(self, samples: Samples) -> Solution:
+        checkpoints, found = self._control.checkpoints, None
+        if checkpoints is not None and self._control.resume:
+            found = checkpoints.recover(self._model)
+        elif checkpoints is not None:
+            checkpoints.refuse_unfinished()
+        try:
+            if found is None:
+                return self._march(self._begin(samples))
+            self._saved = found[0]
+            return self._march(self._continue(samples, *found[1:]))
+        finally:
+            self._close()

@@ -1,0 +1,52 @@
+"""One implicit stage: the spatial problem at one time, solved from a close start. All is collective."""
+
+import math
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.parallel.collective import total
+from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.elimination import Elimination, NewtonFailure, eliminate
+from gpmpi.solver.newton import Method, finite
+
+_MOST_ITERATIONS = 12
+
+
+class Stages:
+    """``tolerance`` is relative to ``size``, which the caller keeps at the solution's size in amplitudes."""
+
+    def __init__(self, level: Collocation, method: Method, steps: int | None, tolerance: float) -> None:
+        self.level, self.method, self._steps, self._tolerance = level, method, steps, tolerance
+        self._sizes = level.sizes(level.spacing, method.amplitudes)
+        self._linear = all(group.rule.linear for group in level.groups)
+        self._reduced: Elimination | None = None
+        self.size, self.newton_steps = 0.0, 0
+
+    def bind(self, time: float, rate: float, pasts: Floats) -> None:
+        self.level.bind(time, self.level.model.stage_inputs(rate, pasts))
+
+    def solve(self, z: Floats, time: float, rate: float, pasts: Floats) -> Floats:
+        """Return the stage's z. A step that is too long for plain Gauss-Newton raises NewtonFailure."""
+        level, previous = self.level, math.inf
+        self.bind(time, rate, pasts)
+        for iteration in range(1, (self._steps or _MOST_ITERATIONS) + 1):
+            linears = level.linearise(z)
+            if not finite(level, linears):
+                break
+            self._reduced = eliminate(level, linears, self._sizes, self._reduced.free if self._reduced else None)
+            delta = self.method.step(z, linears, self._reduced, 1e-3 * self._tolerance * self.size)
+            z, self.newton_steps = z + delta, self.newton_steps + 1
+            both = np.stack([level.layout.values(delta), level.layout.values(z)]) / self.method.amplitudes
+            with np.errstate(over="ignore"):
+                change, size = np.sqrt(total(level.comm, np.square(both).sum(axis=(1, 2))) / level.cloud.count)
+            if not math.isfinite(size):
+                break
+            # A linear stage is solved to six digits of its change, and Gauss-Newton contracts ever faster.
+            left = change * (1e-6 if self._linear else min(1.0, change / previous) if iteration > 1 else 1.0)
+            if iteration == self._steps or (not self._steps and left <= self._tolerance * (self.size or size)):
+                return z
+            if iteration > 2 and change > 0.7 * previous and change < 1e-7 * size:  # Rounding allows no more.
+                return z
+            previous = change
+        raise NewtonFailure("Gauss-Newton did not converge")

@@ -18,6 +18,8 @@ dependencies:
   - meshio >=5.3
   - trimesh >=4
   - matplotlib-base >=3.8
+  - distributed >=2025.1
+  - cryptography
   - psutil
   - threadpoolctl
   # Building, testing and benchmarks

@@ -35,7 +35,9 @@ def test_a_pause_and_other_ranks_change_nothing(comm, folder, unbroken):
         gpmpi.solve(PROBLEM, comm, out=folder / "r.h5")
     with pytest.raises(gpmpi.InputError, match="has changed, in define"):
         gpmpi.solve(PROBLEM, comm, out=folder / "r.h5", resume=True, define={"nu": 1})
-    np.testing.assert_allclose(history(gpmpi.solve(PROBLEM, comm, out=folder / "r.h5", resume=True)), unbroken, atol=1e-6)
+    np.testing.assert_allclose(
+        history(gpmpi.solve(PROBLEM, comm, out=folder / "r.h5", resume=True)), unbroken, atol=1e-6
+    )
 
 
 def test_a_finished_run_goes_on_to_a_later_end(tmp_path, unbroken):
@@ -47,7 +49,9 @@ def started(folder, ranks, *words):
     """Return a job once it has written a checkpoint of its own."""
     checkpoint = folder / "r.h5.run" / "checkpoint.h5"
     before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
-    job = subprocess.Popen([*launcher(ranks), *map(str, COMMAND), *words], cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL)
+    job = subprocess.Popen(
+        [*launcher(ranks), *map(str, COMMAND), *words], cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL
+    )
     while not checkpoint.exists() or checkpoint.stat().st_mtime_ns == before:
         assert job.poll() is None
         time.sleep(0.005)

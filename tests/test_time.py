@@ -33,7 +33,7 @@ def test_the_default_scheme_is_l_stable():
 @pytest.mark.parametrize(("scheme", "order"), [("crank-nicolson", 2), ("esdirk4", 4)])
 @pytest.mark.parametrize(("operator", "initial"), [(HEAT, MOVING[:1]), (WAVE, MOVING)])
 def test_order_of_each_scheme(scheme, order, operator, initial):
-    steps, keys = np.array([10, 20, 40]), {"initial": initial, "periodic": "x", "scheme": scheme, "points": 100}
+    steps, keys = np.array([10, 20, 40]), {"initial": initial, "periodic": "x", "scheme": scheme, "points": 300}
     errors = [error(gpmpi.solve(evolving(operator, "sin(2*pi*x - 3*t)", step=1 / n, **keys))) for n in steps]
     assert slope(steps, errors) == pytest.approx(order, abs=0.4), errors
 
@@ -41,7 +41,9 @@ def test_order_of_each_scheme(scheme, order, operator, initial):
 @pytest.mark.parametrize(("dimension", "points"), [(1, 60), (2, 500), (3, 700)])
 def test_tolerance_controls_the_error_with_moving_boundary_data(comm, dimension, points):
     truth = f"sin({' + '.join('xyz'[:dimension])} - 3*t)"
-    loose, tight = (gpmpi.solve(evolving(HEAT, truth, dimension, points=points, tolerance=t), comm) for t in (1e-3, 1e-5))
+    loose, tight = (
+        gpmpi.solve(evolving(HEAT, truth, dimension, points=points, tolerance=t), comm) for t in (1e-3, 1e-5)
+    )
     assert error(loose) < 1e-3 and error(tight) < 2e-5 and tight.summary["time_steps"] > loose.summary["time_steps"]
     assert error(tight) < 3 * tight.summary["error_estimate"]["u"]
 
@@ -78,7 +80,9 @@ def test_a_system_with_a_constraint():
 
 
 def test_a_start_from_nothing():
-    problem = poisson("diff(u, t) = lap(u) + 1", domain=gpmpi.Box(x=(0, 1)), points=50, time={"end": 3, "initial": "u = 0"})
+    problem = poisson(
+        "diff(u, t) = lap(u) + 1", domain=gpmpi.Box(x=(0, 1)), points=50, time={"end": 3, "initial": "u = 0"}
+    )
     assert gpmpi.solve(problem).evaluate([0.5, 3])[0] == pytest.approx(1 / 8, abs=1e-6)
 
 

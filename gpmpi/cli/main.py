@@ -18,6 +18,12 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be a whole number, at least 1")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gpmpi", description="Solve nonlinear PDEs by Gaussian-process collocation.")
     parser.add_argument("--version", action="version", version=f"gpmpi {__version__}")
@@ -46,6 +52,18 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = on_result("eval", "print the solution at points, as CSV")
     evaluate.add_argument("points", metavar="POINTS.csv", help="a table with a column for each coordinate")
     evaluate.add_argument("--of", action="append", metavar="EXPR", help="what to evaluate; default: each unknown")
+    plot = on_result("plot", "draw a result")
+    plot.add_argument("--out", metavar="PICTURE.png", help="default: the result's name with .png")
+    plot.add_argument("--json", action="store_true", help="also print the result's summary as JSON")
+    sweep = on_problem("sweep", "run a problem for several values of its keys, or in windows of time, with Dask")
+    sweep.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=V1,V2", help="several give every combination"
+    )
+    sweep.add_argument("--out", metavar="FOLDER", help="default: the file's name with -sweep")
+    sweep.add_argument("--ranks", type=_count, default=1, help="for each run")
+    sweep.add_argument("--windows", type=_count, default=1, help="tasks for each time-dependent run")
+    sweep.add_argument("--workers", type=_count, help="runs at once; default: as many as the cores allow")
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="of a running Dask cluster, in place of a local one")
     return parser
 
 

@@ -138,9 +138,10 @@ class Facets:
         return _near(self._tree, np.ascontiguousarray(points - self._origin), np.square(radius))
 
     def blocks(self, a: Floats, b: Floats) -> Flags:
-        """A chord of a hollow may pass the mouth of a slit, so it is tried again further into the body."""
+        """A chord of a hollow may pass the mouth of a slit, so a longer one further into the body is tried too."""
         _, blocked, outward = self._trace(a, b, 1e-6)
         chords = np.flatnonzero(outward.any(axis=1) & ~blocked)
         shift = 0.3 * np.linalg.norm((b - a)[chords], axis=1, keepdims=True) * outward[chords]
-        blocked[chords] = self._trace(a[chords] - shift, b[chords] - shift, 1e-6)[1]
+        beyond = 0.3 * (b - a)[chords]
+        blocked[chords] = self._trace(a[chords] - shift - beyond, b[chords] - shift + beyond, 1e-6)[1]
         return blocked

@@ -277,7 +277,8 @@ def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions
                 a = by_column[lane, k]
                 if a <= own and column[lane, a] >= 0:
                     result.columns[at] = column[lane, a]
-                    result.weights[at] = weights[a, lane] * scale[a, lane] * unscale
+                    weight = weights[a, lane] if abs(weights[a, lane]) > 1e-40 else 0.0  # Subnormals are slow.
+                    result.weights[at] = weight * scale[a, lane] * unscale
                     at += 1
 
 

@@ -138,9 +138,16 @@ class Jacobian:
         self.blocks = DenseBlocks(groups, members, lists, listed, first, allocate(first[-1]))
         self.widest = int(np.diff(lists).max(initial=0)) + 1
         longest = sum(int(np.diff(part[0]).max(initial=0)) for part in (left.own, left.away))
-        scratch = allocate(WIDTH * longest), allocate(self.widest)
-        _fill((left.own, left.away), rows, self.blocks, len(self.ghosts), *scratch)
+        self._structure, self._lanes = rows[:2], (allocate(WIDTH * longest), allocate(self.widest))
         self._scratch = allocate(self.widest), allocate(self.widest)
+        _fill((left.own, left.away), rows, self.blocks, len(self.ghosts), *self._lanes)
+
+    def refill(self, entries: Floats) -> None:
+        """Change the entries of ``right``, in place, keeping the symbolic product."""
+        left, self.right.data = self.left, entries
+        if self.comm.size > 1:
+            entries = np.concatenate([entries, left.ghosts.rows(self.right[left.ghosts.asked]).data])
+        _fill((left.own, left.away), (*self._structure, entries), self.blocks, len(self.ghosts), *self._lanes)
 
     @classmethod
     def of_local(cls, left: SplitMatrix, labels: Ints, right: csr_array) -> "Jacobian":

@@ -62,8 +62,13 @@ def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
         return result.array.copy()
 
 
-def as_cholesky(pc: Any) -> Any:
-    """Make ``pc`` a sparse Cholesky factorisation: by CHOLMOD where it can be, else by MUMPS."""
+def as_cholesky(pc: Any, dimension: int) -> Any:
+    """Make ``pc`` a sparse Cholesky factorisation, by the package that is quickest for points in this dimension."""
     pc.setType("cholesky")
-    pc.setFactorSolverType("cholmod" if pc.comm.size == 1 and PETSc.Sys.hasExternalPackage("suitesparse") else "mumps")
+    if pc.comm.size == 1 and dimension == 1:  # Too thin for supernodes to pay.
+        pc.setFactorOrdering("amd" if PETSc.Sys.hasExternalPackage("suitesparse") else "nd")
+    else:
+        pc.setFactorSolverType(
+            "cholmod" if pc.comm.size == 1 and PETSc.Sys.hasExternalPackage("suitesparse") else "mumps"
+        )
     return pc

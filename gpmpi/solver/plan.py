@@ -15,7 +15,6 @@ from gpmpi.solver.memory import Memory
 from gpmpi.spatial.cloud import Metric
 
 _NEIGHBOURS = {1: 8, 2: 15, 3: 24}
-_SUPERNODE = 16
 _MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points; below these the direct solver is as quick.
 _LEAST_FOR_MULTIGRID = 1000
 
@@ -44,13 +43,9 @@ def _kernel(model: Model, name: str, dense: bool) -> Kernel:
         if keys.nu is not None:
             raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
         return Kernel("gaussian", lengthscale(0.2), np.inf, keys.amplitude or 1.0, nugget)
-    kernel = Kernel(
-        "matern",
-        lengthscale(0.7 if dense else 2.0),
-        keys.nu or min(order + 3.5, max(6.5, order + 1.5)),
-        keys.amplitude or 1.0,
-        nugget,
-    )
+    waves = model.evolution is not None and max(model.evolution.orders) == 2  # Smoother kernels make those less stable.
+    usual_nu = min(order + (2.5 if waves else 3.5), max(6.5, order + 1.5))
+    kernel = Kernel("matern", lengthscale(0.7 if dense else 2.0), keys.nu or usual_nu, keys.amplitude or 1.0, nugget)
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -96,7 +91,10 @@ class Plan:
         usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
         neighbours = None if settings.rho else settings.neighbours or usual
         pattern = Pattern(
-            neighbours, settings.rho, settings.supernode or _SUPERNODE, settings.ordering != "interleaved"
+            neighbours,
+            settings.rho,
+            settings.supernode or (16 if dimension > 1 else 4),
+            settings.ordering != "interleaved",
         )
         metric = Metric.of_box(
             region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier

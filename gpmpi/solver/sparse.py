@@ -51,8 +51,11 @@ class SparseMethod:
         reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
         if changed := reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
             with self._progress.phase("products"):
-                jacobian = Jacobian.of_local(self.factor, self._labels, basis)
-            self.linear.set_matrix(jacobian, self._unknowns(reduced) if reshaped else None)
+                if reshaped:
+                    self._jacobian = Jacobian.of_local(self.factor, self._labels, basis)
+                else:
+                    self._jacobian.refill(basis.data)
+            self.linear.set_matrix(self._jacobian, self._unknowns(reduced) if reshaped else None)
         if changed or anywhere(comm, last is None or not np.array_equal(last.border, reduced.border)):
             self._responses = None
         self._last = reduced

@@ -8,9 +8,10 @@ from gpmpi.arrays import Floats, uniform
 from gpmpi.geometry.region import Region
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field, predict
-from gpmpi.parallel.collective import largest, total
+from gpmpi.parallel.collective import largest, mean, total
 from gpmpi.solver.collocation import Collocation
 
+_STALE = 2.0  # Times the spacing that is wanted.
 _MARKS = 4000
 _CELLS = {1: 1 << 17, 2: 512, 3: 64}  # Along each axis, in the table of spacings.
 _GRADING = 12.0  # Spacings over which the spacing may double: so also how far a front can move before it is lost.
@@ -19,7 +20,7 @@ _GRADING = 12.0  # Spacings over which the spacing may double: so also how far a
 def wanted_spacing(level: Collocation, fields: list[Field]) -> Floats:
     """Return rows of coordinates and a spacing, at a sample of the points, the same on every rank. Collective.
 
-    The spacing shares out the arc length of the solution's graph evenly, with slope weighted like length.
+    The density follows the slope relative to its mean, a little less than in proportion.
     """
     cloud, comm, d = level.cloud, level.comm, level.model.dimension
     gradient = tuple(Functional.derivative(tuple(axis)) for axis in np.eye(d, dtype=int).tolist())
@@ -29,7 +30,7 @@ def wanted_spacing(level: Collocation, fields: list[Field]) -> Floats:
     )
     volumes = level.pitch**d
     weighted, volume = total(comm, np.array([np.sum(volumes * steepness), volumes.sum()]))
-    density = 1 + steepness * volume / max(weighted, 1e-300)
+    density = (1 + steepness * volume / max(weighted, 1e-300)) ** 0.8
     drawn = uniform(cloud.start + np.arange(len(cloud)), 0) * cloud.count < _MARKS
     drawn |= density == largest(comm, density)
     return np.concatenate(comm.allgather(np.column_stack([cloud.coordinates, density ** (-1 / d)])[drawn]))
@@ -59,3 +60,9 @@ def density_from(region: Region, count: int, marks: Floats) -> Callable[[Floats]
         )
 
     return density
+
+
+def worth_moving(level: Collocation, density: Callable[[Floats], Floats]) -> bool:
+    """Tell whether the points are too far apart somewhere. Each move costs some accuracy. Collective."""
+    wanted = density(level.cloud.coordinates) * level.pitch**level.model.dimension
+    return largest(level.comm, wanted) > _STALE**level.model.dimension * mean(level.comm, wanted)

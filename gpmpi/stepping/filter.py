@@ -18,7 +18,8 @@ from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.weighting import column_weights
 from gpmpi.stepping.stage import Stages
 
-STRENGTH = 30.0
+STRENGTH = 300.0
+_PECLET = 30.0  # Below this cell Péclet number, diffusion damps the growing modes itself.
 
 
 def transport_rates(stages: Stages, z: Floats, time: float, state: Floats, rate: float) -> Floats:
@@ -42,7 +43,7 @@ def transport_rates(stages: Stages, z: Floats, time: float, state: Floats, rate:
                     size = abs(c) / np.prod(unit**powers) * spacing[:, None] ** -float(sum(powers))
                     diffusive = order == 1 and other == k and sum(powers) % 2 == 0
                     slope = np.abs(jacobian[:, group.rule.conditions :, v]) * amplitudes[other] / amplitudes[k]
-                    net += (-1 if diffusive else 1) * slope * size
+                    net += (-_PECLET if diffusive else 1) * slope * size
             speed = np.where(mass > 0, np.maximum(net, 0) / np.where(mass > 0, mass, 1), 0) ** (1 / max(order, 1))
             rates[group.points, k] = np.nan_to_num(speed.max(axis=1, initial=0.0))
     return rates
@@ -60,7 +61,7 @@ class Filter:
         level, count = self._level, len(self._level.cloud)
         layout = Layout.of(level.comm, (level.layout.functionals[0][:1],), np.ones((count, 1), bool))
         lengths = tuple(2 * level.cloud.metric.side * level.cloud.metric.unit)
-        kernel = Kernel("matern", lengths, max(min(self._kernel.nu, 6.5), 5.5))
+        kernel = Kernel("matern", lengths, 5.5 if len(lengths) == 1 else 4.5)
         pattern = Pattern((self._pattern.neighbours or 15) * 3 // 2, None, self._pattern.supernode)
         columns = factor_columns(level.cloud, level.ordering, level.spacing, layout, [kernel], pattern)
         weights = column_weights(level, layout, [kernel], columns, singular=False)
@@ -90,7 +91,7 @@ class Filter:
                 system.setOption(PETSc.Mat.Option.SPD, True)
                 if self._pc is not None:
                     self._pc.destroy()
-                self._pc = as_cholesky(PETSc.PC().create(comm))
+                self._pc = as_cholesky(PETSc.PC().create(comm), self._level.model.dimension)
                 self._pc.setOperators(system)
         assert self._pc is not None
         with temporary(*self._precision.createVecs()) as (x, b):

@@ -27,13 +27,13 @@ from gpmpi.solver.floating import means
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import summarise
 from gpmpi.spatial.cloud import Halo
-from gpmpi.stepping.adapt import density_from, wanted_spacing
+from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
 from gpmpi.stepping.checkpoints import Checkpoints
 from gpmpi.stepping.stepper import Clock, State, Stepper
 
-_WINDOW = 8  # Steps between moves of the points.
+_WINDOW = 2  # Steps between chances to move the points.
 _CHECK_EVERY = 64  # Steps between checks of the resolution.
-_UNRESOLVED = 0.1
+_UNRESOLVED = 0.04
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,11 @@ class Run:
         return State(clock, z, *map(np.ascontiguousarray, arrays))
 
     def _moved(self, state: State) -> State:
-        """Return the state on points that suit it."""
+        """Return the state on points that suit it, if these no longer do."""
         old, kernels, fields = self.stepper.level, self.stepper.kernels, self.stepper.method.fields(state.z)
         marks = wanted_spacing(old, fields).tolist()
+        if not worth_moving(old, density_from(self._model.region, old.cloud.count, np.array(marks))):
+            return state
         level = self._level(marks)
         at, levels = level.cloud.coordinates, self._evolution.levels
         tables = predict(old.cloud, fields, list(level.layout.functionals), at)

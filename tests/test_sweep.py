@@ -1,0 +1,96 @@
+import csv
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from helpers import CONFIGS, ENVIRONMENT
+from matplotlib.image import imread
+
+import gpmpi
+
+BURGERS = CONFIGS / "burgers.toml"
+SETTINGS = [
+    "define.nu=0.02",
+    "points.count=300",
+    "kernel.lengthscale=1",
+    "time.step=0.002",
+    "time.checkpoint_seconds=0.1",
+]
+
+
+def sweep(folder, file, *words):
+    command = [sys.executable, "-m", "gpmpi", "sweep", file, "--out", "out", *words]
+    return subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+
+
+def table(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def ranks_at_work(job, folder):
+    """Wait for a checkpoint, and return the ranks that are running."""
+    while not list(folder.glob("out/*/result.h5.run/checkpoint.h5")):
+        assert job.poll() is None, job.stderr.read()
+        time.sleep(0.01)
+    family = psutil.Process(job.pid).children(recursive=True)
+    return [each for each in family if each.cmdline()[1:4] == ["-m", "gpmpi", "run"]]
+
+
+def gone(processes):
+    return all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(processes, timeout=5)[1])
+
+
+def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(tmp_path):
+    words = (
+        CONFIGS / "series.toml",
+        "--set",
+        "points.count=400",
+        "--vary",
+        "define.f=-lap(truth) + truth^3,-max(x, sorce)",
+    )
+    assert sweep(tmp_path, *words).wait() == 0
+    good, bad = table(tmp_path / "out" / "sweep.csv")
+    assert float(good["error(u)"]) < 1e-5 and (bad["status"], bad["define.f"]) == ("failed", "'-max(x, sorce)")
+    assert "unknown name 'sorce'" in bad["reason"] and imread(tmp_path / "out" / "sweep.png").std() > 0.05
+    result = tmp_path / "out" / good["folder"] / "result.h5"
+    written = result.stat().st_mtime_ns
+    assert "1 are already solved" in sweep(tmp_path, *words).communicate()[1] and result.stat().st_mtime_ns == written
+
+
+def test_a_worker_killed_mid_window_changes_nothing(tmp_path):
+    job = sweep(tmp_path, BURGERS, "--windows", "2", "--ranks", "2", *(f"--set={each}" for each in SETTINGS))
+    ranks = ranks_at_work(job, tmp_path)
+    ports = [c.laddr.ip for c in psutil.Process(job.pid).net_connections() if c.status == psutil.CONN_LISTEN]
+    assert len(ranks) == 2 and set(ports) <= {"127.0.0.1"}
+    next(each for each in ranks[0].parents() if "gpmpi.sweep.guard" in each.cmdline()).parent().kill()
+    assert gone(ranks) and job.wait() == 0, job.stderr.read()
+    (result,) = tmp_path.glob("out/*/result.h5")
+    unbroken = gpmpi.solve(gpmpi.read_problem(BURGERS, SETTINGS))
+    np.testing.assert_allclose(gpmpi.load(result).values["u"], unbroken.values["u"], atol=1e-8)
+    assert [float(row["time"]) for row in table(result.with_name("windows.csv"))] == pytest.approx([0.5, 1], abs=3e-3)
+    assert result.with_name("window-1.png").exists()
+
+
+def test_an_interrupt_leaves_nothing_running(tmp_path):
+    job = sweep(tmp_path, BURGERS, *(f"--set={each}" for each in [*SETTINGS, "time.end=100"]))
+    assert ranks_at_work(job, tmp_path)
+    family = psutil.Process(job.pid).children(recursive=True)
+    job.send_signal(signal.SIGINT)
+    assert job.wait() == 130 and gone(family)
+
+
+def test_no_more_ranks_than_cores(gpmpi_command):
+    status, _, errors = gpmpi_command("sweep", BURGERS, "--ranks", "100000")
+    assert status == 2 and "Lower --ranks" in errors
+
+
+@pytest.mark.parametrize(("name", "white"), [("pipe", True), ("series", False)])
+def test_plot_leaves_holes_empty(gpmpi_command, tmp_path, name, white):
+    gpmpi_command("run", CONFIGS / f"{name}.toml", "--set", "points.count=400", "--out", "r.h5")
+    assert gpmpi_command("plot", "r.h5")[0] == 0
+    assert (imread(tmp_path / "r.png")[260:280, 290:310] == 1).all() == white

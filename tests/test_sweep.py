@@ -22,9 +22,18 @@ SETTINGS = [
 ]
 
 
-def sweep(folder, file, *words):
-    command = [sys.executable, "-m", "gpmpi", "sweep", file, "--out", "out", *words]
-    return subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+@pytest.fixture
+def sweep(tmp_path):
+    jobs = []
+
+    def start(file, *words):
+        command = [sys.executable, "-m", "gpmpi", "sweep", file, "--out", "out", *words]
+        jobs.append(subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.kill()
 
 
 def table(path):
@@ -45,7 +54,7 @@ def gone(processes):
     return all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(processes, timeout=5)[1])
 
 
-def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(tmp_path):
+def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(sweep, tmp_path):
     words = (
         CONFIGS / "series.toml",
         "--set",
@@ -53,17 +62,17 @@ def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(tmp_path
         "--vary",
         "define.f=-lap(truth) + truth^3,-max(x, sorce)",
     )
-    assert sweep(tmp_path, *words).wait() == 0
+    assert sweep(*words).wait() == 0
     good, bad = table(tmp_path / "out" / "sweep.csv")
     assert float(good["error(u)"]) < 1e-5 and (bad["status"], bad["define.f"]) == ("failed", "'-max(x, sorce)")
     assert "unknown name 'sorce'" in bad["reason"] and imread(tmp_path / "out" / "sweep.png").std() > 0.05
     result = tmp_path / "out" / good["folder"] / "result.h5"
     written = result.stat().st_mtime_ns
-    assert "1 are already solved" in sweep(tmp_path, *words).communicate()[1] and result.stat().st_mtime_ns == written
+    assert "1 are already solved" in sweep(*words).communicate()[1] and result.stat().st_mtime_ns == written
 
 
-def test_a_worker_killed_mid_window_changes_nothing(tmp_path):
-    job = sweep(tmp_path, BURGERS, "--windows", "2", "--ranks", "2", *(f"--set={each}" for each in SETTINGS))
+def test_a_worker_killed_mid_window_changes_nothing(sweep, tmp_path):
+    job = sweep(BURGERS, "--windows", "2", "--ranks", "2", *(f"--set={each}" for each in SETTINGS))
     ranks = ranks_at_work(job, tmp_path)
     ports = [c.laddr.ip for c in psutil.Process(job.pid).net_connections() if c.status == psutil.CONN_LISTEN]
     assert len(ranks) == 2 and set(ports) <= {"127.0.0.1"}
@@ -76,8 +85,8 @@ def test_a_worker_killed_mid_window_changes_nothing(tmp_path):
     assert result.with_name("window-1.png").exists()
 
 
-def test_an_interrupt_leaves_nothing_running(tmp_path):
-    job = sweep(tmp_path, BURGERS, *(f"--set={each}" for each in [*SETTINGS, "time.end=100"]))
+def test_an_interrupt_leaves_nothing_running(sweep, tmp_path):
+    job = sweep(BURGERS, *(f"--set={each}" for each in [*SETTINGS, "time.end=100"]))
     assert ranks_at_work(job, tmp_path)
     family = psutil.Process(job.pid).children(recursive=True)
     job.send_signal(signal.SIGINT)

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from gpmpi import __version__
@@ -95,9 +96,8 @@ def _abort(comm: Any, message: str, status: int) -> NoReturn:
 
 def main() -> NoReturn:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    from mpi4py import MPI
-
-    comm = MPI.COMM_WORLD
+    # A sweep only starts MPI jobs. Starting MPI here too would open a port for nothing.
+    comm = SimpleNamespace(rank=0, size=1) if sys.argv[1:2] == ["sweep"] else import_module("mpi4py.MPI").COMM_WORLD
     try:
         arguments = _parser().parse_args()
         if comm.rank == 0:

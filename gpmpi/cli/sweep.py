@@ -3,15 +3,16 @@
 import hashlib
 import itertools
 import json
+import logging
 import math
+import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from gpmpi.errors import ConvergenceError, InputError, excerpt
-from gpmpi.model import Model
-from gpmpi.parallel.collective import Comm
+from gpmpi.files import read_bytes
 from gpmpi.problem_file import read_problem
-from gpmpi.progress import logger
 from gpmpi.sweep.cluster import connect
 from gpmpi.sweep.graph import finished, run_points
 from gpmpi.sweep.table import report
@@ -33,22 +34,31 @@ def _choices(option: str) -> list[str]:
     return list(dict.fromkeys(f"{key.strip()}={value.strip()}" for value in values if value))
 
 
+def _files(table: Any) -> list[str]:
+    """Return the names of the files that a problem's keys mention."""
+    if not isinstance(table, dict):
+        return []
+    own = [table["file"]] if isinstance(table.get("file"), str) else []
+    return own + [name for value in table.values() for name in _files(value)]
+
+
 def _point(arguments: Namespace, folder: Path, settings: tuple[str, ...]) -> tuple[Point, list[float]]:
     """Name a point's folder after all that it depends on, so that a changed problem never finds an old result."""
-    file, digest, stops = Path(arguments.file).absolute(), hashlib.sha256(json.dumps(settings).encode()), []
+    file, digest = Path(arguments.file).absolute(), hashlib.sha256(json.dumps(settings).encode())
     try:
-        model = Model(read_problem(file, settings))
+        keys = read_problem(file, settings).as_keys("json")
+        digest.update(json.dumps(keys).encode())
+        for name in _files(keys):
+            digest.update(read_bytes(file.parent / name))
     except InputError:  # Its run will say why.
-        digest.update(b"invalid")
-    else:
-        digest.update(json.dumps(model.problem.as_keys("json")).encode() + b"".join(model.files.contents.values()))
-        if time := model.problem.time:
-            stops = [time.end * k / arguments.windows for k in range(1, arguments.windows)]
+        keys = {}
+    ends = [keys["time"]["end"]] if "time" in keys else []
+    stops = [end * k / arguments.windows for end in ends for k in range(1, arguments.windows)]
     return Point(file, settings, folder / digest.hexdigest()[:12], arguments.ranks), stops
 
 
-def command(comm: Comm, arguments: Namespace) -> None:
-    if comm.size > 1:
+def command(comm: Any, arguments: Namespace) -> None:
+    if int(os.environ.get("PMI_SIZE", "1")) > 1:
         raise InputError("gpmpi sweep starts its own MPI jobs. Run it without mpiexec, and give --ranks.")
     axes = [_choices(option) for option in arguments.vary]
     if math.prod(map(len, axes)) * arguments.windows > MOST_POINTS:
@@ -62,7 +72,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
     planned = [_point(arguments, folder, (*arguments.set, *chosen)) for chosen in itertools.product(*axes)]
     points = [point for point, _ in planned]
     outcomes = {point: outcome for point in points if (outcome := finished(point))}
-    logger.info(f"{len(points)} points, of which {len(outcomes)} are already solved")
+    logging.getLogger("gpmpi").info(f"{len(points)} points, of which {len(outcomes)} are already solved")
     if left := [(point, stops) for point, stops in planned if point not in outcomes]:
         with connect(arguments.ranks, arguments.workers, arguments.scheduler) as client:
             found = run_points(client, [point for point, _ in left], [stops for _, stops in left])

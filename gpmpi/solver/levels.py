@@ -142,7 +142,7 @@ def _estimate(fine: Solved, coarse: Solved | None) -> Floats | None:
 
 
 def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> tuple[Floats, Floats]:
-    """Return the difference from a solve on most of the points and its constants, and refuse the solution if that is large."""
+    """Return the difference from a solve on most of the points, and its constants; refuse a large difference."""
     level, error = fine.level, None
     with suppress(ConvergenceError):
         close = solve_level(level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)

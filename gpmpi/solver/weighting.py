@@ -11,7 +11,8 @@ from gpmpi.compiled import jit
 from gpmpi.gp.factor import Columns
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import Layout
-from gpmpi.parallel.collective import mean
+from gpmpi.parallel.collective import anywhere, mean
+from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.solver.collocation import Collocation
 
 _HEAVIEST = 10.0  # Times the typical weight.
@@ -39,7 +40,14 @@ def column_weights(
     size = _largest_entries(columns.starts, columns.entries)
     distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
     relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** (2 * singular)
-    weights = layout.vector([(relief * level.pitch**kernel.nu)[:, None] for kernel in kernels])[: layout.size]
+    weights = layout.vector([relief[:, None]] * len(kernels))[: layout.size]
+    if anywhere(level.comm, (level.pitch < 1).any()):
+        # A coarse column must not pull on a thin layer within its pattern, so the finest pitch there counts too.
+        pitch = layout.vector([level.pitch[:, None]] * len(kernels))[: layout.size]
+        ghosts = Ghosts(level.comm, layout.size, columns.indices)
+        finest = np.minimum.reduceat(ghosts.extend(pitch)[ghosts.localise(columns.indices)], columns.starts[:-1])
+        nu = layout.vector([np.array(kernel.nu) for kernel in kernels])[: layout.size]
+        weights *= np.minimum(pitch, 4 * finest) ** nu
     for kernel, index in zip(kernels, layout.index, strict=True):
         for own in index.T:
             own = own[own >= 0]

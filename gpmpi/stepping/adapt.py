@@ -14,7 +14,7 @@ from gpmpi.solver.collocation import Collocation
 _STALE = 2.0  # Times the spacing that is wanted.
 _MARKS = 4000
 _CELLS = {1: 1 << 17, 2: 512, 3: 64}  # Along each axis, in the table of spacings.
-_GRADING = 12.0  # Spacings over which the spacing may double: so also how far a front can move before it is lost.
+_GRADING = {1: 60.0, 2: 10.0, 3: 6.0}  # Spacings over which the spacing may double.
 
 
 def wanted_spacing(level: Collocation, fields: list[Field]) -> Floats:
@@ -48,7 +48,7 @@ def density_from(region: Region, count: int, marks: Floats) -> Callable[[Floats]
     for axis, periodic in enumerate(region.periodic):
         lines = np.moveaxis(table, axis, -1)
         wide = np.concatenate([lines] * 3, axis=-1) if periodic else lines
-        ramp = np.arange(wide.shape[-1]) * (count / 2) ** (1 / d) / cells / _GRADING
+        ramp = np.arange(wide.shape[-1]) * (count / 2) ** (1 / d) / cells / _GRADING[d]
         ahead = np.minimum.accumulate(wide - ramp, axis=-1) + ramp
         behind = np.minimum.accumulate((wide + ramp)[..., ::-1], axis=-1)[..., ::-1] - ramp
         lines[:] = np.minimum(ahead, behind)[..., cells * periodic : cells * (1 + periodic)]

@@ -8,7 +8,7 @@ from gpmpi.arrays import Floats
 
 
 class Scheme(NamedTuple):
-    """Stage i is y + Δt Σ_j ``table[i, j]`` k_j. The local error is about Δt Σ_j ``error[j]`` k_j, of ``error_order``."""
+    """Stage i is y + Δt Σ_j ``table[i, j]`` k_j. Its error, of ``error_order``, is Δt Σ_j ``error[j]`` k_j."""
 
     table: Floats
     error: Floats

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from gpmpi.errors import InputError
 
 # An open scheduler runs anyone's code, and its web pages need not be served at all.
-_QUIET = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_QUIET: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """The graph of a sweep: for each point a chain of windows, and beside it the looks at those that are done."""
 
 import json
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from distributed import Client, KilledWorker, as_completed
 
-from gpmpi.progress import logger
 from gpmpi.sweep.tasks import JobDied, Outcome, Point, look_at, run_window
 
 _RETRIES = 2
@@ -44,5 +44,5 @@ def run_points(client: Client, points: list[Point], stops: list[list[float]]) ->
         (scratch := points[k].folder / "outcome.part").write_text(json.dumps(outcomes[k]))
         scratch.replace(scratch.with_suffix(".json"))
         what = outcomes[k].get("reason", "solved")
-        logger.info(f"[{len(outcomes)}/{len(points)}] {' '.join(points[k].settings)}: {what}")
+        logging.getLogger("gpmpi").info(f"[{len(outcomes)}/{len(points)}] {' '.join(points[k].settings)}: {what}")
     return [outcomes[k] for k in range(len(points))]

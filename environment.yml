@@ -10,7 +10,7 @@ dependencies:
   - h5py >=3.11 mpi_mpich_*
   - numba >=0.68,<0.70
   - numpy >=2
-  - scipy >=1.13
+  - scipy >=1.15
   - sympy >=1.13
   - pandas >=2.2
   - pydantic >=2.7

@@ -9,15 +9,37 @@ from typing import Any
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
+from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
+from gpmpi.gp.prediction import Field
 from gpmpi.parallel.collective import Comm
 from gpmpi.problem import Problem
 from gpmpi.progress import Progress
 from gpmpi.solution import Snapshot, Solution
+from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise, note_corners, prepare
 from gpmpi.solver.levels import solve_steady
+from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import exact_values, summarise
 from gpmpi.storage import check_target, save
+
+
+def _solve_at_once(
+    level: Collocation, plan: Plan, progress: Progress
+) -> tuple[list[Field], int, int, Floats, dict[str, Any]]:
+    """Return the fields, the steps, this rank's nonzeros, the error estimate and more for the summary."""
+    if level.model.observations:
+        from gpmpi.inference.solve import infer
+
+        return infer(level, plan, progress)
+    solved, estimate = solve_steady(level, plan, progress)
+    note_corners(solved, progress)
+    fields = solved.fields
+    if plan.settings.samples:
+        from gpmpi.inference.solve import with_error_bars
+
+        fields = with_error_bars(solved, plan, progress)
+    return fields, solved.iterate.steps, solved.nonzeros, estimate, {}
 
 
 def solve(
@@ -57,11 +79,10 @@ def solve(
             return Run(comm, model, plan, progress, control)(samples)
         level = discretise(comm, model, plan, samples, progress)
         del samples
-        solved, estimate = solve_steady(level, plan, progress)
+        fields, steps, nonzeros, estimate, extra = _solve_at_once(level, plan, progress)
     progress.seconds["solve"] = time.perf_counter() - began
-    note_corners(solved, progress)
-    snapshot = Snapshot(level.cloud, solved.fields)
-    summary = summarise(model, snapshot, solved.iterate.steps, solved.nonzeros, estimate, progress)
+    snapshot = Snapshot(level.cloud, fields)
+    summary = summarise(model, snapshot, steps, nonzeros, estimate, progress) | extra
     solution = Solution(comm, model, [snapshot], summary)
     if out is not None:
         save(solution, out)

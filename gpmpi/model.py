@@ -14,6 +14,7 @@ from gpmpi.language.formula import Formula
 from gpmpi.language.jumps import refuse_jumps
 from gpmpi.language.scope import Scope, reading
 from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
+from gpmpi.observations import Observed
 from gpmpi.problem import Problem
 from gpmpi.rules import Equation, Rule
 from gpmpi.sources import make_source
@@ -51,7 +52,14 @@ class Model:
         rounding = dict(zip(region.names, region.rounding, strict=True))
         if problem.time and "t" in rounding:
             raise InputError("t is both a coordinate of the box and stepped by [time]. Remove one or the other.")
-        self.scope = Scope(rounding | ({"t": 1e-12} if problem.time else {}), self.unknowns, (), texts, sources)
+        self.scope = Scope(
+            rounding | ({"t": 1e-12} if problem.time else {}),
+            self.unknowns,
+            list(problem.parameters),
+            texts,
+            sources,
+            stepped=bool(problem.time),
+        )
         self.equations = self._read_equations()
         self.conditions, self.conditions_of = self._read_boundary()
         self.guess, self.exact = self._read_fields("guess", problem.guess), self._read_fields("exact", problem.exact)
@@ -62,8 +70,9 @@ class Model:
         self._check_count()
         residuals = [equation.residual for equation in self.everything]
         self.evolution = Evolution(self.scope, residuals, problem.time.initial) if problem.time else None
-        self.constants: list[Symbol] = []
-        self.floating = self._free_the_floating()
+        self.constants = [Symbol(name) for name in problem.parameters]
+        self.observations = self._read_observations()
+        self.floating = [] if self.observations else self._free_the_floating()
         self.refuse_jumps()
 
     def refuse_jumps(self) -> None:
@@ -106,7 +115,9 @@ class Model:
         """Return an expression in the coordinates alone."""
         self.interior(label, text, [expression := read(label, text)])
         with reading(label, text):
-            if jets_in([expression], self.unknowns):
+            if jets_in([expression], self.unknowns) or symbols_in([expression]) & {
+                *map(Symbol, self.problem.parameters)
+            }:
                 raise InputError("it involves an unknown. Write it in the coordinates alone.")
         return expression
 
@@ -130,6 +141,24 @@ class Model:
     def _read_fields(self, table: str, texts: dict[str, str]) -> dict[str, Expr]:
         _only_known(table, texts, self.unknowns, "an unknown")
         return {name: self._known(f"{table}.{name}", text, self.scope.expression) for name, text in texts.items()}
+
+    def _read_observations(self) -> list[Observed]:
+        problem, observations = self.problem, []
+        if problem.time and (problem.observations or problem.solver.samples):
+            raise InputError(
+                "Observations and samples need the space-time form. Make t a coordinate in place of [time]."
+            )
+        if problem.parameters and not problem.observations:
+            raise InputError(
+                "[parameters] are found from [[observations]], and there are none. Add some, or use [define]."
+            )
+        for number, keys in enumerate(problem.observations, 1):
+            of = self.scope.expression(label := f"observations[{number}].of", keys.of)
+            self.interior(label, keys.of, [of])
+            if not jets_in([of], self.unknowns) and not symbols_in([of]) & {*self.constants}:
+                raise InputError(f"{label} involves no unknown or parameter. Correct it.")
+            observations.append(Observed(keys, of, self.unknowns, self.constants, self.region, self.files))
+        return observations
 
     def _selector(self, name: str, text: str) -> Callable[[Floats], Flags]:
         formula = Formula([self._known(f"domain.parts.{name}", text, self.scope.condition)])
@@ -158,7 +187,8 @@ class Model:
         return [*self.equations, *(e for k in sorted(set(self.conditions_of) - {-1}) for e in self.conditions[k])]
 
     def _check_count(self) -> None:
-        if len(self.equations) != len(self.unknowns):
+        missing = len(self.unknowns) - len(self.equations)
+        if missing < 0 or (missing and not self.problem.observations):
             counts = f"{len(self.equations)} scalar equations for {len(self.unknowns)} unknowns"
             raise InputError(f"There are {counts}. Give one for each.")
         for name in self.unknowns:

@@ -54,7 +54,7 @@ def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
         )
     orders = {name: model.order(model.equations, [name]) for name in model.unknowns}
     given = {part: len(model.conditions[k]) for part, k in used.items()}
-    if not given:
+    if not given or model.observations:
         return
     if model.dimension == 1 and len(orders) == 1 and len(given) <= 2 and not region.holes:
         if model.order(model.equations) % 2 or _elliptic(model, model.unknowns[0], edge):

@@ -192,6 +192,7 @@ class Solver(Table):
     tolerance: Annotated[Positive, Field(lt=1)] | None = None
     max_steps: Count = 50
     steps: Count | None = None
+    samples: Annotated[Count, Field(ge=10, le=10_000)] | None = None
     petsc: str = ""
 
     @model_validator(mode="after")
@@ -220,6 +221,18 @@ class Time(Table):
         return self
 
 
+class Parameter(Table):
+    guess: Number
+    prior_std: Positive | None = None
+
+
+class Observations(Table):
+    file: FileName
+    column: str
+    of: str
+    noise: Positive | str
+
+
 class Problem(Table):
     """A problem. Its arguments are the keys of the problem file; tables may be dicts.
 
@@ -240,6 +253,8 @@ class Problem(Table):
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
     time: Time | None = None
+    parameters: dict[str, Parameter] = Field({}, max_length=100)
+    observations: list[Observations] = []
 
     _folder: Path = PrivateAttr(default_factory=Path)
 

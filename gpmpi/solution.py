@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sympy import Expr
+from sympy import Expr, Symbol
 
 from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError, excerpt
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field, predict
-from gpmpi.language.formula import Formula
+from gpmpi.language.calculus import partial
+from gpmpi.language.formula import Formula, Values
 from gpmpi.language.symbols import Jet, jets_in
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, Route, together
@@ -65,6 +66,7 @@ class Solution:
             lines.append(f"  {name}: estimated RMS error {estimate:.1e}")
             if error := summary.get("errors", {}).get(name):
                 lines[-1] += f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
+        lines += [f"  {name} = {p['value']:.6g} ± {p['std']:.2g}" for name, p in summary["parameters"].items()]
         return "\n".join(lines)
 
     def _coordinates(self, points: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
@@ -119,9 +121,9 @@ class Solution:
                 )
         return expression
 
-    def _jets(self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats) -> Floats:
+    def _jets(self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats, spread: bool = False) -> Floats:
         cloud = snapshot.cloud
-        dense = snapshot.fields[0].weights is not None
+        dense = snapshot.fields[0].weights is not None and not spread
         home = np.full(len(coordinates), self.comm.rank) if dense else cloud.home(cloud.metric(coordinates))
         route = Route(self.comm, home)
         arrived = route.send(coordinates)
@@ -130,16 +132,37 @@ class Solution:
             tuple(Functional.derivative(j.orders[: self.model.dimension]) for j in jets if j.field == name)
             for name in self.model.unknowns
         ]
-        found = np.empty((len(arrived), len(jets)))
-        found[order] = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order]))
-        return route.answer(found)
+        found = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order], spread))
+        return route.answer(found[np.argsort(order)])
 
-    def evaluate(self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None) -> Floats:
+    def _deviations(self, expressions: list[Expr], jets: list[Jet], coordinates: Floats, given: Values) -> Floats:
+        """Carry the samples through each expression's linearisation."""
+        if (samples := self.snapshots[-1].fields[0].samples) is None:
+            raise InputError("This result has no posterior samples. Run a steady problem with solver.samples = 100.")
+        count, names = samples.shape[2], [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)]
+        drawn = (
+            self._jets(self.snapshots[-1], jets, coordinates, True)
+            if jets
+            else np.empty((len(coordinates), 0, count + 1))
+        )
+        constants, columns = np.reshape(self.summary.get("parameter_samples", []), (-1, count)), []
+        for expression in expressions:
+            slopes = self.model.scope.evaluate(
+                Formula(partial([expression], name)[0] for name in names), coordinates, given
+            )
+            moves = slopes[:, : len(jets), None] * drawn
+            through = moves[..., :count].sum(axis=1) + slopes[:, len(jets) :] @ constants
+            columns.append(np.sqrt(np.square(through).mean(axis=1) + np.square(moves[..., count]).sum(axis=1)))
+        return np.column_stack(columns)
+
+    def evaluate(
+        self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None, std: bool = False
+    ) -> Floats:
         """Return an expression, such as "diff(u, x)", at points in the domain. Collective.
 
         ``points`` has a column, or a key, for each coordinate. Each rank passes its own, or none, and gets
         their values: shape (points,) for one expression, or (points, expressions) for a list. The
-        default is the unknown, or the list of them.
+        default is the unknown, or the list of them. With ``std``, return their posterior standard deviations.
         """
         unknowns = self.model.unknowns
         of = (unknowns[0] if len(unknowns) == 1 else unknowns) if of is None else of
@@ -153,7 +176,10 @@ class Solution:
             found[which == k] = self._jets(self.snapshots[k], jets, coordinates[which == k, : self.model.dimension])
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
+            given |= {Symbol(name): each["value"] for name, each in self.summary["parameters"].items()}
             values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
+        if std:
+            values = self._deviations(expressions, jets, coordinates, given)
         return values[:, 0] if isinstance(of, str) else values
 
 

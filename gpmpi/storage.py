@@ -85,7 +85,7 @@ def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
     """Return the arrays with a row for each point, by their paths in a snapshot's group."""
     arrays = {"points": snapshot.cloud.coordinates} | ({} if snapshot.state is None else {"state": snapshot.state})
     for k, field in enumerate(snapshot.fields):
-        own = {"z": field.values, "weights": field.weights}
+        own = {"z": field.values, "weights": field.weights, "samples": field.samples}
         arrays |= {f"fields/{k}/{name}": array for name, array in own.items() if array is not None}
     return arrays
 
@@ -145,8 +145,8 @@ def _read_field(group: h5py.Group, rows: slice) -> Field:
     functionals = tuple(
         Functional(tuple((tuple(orders), c) for orders, c in terms)) for terms in json.loads(keys["functionals"])
     )
-    weights = group["weights"][rows] if "weights" in group else None
-    return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights)
+    weights, samples = (group[name][rows] if name in group else None for name in ("weights", "samples"))
+    return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights, samples)
 
 
 @contextmanager

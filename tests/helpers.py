@@ -68,10 +68,11 @@ def launcher(ranks):
     return ["mpiexec", "-n", str(ranks), sys.executable]
 
 
-ENVIRONMENT = os.environ | {"MPIEXEC_TIMEOUT": "200", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+ENVIRONMENT = os.environ | {"MPIEXEC_TIMEOUT": "200"}
 
 
 def launch(ranks, *words, **options):
     """Run Python with these arguments as a job of its own."""
     command = [*launcher(ranks), *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, stdin=subprocess.DEVNULL, **options)
+    crowded = ENVIRONMENT | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": str(int(ranks > os.cpu_count()))}
+    return subprocess.run(command, capture_output=True, text=True, env=crowded, stdin=subprocess.DEVNULL, **options)

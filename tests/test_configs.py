@@ -33,6 +33,8 @@ def worst(solution):
 
 
 CHECKS = {
+    "darcy": (lambda solution: error(solution, "a"), 0.05),
+    "diffusivity": (lambda solution: abs(solution.summary["parameters"]["D"]["value"] - 0.2), 2e-3),
     "burgers": (shock, 1e-4),
     "burgers_adaptive": (shock, 1e-4),
     "burgers_space_time": (shock, 2e-3),

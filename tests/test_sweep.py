@@ -17,8 +17,8 @@ SETTINGS = [
     "define.nu=0.02",
     "points.count=300",
     "kernel.lengthscale=1",
-    "time.step=0.002",
-    "time.checkpoint_seconds=0.1",
+    "time.step=0.005",
+    "time.checkpoint_seconds=0.05",
 ]
 
 
@@ -81,7 +81,7 @@ def test_a_worker_killed_mid_window_changes_nothing(sweep, tmp_path):
     (result,) = tmp_path.glob("out/*/result.h5")
     unbroken = gpmpi.solve(gpmpi.read_problem(BURGERS, SETTINGS))
     np.testing.assert_allclose(gpmpi.load(result).values["u"], unbroken.values["u"], atol=1e-8)
-    assert [float(row["time"]) for row in table(result.with_name("windows.csv"))] == pytest.approx([0.5, 1], abs=3e-3)
+    assert [float(row["time"]) for row in table(result.with_name("windows.csv"))] == pytest.approx([0.5, 1], abs=6e-3)
     assert result.with_name("window-1.png").exists()
 
 

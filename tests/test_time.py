@@ -86,6 +86,15 @@ def test_a_start_from_nothing():
     assert gpmpi.solve(problem).evaluate([0.5, 3])[0] == pytest.approx(1 / 8, abs=1e-6)
 
 
+def test_a_wave_driven_from_rest_with_a_free_end():
+    time, boundary = (
+        {"end": 0.9, "initial": ["u = 0", "diff(u, t) = 0"]},
+        {"x_min": "u = sin(4*t)^6", "x_max": "dn(u) = 0"},
+    )
+    problem = poisson("diff(u, t, 2) = lap(u)", domain=gpmpi.Box(x=(0, 1)), boundary=boundary, points=200, time=time)
+    assert error(gpmpi.solve(problem, exact={"u": "sin(4*max(t - x, 0))^6"})) < 1e-4
+
+
 def test_snapshots(comm, folder):
     gpmpi.solve(evolving(HEAT, "sin(x - t)", save_every=0.3), comm, out=folder / "r.h5")
     stored = gpmpi.load(folder / "r.h5", comm)

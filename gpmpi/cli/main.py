@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = on_result("eval", "print the solution at points, as CSV")
     evaluate.add_argument("points", metavar="POINTS.csv", help="a table with a column for each coordinate")
     evaluate.add_argument("--of", action="append", metavar="EXPR", help="what to evaluate; default: each unknown")
+    evaluate.add_argument("--std", action="store_true", help="add posterior standard deviations")
     plot = on_result("plot", "draw a result")
     plot.add_argument("--out", metavar="PICTURE.png", help="default: the result's name with .png")
     plot.add_argument("--json", action="store_true", help="also print the result's summary as JSON")

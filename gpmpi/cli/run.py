@@ -32,4 +32,8 @@ def command(comm: Comm, arguments: Namespace) -> None:
         report = f"{solution}\nWrote {out}"
         if arguments.json:
             logger.info(report)
-        print(json.dumps({k: v for k, v in solution.summary.items() if k != "clock"}) if arguments.json else report)
+        print(
+            json.dumps({k: v for k, v in solution.summary.items() if k not in ("clock", "parameter_samples")})
+            if arguments.json
+            else report
+        )

@@ -36,6 +36,8 @@ def _choices(option: str) -> list[str]:
 
 def _files(table: Any) -> list[str]:
     """Return the names of the files that a problem's keys mention."""
+    if isinstance(table, list):
+        return [name for item in table for name in _files(item)]
     if not isinstance(table, dict):
         return []
     own = [table["file"]] if isinstance(table.get("file"), str) else []

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats, Indices, Ints, starts
 from gpmpi.compiled import jit
-from gpmpi.gp.conditioning import ABSENT, PROBE, Blocks, Regressions, Task, regress
+from gpmpi.gp.conditioning import ABSENT, PROBE, Blocks, Task, regress
 from gpmpi.gp.covariance import gram_matrix
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.parallel.collective import together
@@ -32,6 +32,7 @@ class Field:
     values: Floats
     neighbours: int = 0
     weights: Floats | None = None
+    samples: Floats | None = None  # Posterior draws less ``values``, along a third axis.
 
 
 @jit
@@ -108,21 +109,22 @@ def _numbered(count: int, width: int) -> Indices:
     return np.arange(count * width, dtype=np.int32).reshape(count, width)
 
 
-def _apply(rows: Regressions, z: Floats) -> Floats:
-    return -(csr_array((rows.weights, rows.columns, rows.starts), (len(rows.variance), len(z))) @ z)
-
-
 def _predict_locally(
-    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats
+    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats, spread: bool
 ) -> list[Floats]:
     stencils, results = Stencils(cloud, coordinates, fields[0].neighbours), []
     for field, targets in zip(fields, wanted, strict=True):
         values = stencils.halo.extend(field.values)
+        known = stencils.halo.extend(field.samples) if spread and field.samples is not None else values[..., None]
         columns = np.where(np.isnan(values), np.int32(ABSENT), _numbered(*values.shape))
         rows = _numbered(len(coordinates), len(targets))
         with together(cloud.comm):
             task = stencils.task(field.kernel, field.functionals, columns, targets, rows)
-            results.append(_apply(regress([task] if targets else [], rows.size), values.ravel()).reshape(rows.shape))
+            found = regress([task] if targets else [], rows.size)
+        weights = csr_array((found.weights, found.columns, found.starts), (rows.size, values.size))
+        means = -(weights @ known.reshape(values.size, known.shape[2]))
+        both = np.column_stack([means, np.sqrt(found.variance)]).reshape(*rows.shape, known.shape[2] + 1)
+        results.append(both if spread else both[..., 0])
     return results
 
 
@@ -145,14 +147,15 @@ def _predict_densely(cloud: Cloud, field: Field, targets: tuple[Functional, ...]
 
 
 def predict(
-    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats
+    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats, spread: bool = False
 ) -> list[Floats]:
     """Return, for each field, its ``wanted`` functionals at this rank's ``coordinates``. Collective.
 
-    The search is quickest for coordinates near this rank's own points.
+    The search is quickest for coordinates near this rank's own points. With ``spread``, return along a third
+    axis the posterior samples, and last the deviation that the points leave.
     """
-    if fields[0].weights is not None:
+    if fields[0].weights is not None and not spread:
         return [_predict_densely(cloud, *pair, coordinates) for pair in zip(fields, wanted, strict=True)]
     chunks = 1 + max(cloud.comm.allgather(len(coordinates))) // _CHUNK
-    parts = [_predict_locally(cloud, fields, wanted, part) for part in np.array_split(coordinates, chunks)]
+    parts = [_predict_locally(cloud, fields, wanted, part, spread) for part in np.array_split(coordinates, chunks)]
     return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -68,6 +68,7 @@ class Scope:
         constants: Sequence[str] = (),
         definitions: Mapping[str, str] | None = None,
         sources: Mapping[str, Source] | None = None,
+        stepped: bool = False,
     ) -> None:
         self.coordinates = [Symbol(name) for name in rounding]
         self.unknowns, self.sources = tuple(unknowns), dict(sources or {})
@@ -75,6 +76,7 @@ class Scope:
         self.fluxes: list[tuple[Expr, int, str]] = []
         self._rounding = list(rounding.values())
         self._space = [axis for axis, name in enumerate(rounding) if name != "t"] or [0]
+        self._across = range(len(rounding) - stepped)  # When t is stepped, the boundary has no normal in it.
         budget = [MOST_STEPS]
         self._along = [Derivation(partial(self._slope, axis), budget) for axis in range(len(rounding))]
         self._names: dict[str, Value] = {"pi": number(math.pi), **{s.name: s for s in self.coordinates}}
@@ -183,7 +185,7 @@ class Scope:
             "div": self._divergence,
             "lap": lambda a: self._divergence(self._gradient(a)),
             "hess": lambda a: self._gradient(self._gradient(scalar(a))),
-            "dn": lambda a: add(*(multiply(normal(k), self.derivative(a, k)) for k in range(len(self._along)))),
+            "dn": lambda a: add(*(multiply(normal(k), self.derivative(a, k)) for k in self._across)),
             "det": algebra.determinant,
             "trace": algebra.trace,
             "transpose": algebra.transpose,

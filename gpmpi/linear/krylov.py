@@ -110,9 +110,11 @@ class Cholesky(NormalEquations):
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
         self._normal.setOption(PETSc.Mat.Option.SPD, True)
         self.use(jacobian)
-        pc = as_cholesky(self._ksp.getPC(), unknowns.cloud.points.shape[1])
+        pc = as_cholesky(self._ksp.getPC(), self._normal, unknowns.cloud.points.shape[1])
         self._set_up()
-        if anywhere(self._comm, pc.getFailedReason() != 0) or (pc.getType() == "cholesky" and not self._sound(pc)):
+        if anywhere(self._comm, pc.getFailedReason() != 0) or (
+            pc.getType() in ("cholesky", "python") and not self._sound(pc)
+        ):
             raise Stalled(_SINGULAR)
 
     def _sound(self, pc: Any) -> bool:

@@ -41,7 +41,7 @@ class Cycle:
             if coarse.cloud.count > _COARSEST:
                 self._next = keep(PETSc.PC().createPython(Cycle(coarse, smaller), comm=comm))
             else:
-                self._next = as_cholesky(keep(PETSc.PC().create(comm)), unknowns.cloud.points.shape[1])
+                self._next = as_cholesky(keep(PETSc.PC().create(comm)), smaller, unknowns.cloud.points.shape[1])
             self._next.setOperators(smaller)
             self._next.setUp()
             self._vectors = [keep(vector) for vector in (*self._up.createVecs(), self._up.createVecRight())]

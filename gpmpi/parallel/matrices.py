@@ -5,15 +5,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 from numpy.typing import NDArray
 from petsc4py import PETSc as PETSc
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.parallel.collective import Comm, anywhere
 
 type Mat = Any
+
+_MOST_REPLICATED = 1_200_000  # Entries.
 
 # PETSc answers SIGTERM and its like by aborting the job with a crash report.
 PETSc.Sys.popSignalHandler()
@@ -62,13 +65,41 @@ def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
         return result.array.copy()
 
 
-def as_cholesky(pc: Any, dimension: int) -> Any:
-    """Make ``pc`` a sparse Cholesky factorisation, by the package that is quickest for points in this dimension."""
+class _Replicated:
+    """A Cholesky factor of a small matrix that every rank holds whole, so that a solve is one exchange."""
+
+    def __init__(self, operator: Mat, dimension: int) -> None:
+        self._comm, self._bounds = operator.comm.tompi4py(), operator.getOwnershipRanges()
+        rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
+        with temporary(from_rows(MPI.COMM_SELF, rows, rows.shape[0])) as whole:
+            whole.setOption(PETSc.Mat.Option.SPD, True)
+            self._pc = as_cholesky(PETSc.PC().create(PETSc.COMM_SELF), whole, dimension)
+            self._pc.setOperators(whole)
+            self._pc.setUp()
+            self._vectors = whole.createVecs()
+
+    def apply(self, pc: Any, right: Any, result: Any) -> None:
+        x, b = self._vectors
+        self._comm.Allgatherv(right.array_r, [b.array_w, np.diff(self._bounds)])
+        self._pc.apply(b, x)
+        own = x.array_r[self._bounds[self._comm.rank] : self._bounds[self._comm.rank + 1]]
+        result.array_w[:] = np.nan if self._pc.getFailedReason() else own
+
+    def destroy(self, pc: Any) -> None:
+        for each in (self._pc, *self._vectors):
+            each.destroy()
+
+
+def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
+    """Make ``pc`` a sparse Cholesky factorisation for ``operator``, by whatever is quickest at its size."""
+    alone, suitesparse = pc.comm.size == 1, PETSc.Sys.hasExternalPackage("suitesparse")
+    if not alone and operator.getInfo()["nz_used"] <= _MOST_REPLICATED:
+        pc.setType("python")
+        pc.setPythonContext(_Replicated(operator, dimension))
+        return pc
     pc.setType("cholesky")
-    if pc.comm.size == 1 and dimension == 1:  # Too thin for supernodes to pay.
-        pc.setFactorOrdering("amd" if PETSc.Sys.hasExternalPackage("suitesparse") else "nd")
+    if alone and dimension == 1:  # Too thin for supernodes to pay.
+        pc.setFactorOrdering("amd" if suitesparse else "nd")
     else:
-        pc.setFactorSolverType(
-            "cholmod" if pc.comm.size == 1 and PETSc.Sys.hasExternalPackage("suitesparse") else "mumps"
-        )
+        pc.setFactorSolverType("cholmod" if alone and suitesparse else "mumps")
     return pc

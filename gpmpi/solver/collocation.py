@@ -194,6 +194,13 @@ class Collocation:
             )
         ]
 
+    @property
+    def guessed(self) -> Floats:
+        """The constants to start from."""
+        return np.array(
+            [each.guess for each in self.model.problem.parameters.values()] + [0.0] * len(self.model.floating)
+        )
+
     def measure(self, fields: list[Expr], label: str) -> Floats:
         """Return z for unknowns that equal these expressions. Not collective."""
         scope, tables = self.model.scope, []
@@ -201,4 +208,4 @@ class Collocation:
             with reading(label, ""):
                 terms = [Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals]
             tables.append(scope.evaluate(Formula(terms), self.cloud.coordinates))
-        return self.layout.vector(tables)
+        return self.layout.vector(tables, self.guessed)

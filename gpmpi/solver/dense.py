@@ -1,5 +1,7 @@
 """The dense method, z = Θ Aᵀ (A Θ Aᵀ)⁻¹ b: for any kernel, on a few thousand points, all on rank 0."""
 
+from typing import Any
+
 import numpy as np
 import scipy.linalg
 from scipy.sparse import coo_array, csr_array, eye_array, vstack
@@ -42,19 +44,22 @@ class DenseMethod:
         pins = csr_array(eye_array(len(self._weights)))[self._level.pinned]
         return csr_array(vstack([*blocks, pins])), np.concatenate([*residuals, np.zeros(pins.shape[0])])
 
+    def _cholesky(self, matrix: Any) -> tuple[Floats, bool]:
+        try:
+            return scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
+        except np.linalg.LinAlgError:
+            raise ConvergenceError(
+                f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in float64. "
+                f"Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten kernel.lengthscale."
+            ) from None
+
     def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
         result, size = np.zeros(len(z)), self._level.layout.size
         with self._progress.phase("linear"), together(self._level.comm):
             if size:
                 constraints, residual = self._constraints(linears, reduced)
                 matrix = sum(constraints[:, own] @ (constraints[:, own] @ gram).T for own, gram in self._grams)
-                try:
-                    factor = scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
-                except np.linalg.LinAlgError:
-                    raise ConvergenceError(
-                        f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in float64. "
-                        f"Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten kernel.lengthscale."
-                    ) from None
+                factor = self._cholesky(matrix)
                 border = constraints[:, size:].toarray()
                 solved = scipy.linalg.cho_solve(factor, np.column_stack([border, constraints @ z - residual]))
                 result[size:] = np.linalg.solve(border.T @ solved[:, :-1], border.T @ solved[:, -1])

@@ -32,20 +32,27 @@ def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, 
 
 def _kernel(model: Model, name: str, dense: bool) -> Kernel:
     keys, order = model.problem.kernel.for_unknown(name), model.order(model.everything, [name])
+    order = max([order, *(sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name)])
     region = model.region
     sizes = np.max((region.high - region.low) / region.unit) * region.unit
 
     def lengthscale(usual: float) -> tuple[float, ...]:
         return _lengthscale(model, keys.lengthscale) if keys.lengthscale else tuple((usual * sizes).tolist())
 
-    nugget = (1e-13 if dense else 0.0) if keys.nugget is None else keys.nugget
+    nugget = ((1e-10 if model.observations else 1e-13) if dense else 0.0) if keys.nugget is None else keys.nugget
     if keys.family == "gaussian":
         if keys.nu is not None:
             raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
         return Kernel("gaussian", lengthscale(0.2), np.inf, keys.amplitude or 1.0, nugget)
     waves = model.evolution is not None and max(model.evolution.orders) == 2  # Smoother kernels make those less stable.
-    usual_nu = min(order + (2.5 if waves else 3.5), max(6.5, order + 1.5))
-    kernel = Kernel("matern", lengthscale(0.7 if dense else 2.0), keys.nu or usual_nu, keys.amplitude or 1.0, nugget)
+    usual_nu = min(order + (2.5 if waves or model.observations else 3.5), max(6.5, order + 1.5))
+    kernel = Kernel(
+        "matern",
+        lengthscale(0.4 if model.observations else 0.7 if dense else 2.0),
+        keys.nu or usual_nu,
+        keys.amplitude or 1.0,
+        nugget,
+    )
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -88,12 +95,14 @@ class Plan:
                 raise InputError("time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one.")
             kernels = [_kernel(model, name, dense) for name in model.unknowns]
             interior = model.rule(())
+        if model.observations and settings.linear == "auto":  # Observations pin single points, which multigrid misses.
+            settings = settings.model_copy(update={"linear": "direct"})
         usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
         neighbours = None if settings.rho else settings.neighbours or usual
         pattern = Pattern(
             neighbours,
             settings.rho,
-            settings.supernode or (16 if dimension > 1 else 4),
+            settings.supernode or (4 if dimension == 1 and model.evolution else 16),
             settings.ordering != "interleaved",
         )
         metric = Metric.of_box(

@@ -36,7 +36,7 @@ def _contradictory(level: Collocation) -> Flags:
     marked, keep = np.zeros(len(level.cloud), bool), np.ones(len(level.cloud), bool)
     keep[level.groups[0].points] = False
     rim = level.subset(keep)
-    linears = rim.linearise(np.zeros(rim.layout.size + rim.layout.constants))
+    linears = rim.linearise(np.append(np.zeros(rim.layout.size), rim.guessed))
     misses = [redundant_misses(group, linear) for group, linear in zip(rim.groups, linears, strict=True)]
     size = largest(level.comm, np.concatenate([np.empty(0), *(np.nan_to_num(size).ravel() for _, size in misses)]))
     for group, (missed, _) in zip(level.groups[1:], misses[1:], strict=True):

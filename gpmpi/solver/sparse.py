@@ -29,7 +29,9 @@ class SparseMethod:
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
             columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
-            scale_rows(columns.starts, columns.entries, column_weights(level, level.layout, kernels, columns))
+            weights = column_weights(level, level.layout, kernels, columns)
+            scale_rows(columns.starts, columns.entries, weights)
+            self.log_diagonal = float(np.log(columns.diagonal * weights).sum())
             self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
         self._labels = columns.supernode
         self.nonzeros = int(columns.starts[-1])

@@ -15,7 +15,7 @@ def _boundary_levels(level: Collocation) -> Floats:
     """Return, for each unknown, the mean of the constants that would meet its boundary conditions."""
     sums = np.zeros((2, len(level.model.unknowns)))
     for group, linear in zip(
-        level.groups, level.linearise(np.zeros(level.layout.size + level.layout.constants)), strict=True
+        level.groups, level.linearise(np.append(np.zeros(level.layout.size), level.guessed)), strict=True
     ):
         values = [k for k, variable in enumerate(group.rule.variables) if variable.functional.order == 0]
         slopes = linear.jacobian[:, : group.rule.conditions, values]

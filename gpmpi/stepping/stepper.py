@@ -1,6 +1,7 @@
 """Advancing the state by one step, of a given length or of one that meets a tolerance. All is collective."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -77,8 +78,18 @@ class Stepper:
             np.linalg.norm((variation(self.level, self.level.layout.values(z)) / self.method.amplitudes)[evolving])
         )
 
+    def _foreseen(self, z: Floats, values: Floats) -> float:
+        """Return a size for a solution that starts from nothing, from single long steps."""
+        size = 0.0
+        for time in self._keys.end * np.array([0.13, 0.41, 1.0]):
+            with suppress(NewtonFailure):
+                size = max(size, 0.1 * self._size(self.stages.solve(z, time, 1 / time, values)))
+        return size
+
     def start(self, clock: Clock, z: Floats, values: Floats) -> State:
         """Find the slopes by two tiny backward Euler steps, of which the first makes the conditions hold."""
+        if not self._size(z):
+            clock = replace(clock, size=max(clock.size, self._foreseen(z, values)))
         second_order = any(j for _, j in self._levels)  # Rounding grows with the square of 1/step there.
         time, tiny = clock.time, clock.step * (math.sqrt(_NUDGE) if second_order else _NUDGE)
         for _ in range(2):
@@ -142,8 +153,8 @@ class Stepper:
                 allowed = self._tolerance * size + 1e-300
                 excess = float(np.linalg.norm(errors / self.method.amplitudes)) / allowed
                 growth = min(max(0.85 * max(excess, 1e-9) ** (-1 / self._scheme.error_order), 0.1), 4.0)
-                # A solution that starts from nothing has no size to compare with, until it has taken a few steps.
-                if fixed or excess <= 1 or (step <= 1e-7 * self._keys.end and clock.steps < 30):
+                # The first step away from nothing has no size to compare with.
+                if fixed or excess <= 1 or (step <= 1e-7 * self._keys.end and clock.size == 0):
                     break
                 wanted = step * growth
             if wanted < _SHORTEST * max(clock.time, 1e-3 * self._keys.end):

@@ -12,16 +12,18 @@ from contextlib import suppress
 import psutil
 
 
-def _watch() -> None:
+def _watch(killing: threading.Lock) -> None:
     while os.read(0, 1):
         pass
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            process.kill()
+    with killing:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
 
 
 if __name__ == "__main__":
-    job = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
-    threading.Thread(target=_watch, daemon=True).start()
+    job, killing = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL), threading.Lock()
+    threading.Thread(target=_watch, args=[killing], daemon=True).start()
     status = job.wait()
-    sys.exit(status if status >= 0 else 128 - status)
+    with killing:  # The launcher dies first, and leaving then would spare the ranks.
+        sys.exit(status if status >= 0 else 128 - status)

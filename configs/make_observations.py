@@ -1,0 +1,23 @@
+"""Write the synthetic observations of darcy.toml and diffusivity.toml, from their exact solutions and seeded noise."""
+
+from pathlib import Path
+
+import numpy as np
+
+here, random = Path(__file__).parent, np.random.default_rng(0)
+
+
+def write(name, header, *columns):
+    np.savetxt(here / name, np.column_stack(columns), "%.7f", ",", header=header, comments="")
+
+
+x, y = random.random((2, 120))
+write("darcy.csv", "x,y,head", x, y, np.sin(np.pi * x) * np.sin(np.pi * y) + random.normal(0, 1e-3, 120))
+x, t = random.random((2, 60))
+write(
+    "diffusivity.csv",
+    "x,t,temperature",
+    x,
+    t,
+    np.exp(-0.2 * np.pi**2 * t) * np.sin(np.pi * x) + random.normal(0, 2e-3, 60),
+)

@@ -1,0 +1,1 @@
+"""Inverse problems and error bars, by the Laplace approximation about the Gauss-Newton solution."""

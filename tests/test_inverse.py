@@ -1,0 +1,111 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from helpers import CONFIGS, manufactured, poisson, rms, scattered
+
+import gpmpi
+
+LINE = gpmpi.Box(x=(0, 1))
+KERNEL = {"nu": 3.5, "lengthscale": 0.4, "amplitude": 1.0}
+
+
+def observed(folder, points, values, noise, of="u"):
+    header = ",".join([*"xy"[: points.shape[1]], "seen"])
+    np.savetxt(folder / "o.csv", np.column_stack([points, values]), delimiter=",", header=header, comments="")
+    return [{"file": folder / "o.csv", "column": "seen", "of": of, "noise": noise}]
+
+
+def unknown_source(folder, at, values, noise, **tables):
+    keys = {"unknowns": ["u", "f"], "observations": observed(folder, at, values, noise), "kernel": KERNEL}
+    return poisson("-lap(u) = 20*f", **keys | tables)
+
+
+def test_sparse_and_dense_agree(comm, tmp_path):
+    points = scattered(25)[[*range(25), 3, 3]]  # Some are repeated.
+    problem = unknown_source(tmp_path, points, np.sin(np.pi * points).prod(axis=1), 0.01, points=200)
+    sparse, dense = (gpmpi.solve(problem, comm, solver={"method": m, "samples": 600}) for m in ("sparse", "dense"))
+    at, of = scattered(20, seed=1), ["u", "f", "diff(u, x)*exp(f)"]
+    spread = dense.evaluate(at, of, std=True)
+    np.testing.assert_allclose(sparse.evaluate(at, of, std=True), spread, rtol=0.15)
+    assert rms((sparse.evaluate(at, of) - dense.evaluate(at, of)) / spread) < 0.15
+
+
+def test_both_likelihoods_choose_like_kernels(tmp_path):
+    points = scattered(40, 1)
+    problem = unknown_source(tmp_path, points, np.sin(3 * np.pi * points) * points, 0.01, points=40, domain=LINE)
+    problem = problem.updated(kernel={"amplitude": None, "u": {"amplitude": 1}, "f": {"nu": 1.5}})
+    sparse, dense = (gpmpi.solve(problem, solver={"method": m}).summary["kernel"]["f"] for m in ("sparse", "dense"))
+    assert sparse["amplitude"] == pytest.approx(dense["amplitude"], rel=0.15) and not 0.8 < dense["amplitude"] < 1.2
+
+
+def test_intervals_cover_truths_from_the_prior(tmp_path):
+    """With u = f, the prior given the equation has half the variance of each."""
+    points, covered = np.vstack([scattered(8, 1) * 0.6, np.linspace(0, 1, 12)[:, None]]), []
+    prior = gpmpi.SparseFactor(points, nu=3.5, lengthscale=0.4, amplitude=0.5**0.5, neighbours=20)
+    for seed in range(60):
+        truth = prior.sample(seed)
+        seen = observed(tmp_path, points[:8], truth[:8] + np.random.default_rng(seed).normal(0, 0.05, 8), 0.05)
+        keys = {"domain": LINE, "boundary": {"default": []}, "points": 25, "kernel": KERNEL, "solver": {"samples": 60}}
+        solution = gpmpi.solve(poisson("u = f", unknowns=["u", "f"], observations=seen, **keys))
+        spread = solution.evaluate(points[8:], "f", std=True)
+        covered += [*(np.abs(solution.evaluate(points[8:], "f") - truth[8:]) < 1.96 * spread)]
+    assert 0.90 < np.mean(covered) < 0.99
+    assert spread[-1] > 5 * spread[3]  # There are no data near x = 1.
+
+
+def decay(folder, seed, equation="lap(u) = k^2*u", noise=0.01, parameters="kb"):
+    points = scattered(20, 1)
+    values = 2 * np.exp(-3 * points[:, 0]) + np.random.default_rng(seed).normal(0, 0.01, 20)
+    return poisson(
+        equation,
+        domain=LINE,
+        boundary={"x_min": "u = b", "x_max": "dn(u) = -3*u"},
+        parameters={name: {"guess": 1.5} for name in parameters},
+        observations=observed(folder, points, values, noise),
+        points=30,
+        kernel={"lengthscale": 2, "amplitude": 100},
+        solver={"samples": 10},
+    )
+
+
+def test_the_deviation_of_a_constant_matches_its_spread(tmp_path):
+    found = [gpmpi.solve(decay(tmp_path, seed)).summary["parameters"] for seed in range(50)]
+    for name, truth in (("k", 3), ("b", 2)):
+        assert rms([(each[name]["value"] - truth) / each[name]["std"] for each in found]) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"equation": "lap(u) = k*m*u", "parameters": "kmb"}, "k, m: it is not identifiable"),
+        ({"noise": 1e-4}, r"cannot explain .*o\.csv"),
+    ],
+)
+def test_what_the_data_cannot_support_is_refused(comm, tmp_path, keys, message):
+    with pytest.raises(gpmpi.ConvergenceError, match=message):
+        gpmpi.solve(decay(tmp_path, 0, **keys), comm)
+
+
+def test_bad_observations(tmp_path):
+    with pytest.raises(gpmpi.InputError, match=r"o\.csv, line 3: x = 1\.5 is outside"):
+        gpmpi.solve(unknown_source(tmp_path, np.array([[0.5], [1.5]]), [0, 0], 0.1, domain=LINE))
+    with pytest.raises(gpmpi.InputError, match="space-time form"):
+        gpmpi.solve(decay(tmp_path, 0, "diff(u, t) = k*lap(u)"), time={"end": 1, "initial": "u = 0"})
+
+
+def test_forward_error_bars_are_of_the_size_of_the_error(comm):
+    solution = gpmpi.solve(manufactured(points=400, solver={"samples": 50}), comm)
+    error, spread = (rms(solution.evaluate(scattered(200), "u - truth", std=std)) for std in (False, True))
+    assert 0.5 < spread / error < 50
+
+
+def test_eval_std_on_a_saved_result(gpmpi_command, tmp_path):
+    (tmp_path / "at.csv").write_text("x,t\n0.5,0.5\n")
+    gpmpi_command("run", CONFIGS / "diffusivity.toml", "--out", "r.h5")
+    (row,) = csv.DictReader(io.StringIO(gpmpi_command("eval", "r.h5", "at.csv", "--of", "u", "--of", "D", "--std")[1]))
+    assert abs(float(row["u"]) - np.exp(-0.1 * np.pi**2)) < 3 * float(row["std(u)"]) < 3e-3
+    assert float(row["std(D)"]) == pytest.approx(
+        gpmpi.load(tmp_path / "r.h5").summary["parameters"]["D"]["std"], rel=0.25
+    )

@@ -71,5 +71,12 @@ def test_augmented_system_where_the_normal_equations_fail(comm, caplog):
     assert error(solution) < 1e-7
 
 
+@pytest.mark.mpi
+def test_the_distributed_factor_serves_three_dimensions(caplog):
+    with caplog.at_level(logging.INFO):
+        assert error(gpmpi.solve(manufactured(dimension=3, points=10_000))) < 2e-6
+    assert "changing to" not in caplog.text
+
+
 def test_very_close_points_do_no_harm():
     assert error(gpmpi.solve(manufactured(points={"count": 5000, "layout": "random", "seed": 3}))) < 2e-8

@@ -14,7 +14,7 @@ from gpmpi.inference.misfit import Rows
 from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import anywhere, offsets, together, total
 from gpmpi.parallel.ghosts import SplitMatrix
-from gpmpi.parallel.matrices import PETSc, apply, from_rows, local_rows, temporary
+from gpmpi.parallel.matrices import PETSc, apply, from_rows, local_rows, temporary, with_mumps
 from gpmpi.solver.collocation import Linearisation
 from gpmpi.solver.dense import DenseMethod
 from gpmpi.solver.elimination import Elimination
@@ -110,7 +110,7 @@ class SparsePosterior(SparseMethod):
             normal.setOption(PETSc.Mat.Option.SPD, True)
             pc.setOperators(normal)
             pc.setType("cholesky")
-            pc.setFactorSolverType("mumps")
+            with_mumps(pc)
             pc.setFactorSetUpSolverType()
             with temporary(pc.getFactorMatrix()) as factor:
                 factor.setMumpsIcntl(33, 1)  # The determinant.

@@ -90,6 +90,15 @@ class _Replicated:
             each.destroy()
 
 
+def with_mumps(pc: Any) -> None:
+    """Left to choose its ordering and workspace, MUMPS fails on some matrices in 3-D."""
+    pc.setFactorSolverType("mumps")
+    pc.setOptionsPrefix(pc.getOptionsPrefix() or "gpmpi_")
+    options = PETSc.Options(pc.getOptionsPrefix())
+    options.setValue("mat_mumps_icntl_7", 5)  # METIS
+    options.setValue("mat_mumps_icntl_14", 100)
+
+
 def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
     """Make ``pc`` a sparse Cholesky factorisation for ``operator``, by whatever is quickest at its size."""
     alone, suitesparse = pc.comm.size == 1, PETSc.Sys.hasExternalPackage("suitesparse")
@@ -100,6 +109,8 @@ def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
     pc.setType("cholesky")
     if alone and dimension == 1:  # Too thin for supernodes to pay.
         pc.setFactorOrdering("amd" if suitesparse else "nd")
+    elif alone and suitesparse:
+        pc.setFactorSolverType("cholmod")
     else:
-        pc.setFactorSolverType("cholmod" if alone and suitesparse else "mumps")
+        with_mumps(pc)
     return pc

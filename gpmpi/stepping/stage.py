@@ -35,7 +35,7 @@ class Stages:
             if not finite(level, linears):
                 break
             self._reduced = eliminate(level, linears, self._sizes, self._reduced.free if self._reduced else None)
-            delta = self.method.step(z, linears, self._reduced, 1e-3 * self._tolerance * self.size)
+            delta = self.method.step(z, linears, self._reduced, 0.1 * self._tolerance * self.size)
             z, self.newton_steps = z + delta, self.newton_steps + 1
             both = np.stack([level.layout.values(delta), level.layout.values(z)]) / self.method.amplitudes
             with np.errstate(over="ignore"):

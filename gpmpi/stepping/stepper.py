@@ -60,7 +60,7 @@ class Stepper:
         self._levels, self._scheme = level.model.evolution.levels, SCHEMES[keys.scheme]
         self._tolerance = keys.tolerance or DEFAULT_TOLERANCE
         self.method = make_method(level, kernels, plan, progress)
-        accuracy = plan.settings.tolerance or (1e-10 if keys.step else 1e-3 * self._tolerance)
+        accuracy = plan.settings.tolerance or (1e-9 if keys.step else 1e-3 * self._tolerance)
         self.stages = Stages(level, self.method, plan.settings.steps, accuracy)
         self._filters = [Filter(level, kernel, plan.pattern) for kernel in kernels]
 

@@ -1,6 +1,7 @@
 """The command line: its arguments, and how it reports and ends."""
 
 import argparse
+import io
 import logging
 import math
 import os
@@ -97,6 +98,8 @@ def _abort(comm: Any, message: str, status: int) -> NoReturn:
 
 def main() -> NoReturn:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the locale cannot.
     # A sweep only starts MPI jobs. Starting MPI here too would open a port for nothing.
     comm = SimpleNamespace(rank=0, size=1) if sys.argv[1:2] == ["sweep"] else import_module("mpi4py.MPI").COMM_WORLD
     try:

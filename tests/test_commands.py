@@ -13,9 +13,14 @@ SMALL = "--set", "points.count=900"
 
 
 def test_the_main_job(tmp_path):
-    done = launch(2, "-m", "gpmpi", "run", ELLIPTIC, "--json", cwd=tmp_path)
+    done = launch(2, "-m", "gpmpi", "run", ELLIPTIC, "--json", "--set", "solver.petsc=-ksp_monitor", cwd=tmp_path)
     summary = json.loads(done.stdout)
-    assert done.returncode == 0 and "step 1" in done.stderr and (tmp_path / "elliptic.h5").exists()
+    assert (
+        done.returncode == 0
+        and "step 1" in done.stderr
+        and "KSP Residual" in done.stderr
+        and (tmp_path / "elliptic.h5").exists()
+    )
     assert (summary["ranks"], summary["points"], len(summary["peak_memory_mb"])) == (2, 10000, 2)
     assert summary["errors"]["u"]["rms"] < 1e-6 and summary["kernel"]["lengthscale"] == 2
 

@@ -1,9 +1,10 @@
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
-from helpers import CONFIGS, manufactured, poisson, rms, scattered
+from helpers import CONFIGS, launch, manufactured, poisson, rms, scattered
 
 import gpmpi
 
@@ -99,6 +100,11 @@ def test_forward_error_bars_are_of_the_size_of_the_error(comm):
     solution = gpmpi.solve(manufactured(points=400, solver={"samples": 50}), comm)
     error, spread = (rms(solution.evaluate(scattered(200), "u - truth", std=std)) for std in (False, True))
     assert 0.5 < spread / error < 50
+
+
+def test_fitting_a_kernel_leaves_only_the_summary_on_standard_output(tmp_path):
+    done = launch(1, "-m", "gpmpi", "run", CONFIGS / "diffusivity.toml", "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["misfit"] == pytest.approx([1], abs=0.3)
 
 
 def test_eval_std_on_a_saved_result(gpmpi_command, tmp_path):

@@ -14,7 +14,7 @@ from gpmpi.inference.misfit import Rows
 from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import anywhere, offsets, together, total
 from gpmpi.parallel.ghosts import SplitMatrix
-from gpmpi.parallel.matrices import PETSc, apply, from_rows, local_rows, temporary, with_mumps
+from gpmpi.parallel.matrices import MUMPS_CONTROLS, PETSc, apply, from_rows, local_rows, temporary
 from gpmpi.solver.collocation import Linearisation
 from gpmpi.solver.dense import DenseMethod
 from gpmpi.solver.elimination import Elimination
@@ -110,10 +110,11 @@ class SparsePosterior(SparseMethod):
             normal.setOption(PETSc.Mat.Option.SPD, True)
             pc.setOperators(normal)
             pc.setType("cholesky")
-            with_mumps(pc)
+            pc.setFactorSolverType("mumps")
             pc.setFactorSetUpSolverType()
             with temporary(pc.getFactorMatrix()) as factor:
-                factor.setMumpsIcntl(33, 1)  # The determinant.
+                for number, value in (MUMPS_CONTROLS | {33: 1}).items():  # 33 asks for the determinant.
+                    factor.setMumpsIcntl(number, value)
                 pc.setUp()
                 mantissa, exponent = factor.getMumpsRinfog(12), factor.getMumpsInfog(34)
             if anywhere(comm, pc.getFailedReason() != 0 or not mantissa > 0):

@@ -16,6 +16,8 @@ from gpmpi.parallel.collective import Comm, anywhere
 
 type Mat = Any
 
+# METIS, and twice the workspace. Left to choose these, MUMPS fails on some matrices in 3-D.
+MUMPS_CONTROLS = {7: 5, 14: 100}
 _MOST_REPLICATED = 1_200_000  # Entries.
 
 # PETSc answers SIGTERM and its like by aborting the job with a crash report.
@@ -90,13 +92,12 @@ class _Replicated:
             each.destroy()
 
 
-def with_mumps(pc: Any) -> None:
-    """Left to choose its ordering and workspace, MUMPS fails on some matrices in 3-D."""
+def _with_mumps(pc: Any) -> None:
     pc.setFactorSolverType("mumps")
     pc.setOptionsPrefix(pc.getOptionsPrefix() or "gpmpi_")
     options = PETSc.Options(pc.getOptionsPrefix())
-    options.setValue("mat_mumps_icntl_7", 5)  # METIS
-    options.setValue("mat_mumps_icntl_14", 100)
+    for number, value in MUMPS_CONTROLS.items():
+        options.setValue(f"mat_mumps_icntl_{number}", value)
 
 
 def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
@@ -112,5 +113,5 @@ def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
     elif alone and suitesparse:
         pc.setFactorSolverType("cholmod")
     else:
-        with_mumps(pc)
+        _with_mumps(pc)
     return pc

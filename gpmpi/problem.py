@@ -1,6 +1,7 @@
 """A problem as the user states it. The classes here are the tables of the problem file."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -65,6 +66,22 @@ def _half_integer(nu: float) -> float:
     if not (1.5 <= nu <= 10.5 and (nu - 0.5).is_integer()):
         raise ValueError("it must be one of 1.5, 2.5, ..., 10.5")
     return nu
+
+
+def _solver_options(text: str) -> str:
+    """PETSc's options can also import code and write files, which a problem file must not."""
+    name = ""
+    for word in text.lower().split():
+        if re.fullmatch(r"-(ksp|pc|mat|mg|sub)_\w+", word):
+            name, allowed = word, "python" not in word
+        else:
+            printing = re.search("view|monitor|converged_r|plot", name)
+            allowed = bool(name and not printing and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|\w+", word))
+        if not allowed:
+            raise ValueError(
+                f"{word[:40]!r} is not allowed; give -ksp_, -pc_ or -mat_ options, with no files or viewers"
+            )
+    return text
 
 
 Number = Annotated[float, BeforeValidator(_plain)]
@@ -193,7 +210,7 @@ class Solver(Table):
     max_steps: Count = 50
     steps: Count | None = None
     samples: Annotated[Count, Field(ge=10, le=10_000)] | None = None
-    petsc: str = ""
+    petsc: Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)] = ""
 
     @model_validator(mode="after")
     def _one_pattern(self) -> Self:

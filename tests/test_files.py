@@ -44,6 +44,9 @@ def test_settings_override_keys(tmp_path):
         ("solver={rho=3, neighbours=9}", "only one"),
         ("domain.box.x=[1, 0]", "low below high"),
         ("points.count.x=1", "not a table"),
+        ("solver.petsc=-ksp_view ascii:stolen.txt", "not allowed"),
+        ("solver.petsc=-pc_type python -pc_python_type os.abort", "not allowed"),
+        ("solver.petsc=-options_file x", "not allowed"),
         ("points", "has no '='"),
     ],
 )

@@ -19,6 +19,7 @@ dependencies:
   - trimesh >=4
   - matplotlib-base >=3.8
   - distributed >=2025.1
+  - dask-jobqueue >=0.9
   - cryptography
   - psutil
   - threadpoolctl
@@ -28,5 +29,6 @@ dependencies:
   - pytest
   - pytest-mpi
   - hypothesis
+  - bokeh >=3.1
   - ruff
   - mypy

@@ -47,6 +47,6 @@ def run(file, ranks, *settings, launcher="mpiexec -n {}"):
         return job(ranks, "-m", "gpmpi", "run", file, "--json", "--out", f"{folder}/r.h5", *options, launcher=launcher)
 
 
-def record(name, figures):
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(figures, indent=1))
+def record(name, figures, folder=RESULTS):
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.json").write_text(json.dumps(figures, indent=1))

@@ -9,6 +9,7 @@ Figures and a plot go to benchmarks/results/.
 
 import argparse
 import json
+from pathlib import Path
 
 import numpy as np
 from common import RESULTS, SERIES, job, oversubscribed, record
@@ -68,7 +69,7 @@ def report(kind, runs):
             print(f"{name} exponent {np.polyfit(sizes, np.log(values), 1)[0]:.2f}")
 
 
-def plot(kind, runs):
+def plot(kind, runs, folder):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(13, 3.6), layout="constrained")
@@ -90,7 +91,7 @@ def plot(kind, runs):
         axes.bar(labels, values)
         axes.set_title(title)
     figure.supxlabel("Points and ranks" + " (* oversubscribed)" * any(run["oversubscribed"] for run in runs))
-    figure.savefig(RESULTS / f"{kind}.png")
+    figure.savefig(folder / f"{kind}.png")
 
 
 def main():
@@ -100,6 +101,7 @@ def main():
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--file", default=SERIES, help="a problem file with [exact]")
     parser.add_argument("--launcher", default="mpiexec -n {}", help="such as 'srun --mpi=pmi2 -n {}'")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the figures and the plot")
     arguments = parser.parse_args()
     if arguments.kind == "measure":
         return measure(arguments.file, arguments.points[0])
@@ -109,9 +111,9 @@ def main():
             total = points * (ranks if arguments.kind == "weak" else 1)
             command = __file__, "measure", "--file", arguments.file, "--points", total
             runs.append(job(ranks, *command, launcher=arguments.launcher) | {"oversubscribed": oversubscribed(ranks)})
-    record(arguments.kind, runs)
+    record(arguments.kind, runs, arguments.out)
     report(arguments.kind, runs)
-    plot(arguments.kind, runs)
+    plot(arguments.kind, runs, arguments.out)
 
 
 if __name__ == "__main__":

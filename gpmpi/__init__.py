@@ -7,6 +7,7 @@ from gpmpi.errors import ConvergenceError, GpmpiError, InputError, Paused
 
 if TYPE_CHECKING:
     from gpmpi.driver import solve
+    from gpmpi.learning.api import learn, learn_scattered
     from gpmpi.problem import Box, Problem
     from gpmpi.problem_file import read_problem
     from gpmpi.solution import Solution
@@ -23,6 +24,8 @@ __all__ = [
     "Problem",
     "Solution",
     "SparseFactor",
+    "learn",
+    "learn_scattered",
     "load",
     "read_problem",
     "save",
@@ -35,6 +38,8 @@ _HOMES = {
     "Problem": "problem",
     "Solution": "solution",
     "SparseFactor": "sparse_factor",
+    "learn": "learning.api",
+    "learn_scattered": "learning.api",
     "load": "storage",
     "read_problem": "problem_file",
     "save": "storage",

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
-from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
-from gpmpi.gp.prediction import Field
+from gpmpi.geometry.samples import Samples
+from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm
+from gpmpi.parallel.launch import world
 from gpmpi.problem import Problem
 from gpmpi.progress import Progress
 from gpmpi.solution import Snapshot, Solution
@@ -20,14 +20,26 @@ from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise, note_corners, prepare
 from gpmpi.solver.levels import solve_steady
 from gpmpi.solver.plan import Plan
-from gpmpi.solver.report import exact_values, summarise
+from gpmpi.solver.report import Findings, exact_values, summarise
 from gpmpi.storage import check_target, save
 
 
-def _solve_at_once(
-    level: Collocation, plan: Plan, progress: Progress
-) -> tuple[list[Field], int, int, Floats, dict[str, Any]]:
-    """Return the fields, the steps, this rank's nonzeros, the error estimate and more for the summary."""
+def _learn_first(
+    comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress
+) -> tuple[Plan, dict[str, Any]]:
+    """Return the plan with the keys that say "learn" filled in, and more for the summary."""
+    from gpmpi.learning.api import choose
+    from gpmpi.learning.equations import Equations, open_paths
+
+    if not open_paths(model, fitting=True):
+        return plan, {}
+    with progress.phase("learning"):
+        subject = Equations(comm, model, plan, samples, model.problem.learning.points, fitting=True)
+        learnt = choose(comm, subject, progress)
+    return Plan.of(comm, model, model.problem.kernel.filled(learnt.values)), {"learning": learnt.summary}
+
+
+def _solve_at_once(level: Collocation, plan: Plan, progress: Progress) -> Findings:
     if level.model.observations:
         from gpmpi.inference.solve import infer
 
@@ -39,7 +51,7 @@ def _solve_at_once(
         from gpmpi.inference.solve import with_error_bars
 
         fields = with_error_bars(solved, plan, progress)
-    return fields, solved.iterate.steps, solved.nonzeros, estimate, {}
+    return Findings(fields, estimate, solved.iterate.steps, solved.krylov_iterations, solved.nonzeros, {})
 
 
 def solve(
@@ -59,7 +71,7 @@ def solve(
     them with ``resume``, and raises Paused once it is past ``until`` or ``interrupted()`` is true on some
     rank. Raises InputError or ConvergenceError, on every rank.
     """
-    comm = MPI.COMM_WORLD if comm is None else comm
+    comm = world(comm)
     progress = Progress(comm.rank)
     if out is not None:
         check_target(comm, out)
@@ -71,19 +83,21 @@ def solve(
     count, began = comm.allreduce(len(samples.parts)), time.perf_counter()
     progress.say(f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}")
     with threadpool_limits(1 if comm.size > 1 else None):
+        plan, extra = (
+            _learn_first(comm, model, plan, samples, progress) if model.problem.kernel.unlearnt else (plan, {})
+        )
         if model.evolution is not None:
             from gpmpi.stepping.checkpoints import Checkpoints
             from gpmpi.stepping.run import Control, Run
 
-            control = Control(None if out is None else Checkpoints(comm, out), resume, until, interrupted)
+            control = Control(None if out is None else Checkpoints(comm, out), resume, until, interrupted, extra)
             return Run(comm, model, plan, progress, control)(samples)
         level = discretise(comm, model, plan, samples, progress)
         del samples
-        fields, steps, nonzeros, estimate, extra = _solve_at_once(level, plan, progress)
+        found = _solve_at_once(level, plan, progress)
     progress.seconds["solve"] = time.perf_counter() - began
-    snapshot = Snapshot(level.cloud, fields)
-    summary = summarise(model, snapshot, steps, nonzeros, estimate, progress) | extra
-    solution = Solution(comm, model, [snapshot], summary)
+    snapshot = Snapshot(level.cloud, found.fields)
+    solution = Solution(comm, model, [snapshot], summarise(model, snapshot, found, progress) | extra)
     if out is not None:
         save(solution, out)
     return solution

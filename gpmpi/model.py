@@ -1,6 +1,7 @@
 """A problem as understood: its domain, and its equations and conditions in SymPy. Not collective."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 from sympy import Expr, S, Symbol
@@ -185,6 +186,17 @@ class Model:
     def everything(self) -> list[Equation]:
         """The equations, and the conditions that some part uses."""
         return [*self.equations, *(e for k in sorted(set(self.conditions_of) - {-1}) for e in self.conditions[k])]
+
+    @property
+    def seeks_fields(self) -> bool:
+        """Whether some unknowns are coefficients or sources, which only data can give."""
+        return len(self.unknowns) > len(self.equations)
+
+    @cached_property
+    def states(self) -> list[bool]:
+        """Which unknowns the equations solve for: those that they differentiate most."""
+        ranked = sorted(self.unknowns, key=lambda name: -self.order(self.equations, [name]))
+        return [name in ranked[: len(self.equations)] for name in self.unknowns]
 
     def _check_count(self) -> None:
         missing = len(self.unknowns) - len(self.equations)

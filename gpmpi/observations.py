@@ -32,6 +32,7 @@ class Observed:
         sheet, d = Sheet(keys.file, files(keys.file), names), len(region.names)
         table = sheet.numbers(names)
         self.file, self.coordinates, self.values = keys.file, table[:, :d].copy(), table[:, d]
+        self.of = keys.of
         self.noise: Floats = table[:, -1] if isinstance(keys.noise, str) else np.full(len(table), keys.noise)
         for row in np.flatnonzero(~region.contains(self.coordinates))[:1]:
             where = region.describe(self.coordinates[row])

@@ -1,49 +1,33 @@
 """A problem as the user states it. The classes here are the tables of the problem file."""
 
-import os
-import re
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PrivateAttr,
-    ValidationError,
-    model_validator,
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PrivateAttr, model_validator
+
+from gpmpi.values import (
+    Count,
+    Expression,
+    FileName,
+    HalfInteger,
+    Learn,
+    Number,
+    Options,
+    Positive,
+    Span,
+    Table,
+    Texts,
+    Vertex,
+    Whole,
+    as_text,
+    increasing,
+    plain,
 )
 
-from gpmpi.validation import explain
-
 MOST_DIMENSIONS = 10
-MOST_POINTS = 10**9
-
-
-def _plain(value: Any) -> Any:
-    """Turn NumPy's numbers and arrays, and tuples, into Python's numbers and lists."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _whole(value: Any) -> Any:
-    """Let 1e6 be a count."""
-    return int(value) if isinstance(value, float) and value.is_integer() else _plain(value)
-
-
-def _as_text(value: Any) -> Any:
-    """Write a number, or a list, as the expression that stands for it."""
-    value = _plain(value)
-    if isinstance(value, list):
-        return f"[{', '.join(str(_as_text(item)) for item in value)}]"
-    if isinstance(value, float) and not np.isfinite(value):
-        raise ValueError("it must be a finite number")
-    return repr(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
 def _definition(value: Any) -> Any:
@@ -51,46 +35,16 @@ def _definition(value: Any) -> Any:
         return Tabulated.model_validate(value)
     if value is None or callable(value) or (isinstance(value, np.ndarray) and max(value.shape, default=0) > 3):
         return value
-    if not isinstance(text := _as_text(value), str):
+    if not isinstance(text := as_text(value), str):
         raise ValueError("it must be a number, an expression in quotes or a list of these")
     return text
 
 
-def _increasing(span: list[float]) -> list[float]:
-    if len(span) != 2 or not span[0] < span[1] or not np.isfinite(span[1] - span[0]):
-        raise ValueError("it must be [low, high] with low below high")
-    return span
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
-def _half_integer(nu: float) -> float:
-    if not (1.5 <= nu <= 10.5 and (nu - 0.5).is_integer()):
-        raise ValueError("it must be one of 1.5, 2.5, ..., 10.5")
-    return nu
-
-
-def _solver_options(text: str) -> str:
-    """PETSc's options can also import code and write files, which a problem file must not."""
-    name = ""
-    for word in text.lower().split():
-        if re.fullmatch(r"-(ksp|pc|mat|mg|sub)_\w+", word):
-            name, allowed = word, "python" not in word
-        else:
-            printing = re.search("view|monitor|converged_r|plot", name)
-            allowed = bool(name and not printing and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|\w+", word))
-        if not allowed:
-            raise ValueError(
-                f"{word[:40]!r} is not allowed; give -ksp_, -pc_ or -mat_ options, with no files or viewers"
-            )
-    return text
-
-
-Number = Annotated[float, BeforeValidator(_plain)]
-Positive = Annotated[Number, Field(gt=0)]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Count = Annotated[Whole, Field(gt=0, le=MOST_POINTS)]
-Span = Annotated[list[Number], BeforeValidator(_plain), AfterValidator(_increasing)]
-Expression = Annotated[str, BeforeValidator(_as_text)]
-Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else _plain(value))]
 # Python functions and arrays are not stored with a result.
 Definition = Annotated[
     Any,
@@ -99,27 +53,9 @@ Definition = Annotated[
 ]
 
 
-class Table(BaseModel):
-    """A table of settings that refuses unknown keys, and raises InputError."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
-
-    def __init__(self, /, **keys: Any) -> None:
-        try:
-            super().__init__(**keys)
-        except ValidationError as error:
-            raise explain(type(self), error) from None
-
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # So nested tables keep their path.
-
-
 class Sphere(Table):
-    center: Annotated[list[Number], BeforeValidator(_plain), Field(min_length=1, max_length=3)]
+    center: Annotated[list[Number], BeforeValidator(plain), Field(min_length=1, max_length=3)]
     radius: Positive
-
-
-Vertex = Annotated[list[Number], BeforeValidator(_plain), Field(min_length=2, max_length=2)]
-FileName = Annotated[str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, Path) else name)]
 
 
 class Outline(Table):
@@ -127,7 +63,7 @@ class Outline(Table):
 
     box: Annotated[dict[str, Span], Field(min_length=1, max_length=MOST_DIMENSIONS)] | None = None
     ball: Sphere | None = None
-    polygon: Annotated[list[Vertex], BeforeValidator(_plain), Field(min_length=3)] | None = None
+    polygon: Annotated[list[Vertex], BeforeValidator(plain), Field(min_length=3)] | None = None
     file: FileName | None = None
 
     @model_validator(mode="after")
@@ -175,10 +111,14 @@ class Points(Table):
 
 class KernelKeys(Table):
     family: Literal["matern", "gaussian"] | None = None
-    nu: Annotated[Number, AfterValidator(_half_integer)] | None = None
-    lengthscale: Positive | dict[str, Positive] | None = None
-    amplitude: Positive | None = None
-    nugget: Annotated[Number, Field(ge=0, le=1)] | None = None
+    nu: HalfInteger | Learn | None = None
+    lengthscale: Positive | Learn | dict[str, Positive | Learn] | None = None
+    amplitude: Positive | Learn | None = None
+    nugget: Annotated[Number, Field(ge=0, le=1)] | Learn | None = None
+
+    def given(self, key: str) -> Any:
+        """Return the key's value, or None if it is left out or still to be learnt."""
+        return None if (value := getattr(self, key)) == "learn" else value
 
 
 class Kernels(KernelKeys):
@@ -198,6 +138,30 @@ class Kernels(KernelKeys):
         own = self.of[name].model_dump(exclude_none=True) if name in self.of else {}
         return KernelKeys(**(self.model_dump(exclude={"of"}) | own))
 
+    def as_keys(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"of"}) | self.model_dump(exclude_none=True)["of"]
+
+    @property
+    def unlearnt(self) -> list[str]:
+        """The dotted paths, such as "u.lengthscale.x", of the keys that say "learn"."""
+        return [path for path, value in _flattened(self.as_keys()) if value == "learn"]
+
+    def filled(self, values: Mapping[str, float | str]) -> "Kernels":
+        """Return a copy with these values at these paths."""
+        keys = self.as_keys()
+        for path, value in values.items():
+            *tables, last = path.split(".")
+            reduce(lambda table, name: table.setdefault(name, {}), tables, keys)[last] = value
+        return Kernels(**keys)
+
+
+class Learning(Table):
+    loss: Literal["profiled", "bayes", "kernel-flow"] = "profiled"
+    points: Annotated[Count, Field(ge=10)] | None = None
+    lengthscale: Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)] | None = None
+    nu: Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)] | None = None
+    subsamples: Annotated[Count, Field(le=100)] = 4
+
 
 class Solver(Table):
     method: Literal["auto", "sparse", "dense"] = "auto"
@@ -210,7 +174,7 @@ class Solver(Table):
     max_steps: Count = 50
     steps: Count | None = None
     samples: Annotated[Count, Field(ge=10, le=10_000)] | None = None
-    petsc: Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)] = ""
+    petsc: Options = ""
 
     @model_validator(mode="after")
     def _one_pattern(self) -> Self:
@@ -250,7 +214,20 @@ class Observations(Table):
     noise: Positive | str
 
 
-class Problem(Table):
+class Tuning(Table):
+    """The tables that apply to scattered data as well as to a problem."""
+
+    kernel: Kernels = Field(default_factory=Kernels)
+    learning: Learning = Field(default_factory=Learning)
+    solver: Solver = Field(default_factory=Solver)
+
+    def opened(self) -> Self:
+        """Return a copy in which the lengthscale is to be learnt, if nothing else is."""
+        kernel = self.kernel if self.kernel.unlearnt else self.kernel.filled({"lengthscale": "learn"})
+        return self.model_copy(update={"kernel": kernel})
+
+
+class Problem(Tuning):
     """A problem. Its arguments are the keys of the problem file; tables may be dicts.
 
     In ``define``, a value may also be a function of the coordinate arrays, or an array of values on an
@@ -265,8 +242,6 @@ class Problem(Table):
     points: Annotated[Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)] = Field(
         default_factory=Points
     )
-    kernel: Kernels = Field(default_factory=Kernels)
-    solver: Solver = Field(default_factory=Solver)
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
     time: Time | None = None
@@ -286,9 +261,7 @@ class Problem(Table):
 
     def as_keys(self, mode: str = "python") -> dict[str, Any]:
         """Return the keys of the problem file that states this problem."""
-        keys = self.model_dump(mode=mode, exclude_none=True)
-        keys["kernel"] |= keys["kernel"].pop("of")
-        return keys
+        return self.model_dump(mode=mode, exclude_none=True) | {"kernel": self.kernel.as_keys()}
 
     def updated(self, **tables: Any) -> "Problem":
         """Return a copy in which the given keys of the given tables are replaced."""

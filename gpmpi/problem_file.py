@@ -1,5 +1,6 @@
 """Reading a problem from a TOML file."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterable
@@ -37,6 +38,23 @@ def _override(keys: dict[str, Any], setting: str) -> None:
         keys.pop("rho" if last == "neighbours" else "neighbours", None)
 
 
+def overridden(keys: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
+    for setting in settings:
+        _override(keys, setting)
+    return keys
+
+
+def as_toml(name: str, table: dict[str, Any]) -> str:
+    """Return a table of numbers, words and tables as it would stand in a problem file."""
+    own = [f"{_key(key)} = {json.dumps(value)}" for key, value in table.items() if not isinstance(value, dict)]
+    inner = [as_toml(f"{name}.{_key(key)}", value) for key, value in table.items() if isinstance(value, dict)]
+    return "\n\n".join(["\n".join([f"[{name}]", *own])] * bool(own) + inner)
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() else f'"{name}"'
+
+
 def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> Problem:
     """Return the problem in a file, with ``settings`` such as "points.count=40000" applied."""
     file = Path(path)
@@ -52,6 +70,4 @@ def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> 
         raise InputError(f"{file} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except ValueError as error:
         raise InputError(f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes.") from None
-    for setting in settings:
-        _override(keys, setting)
-    return Problem(**keys).within(file.absolute().parent)
+    return Problem(**overridden(keys, settings)).within(file.absolute().parent)

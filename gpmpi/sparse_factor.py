@@ -1,10 +1,8 @@
 """The sparse Cholesky factor on its own, for Gaussian processes on scattered points."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.special import ndtri
@@ -18,6 +16,7 @@ from gpmpi.gp.sparsity import Pattern, local_spacing
 from gpmpi.linear.triangular import solve_triangular
 from gpmpi.parallel.collective import Comm, offsets, together
 from gpmpi.parallel.ghosts import Ghosts
+from gpmpi.parallel.launch import world
 from gpmpi.parallel.matrices import PETSc, from_rows, local_rows, temporary
 from gpmpi.problem import KernelKeys, Solver
 from gpmpi.spatial.cloud import Metric, Partition
@@ -36,7 +35,7 @@ class SparseFactor:
         points: ArrayLike,
         *,
         nu: float,
-        lengthscale: float | Sequence[float],
+        lengthscale: ArrayLike,
         amplitude: float = 1.0,
         nugget: float = 0.0,
         neighbours: int | None = None,
@@ -44,7 +43,7 @@ class SparseFactor:
         supernode: int = 8,
         comm: Comm | None = None,
     ) -> None:
-        self.comm = comm = MPI.COMM_WORLD if comm is None else comm
+        self.comm = comm = world(comm)
         with together(comm):
             coordinates = np.asarray(points, float)
             if coordinates.ndim != 2 or not np.isfinite(coordinates).all():
@@ -52,7 +51,7 @@ class SparseFactor:
             dimension = coordinates.shape[1]
             if np.shape(lengthscale) not in ((), (dimension,)):
                 raise InputError(f"The lengthscale must be one number, or one for each of {dimension} dimensions.")
-            lengths = np.broadcast_to(lengthscale, dimension)
+            lengths = np.broadcast_to(np.asarray(lengthscale, float), dimension)
             KernelKeys(nu=nu, lengthscale=lengths.min(), amplitude=amplitude, nugget=nugget)
             Solver(neighbours=neighbours, rho=rho, supernode=supernode)
         bounds = offsets(comm, len(coordinates))

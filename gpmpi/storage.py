@@ -21,6 +21,7 @@ from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, share, together
+from gpmpi.parallel.launch import world
 from gpmpi.problem import Problem
 from gpmpi.solution import Snapshot, Solution
 from gpmpi.spatial.cloud import Cloud, Metric
@@ -39,7 +40,7 @@ def _is_result(path: Path) -> bool:
 
 
 @contextmanager
-def _explained(action: str, path: PathLike, remedy: str) -> Iterator[None]:
+def explained(action: str, path: PathLike, remedy: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -53,7 +54,7 @@ def _scratch_name(target: Path) -> Path:
 
 def check_target(comm: Comm, path: PathLike) -> None:
     """Refuse a path that cannot be written, or that holds something other than a result. Collective."""
-    with together(comm), _explained("write", path, "Choose another path for the result."):
+    with together(comm), explained("write", path, "Choose another path for the result."):
         if comm.size > 1 and not h5py.get_config().mpi:
             raise InputError("This h5py was built without MPI, so it cannot write in parallel. Install one with it.")
         target = Path(path).resolve()
@@ -71,7 +72,7 @@ def _replacing(comm: Comm, path: PathLike) -> Iterator[Path]:
     scratch = comm.bcast(_scratch_name(target))
     try:
         yield scratch
-        with together(comm), _explained("write", path, "Free some space, or choose another path."):
+        with together(comm), explained("write", path, "Free some space, or choose another path."):
             if comm.rank == 0:
                 with scratch.open("rb") as stream:
                     os.fsync(stream.fileno())
@@ -116,7 +117,7 @@ def save(solution: Solution, path: PathLike) -> None:
     check_target(comm, path)
     with _replacing(comm, path) as scratch:
         # One rank lays the file out and reserves its space, so that little can fail in the parallel part.
-        with together(comm), _explained("write", path, remedy):
+        with together(comm), explained("write", path, remedy):
             if comm.rank == 0:
                 with h5py.File(scratch, "w", locking=False) as file:
                     file.attrs.update(format="gpmpi", format_version=FORMAT_VERSION)
@@ -133,7 +134,7 @@ def save(solution: Solution, path: PathLike) -> None:
         with h5py.File(scratch, "r+", **options) as file:
             for k, snapshot in enumerate(solution.snapshots):
                 datasets = [(file[f"snapshots/{k}/{name}"], array) for name, array in _arrays(snapshot).items()]
-                with together(comm), _explained("write", path, remedy):
+                with together(comm), explained("write", path, remedy):
                     for dataset, array in datasets if len(snapshot.cloud) else []:
                         dataset[snapshot.cloud.start : snapshot.cloud.start + len(array)] = array
 
@@ -151,7 +152,7 @@ def _read_field(group: h5py.Group, rows: slice) -> Field:
 
 @contextmanager
 def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
-    with together(comm), _explained("read", path, "Check the path, or run the problem again."):
+    with together(comm), explained("read", path, "Check the path, or run the problem again."):
         Path(path).open("rb").close()
         if not _is_result(Path(path)):
             raise InputError(f"{path} is not a gpmpi result. Give the .h5 file that gpmpi run wrote.")
@@ -178,7 +179,7 @@ def _read_snapshot(comm: Comm, path: PathLike, number: int, model: Model, last: 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:
     """Read a result, giving each rank of ``comm`` (by default the world) its share. Collective."""
-    comm = MPI.COMM_WORLD if comm is None else comm
+    comm = world(comm)
     with _opened(comm, path) as file:
         keys, summary = (json.loads(file[name][()]) for name in ("problem", "summary"))
         files = {each.attrs["name"]: each[()].tobytes() for each in file.get("files", {}).values()}

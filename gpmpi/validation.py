@@ -44,5 +44,6 @@ def explain(table: type[BaseModel], error: ValidationError) -> InputError:
         return InputError(f"The key '{key}' is missing. Add it.")
     reason = finding["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     reason = f"it must be {_KINDS[kind]}" if kind in _KINDS else reason.replace(" after validation", "")
+    reason += ', or "learn"' * (path[:1] == ("kernel",) and "family" not in path and isinstance(finding["input"], str))
     given = "" if isinstance(finding["input"], dict) else f" = {finding['input']!r:.60}"
     return InputError(f"Cannot use {key}{given}: {reason[0].lower()}{reason[1:]}.")

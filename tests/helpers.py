@@ -1,3 +1,4 @@
+import csv
 import os
 import re
 import subprocess
@@ -62,6 +63,11 @@ def cloud_of(comm, points, periodic=None):
 
 def gathered(comm, rows):
     return np.concatenate(comm.allgather(rows))
+
+
+def table(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def launcher(ranks):

@@ -83,6 +83,15 @@ def test_importing_gpmpi_starts_nothing():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
+def test_a_solve_leaves_the_signal_handlers_alone():
+    script = (
+        "import signal, gpmpi; signal.signal(signal.SIGTERM, lambda *_: print('caught'))\n"
+        "gpmpi.SparseFactor([[0], [1]], nu=1.5, lengthscale=1)\n"
+        "signal.raise_signal(signal.SIGPIPE); signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "caught\n"
+
+
 def test_run_says_how_to_get_a_package_manager(tmp_path):
     for name in ("run", "environment.yml"):
         (tmp_path / name).write_bytes((ROOT / name).read_bytes())

@@ -45,6 +45,7 @@ CHECKS = {
     "four_dimensions": (worst, 1e-4),
     "l_shape": (worst, 2e-3),
     "layers": (worst, 1e-7),
+    "learning": (worst, 2e-5),
     "pipe": (pipe, 0.01),
     "plate": (lambda solution: abs(solution.evaluate([0.5, 0.5])[0] - 0.00126532), 3e-6),
     "series": (series, 5e-9),

@@ -56,6 +56,26 @@ def test_intervals_cover_truths_from_the_prior(tmp_path):
     assert spread[-1] > 5 * spread[3]  # There are no data near x = 1.
 
 
+def test_fitted_kernels_give_honest_intervals(tmp_path):
+    """The source is not a draw from any prior, and a dozen noisy readings say little of it."""
+    at, covered = scattered(100, 1), []
+    for seed in range(5):
+        points = scattered(12, 1, seed)
+        values = np.sin(np.pi * points[:, 0]) + np.random.default_rng(seed).normal(0, 0.02, 12)
+        solution = gpmpi.solve(unknown_source(tmp_path, points, values, 0.02, points=60, domain=LINE, kernel={}))
+        spread = solution.evaluate(at, "f", std=True)
+        covered.append(np.abs(solution.evaluate(at, "f - pi^2*sin(pi*x)/20")) < 2 * spread)
+        assert rms(spread) < 0.15
+    assert np.mean(covered) > 0.9
+
+
+def test_far_more_points_than_the_data_need(tmp_path):
+    points = scattered(30, 1)
+    problem = unknown_source(tmp_path, points, np.sin(np.pi * points[:, 0]), 1e-3, points=2500, domain=LINE, kernel={})
+    solution = gpmpi.solve(problem, solver={"samples": 10})
+    assert rms(solution.evaluate(points, "f - pi^2*sin(pi*x)/20")) < 3 * solution.summary["error_estimate"]["f"] < 0.1
+
+
 def decay(folder, seed, equation="lap(u) = k^2*u", noise=0.01, parameters="kb"):
     points = scattered(20, 1)
     values = 2 * np.exp(-3 * points[:, 0]) + np.random.default_rng(seed).normal(0, 0.01, 20)

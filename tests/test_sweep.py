@@ -1,16 +1,22 @@
-import csv
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import time
+import tomllib
+from contextlib import suppress
+from http.client import HTTPConnection
 
 import numpy as np
 import psutil
 import pytest
-from helpers import CONFIGS, ENVIRONMENT
+from distributed import LocalCluster
+from helpers import CONFIGS, ENVIRONMENT, table
 from matplotlib.image import imread
 
 import gpmpi
+from gpmpi.sweep.cluster import Pool, Where
 
 BURGERS = CONFIGS / "burgers.toml"
 SETTINGS = [
@@ -34,11 +40,6 @@ def sweep(tmp_path):
     yield start
     for job in jobs:
         job.kill()
-
-
-def table(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def ranks_at_work(job, folder):
@@ -98,8 +99,43 @@ def test_no_more_ranks_than_cores(gpmpi_command):
     assert status == 2 and "Lower --ranks" in errors
 
 
-@pytest.mark.parametrize(("name", "white"), [("pipe", True), ("series", False)])
-def test_plot_leaves_holes_empty(gpmpi_command, tmp_path, name, white):
-    gpmpi_command("run", CONFIGS / f"{name}.toml", "--set", "points.count=400", "--out", "r.h5")
-    assert gpmpi_command("plot", "r.h5")[0] == 0
-    assert (imread(tmp_path / "r.png")[260:280, 290:310] == 1).all() == white
+def test_a_running_scheduler_is_used_and_not_crowded(sweep, tmp_path):
+    words = CONFIGS / "series.toml", "--vary", "points.count=300,1200"
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False, "protocol": "tcp"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        crowded = sweep(*words, "--scheduler", cluster.scheduler_address, "--ranks", "4096")
+        assert crowded.wait() == 2 and "would start 4096 ranks" in crowded.stderr.read()
+        assert sweep(*words, "--scheduler", cluster.scheduler_address).wait() == 0
+    coarse, fine = (float(row["error(u)"]) for row in table(tmp_path / "out" / "sweep.csv"))
+    assert fine < coarse / 4
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_the_local_cluster_is_private(tmp_path, asked):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with Pool(Where(1, 1, dashboard=port if asked else None), tmp_path) as pool:
+        address, (worker,) = pool.client.scheduler.address, pool.client.nthreads()
+        assert address.startswith("tls://127.0.0.1:") and worker.startswith("tls://127.0.0.1:")
+        stranger = ssl.create_default_context()
+        stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
+        with socket.create_connection(("127.0.0.1", int(address.split(":")[2])), 5) as plain:
+            greeting = b""
+            with suppress(ssl.SSLError, ConnectionError):
+                greeting = stranger.wrap_socket(plain).recv(1)
+        assert greeting == b""  # A client with the credentials is greeted at once.
+        pages = HTTPConnection("127.0.0.1", port if asked else pool.client.cluster.scheduler.http_server.port)
+        pages.request("GET", "/status")
+        assert pages.getresponse().status == (200 if asked else 404)
+
+
+def test_learn_spreads_its_candidates_and_resumes(tmp_path):
+    settings = ["points.count=300", "kernel.nu=3.5", "learning.lengthscale=[1, 1.5]"]
+    command = [sys.executable, "-m", "gpmpi", "learn", CONFIGS / "elliptic.toml", *(f"--set={s}" for s in settings)]
+    first, second = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True) for _ in range(2))
+    alone = gpmpi.learn(gpmpi.read_problem(CONFIGS / "elliptic.toml", settings))
+    assert tomllib.loads(first.stdout)["kernel"] == alone.kernel and second.stdout == first.stdout, first.stderr
+    assert ": done" in first.stderr and ": done" not in second.stderr
+    losses = [float(row["profiled"]) for row in table(tmp_path / "elliptic-learn" / "learn.csv")]
+    assert sorted(losses) == pytest.approx(sorted(trial.losses["profiled"] for trial in alone.trials))
+    assert imread(tmp_path / "elliptic-learn" / "learn.png").std() > 0.05

@@ -4,13 +4,22 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
+from gpmpi.errors import InputError, excerpt
 from gpmpi.parallel.collective import Comm
 from gpmpi.pictures.result import draw_result
 from gpmpi.storage import load
 
 
+def _held(option: str) -> tuple[str, float]:
+    name, _, value = option.partition("=")
+    try:
+        return name.strip(), float(value)
+    except ValueError:
+        raise InputError(f"Cannot use --at {excerpt(option)}. Write it like z=0.5.") from None
+
+
 def command(comm: Comm, arguments: Namespace) -> None:
     solution, out = load(arguments.result, comm), arguments.out or str(Path(arguments.result).with_suffix(".png"))
-    draw_result(solution, out)
+    draw_result(solution, out, arguments.of or solution.model.unknowns, dict(map(_held, arguments.at)))
     if comm.rank == 0:
         print(json.dumps(solution.summary) if arguments.json else f"Wrote {out}")

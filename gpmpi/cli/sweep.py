@@ -1,22 +1,19 @@
 """gpmpi sweep"""
 
-import hashlib
 import itertools
-import json
-import logging
 import math
-import os
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpmpi.cli.pool import make_pool
 from gpmpi.errors import ConvergenceError, InputError, excerpt
-from gpmpi.files import read_bytes
 from gpmpi.problem_file import read_problem
-from gpmpi.sweep.cluster import connect
-from gpmpi.sweep.graph import finished, run_points
+from gpmpi.sweep.folders import contents, digest, make_folder
+from gpmpi.sweep.graph import chain, complete
 from gpmpi.sweep.table import report
-from gpmpi.sweep.tasks import Point
+from gpmpi.sweep.tasks import Launcher, Point
 
 MOST_POINTS = 10_000
 
@@ -24,7 +21,7 @@ MOST_POINTS = 10_000
 def _choices(option: str) -> list[str]:
     """Split KEY=V1,V2 into settings, at the commas that no bracket or quote encloses."""
     key, equals, text = option.partition("=")
-    if not equals or not text:
+    if not equals or not text.strip(", "):
         raise InputError(f"Cannot use --vary {excerpt(option)}. Write it like points.count=1000,4000.")
     values = [""]
     for piece in text.split(","):
@@ -34,53 +31,34 @@ def _choices(option: str) -> list[str]:
     return list(dict.fromkeys(f"{key.strip()}={value.strip()}" for value in values if value))
 
 
-def _files(table: Any) -> list[str]:
-    """Return the names of the files that a problem's keys mention."""
-    if isinstance(table, list):
-        return [name for item in table for name in _files(item)]
-    if not isinstance(table, dict):
-        return []
-    own = [table["file"]] if isinstance(table.get("file"), str) else []
-    return own + [name for value in table.values() for name in _files(value)]
-
-
-def _point(arguments: Namespace, folder: Path, settings: tuple[str, ...]) -> tuple[Point, list[float]]:
-    """Name a point's folder after all that it depends on, so that a changed problem never finds an old result."""
-    file, digest = Path(arguments.file).absolute(), hashlib.sha256(json.dumps(settings).encode())
-    try:
-        keys = read_problem(file, settings).as_keys("json")
-        digest.update(json.dumps(keys).encode())
-        for name in _files(keys):
-            digest.update(read_bytes(file.parent / name))
-    except InputError:  # Its run will say why.
-        keys = {}
-    ends = [keys["time"]["end"]] if "time" in keys else []
-    stops = [end * k / arguments.windows for end in ends for k in range(1, arguments.windows)]
-    return Point(file, settings, folder / digest.hexdigest()[:12], arguments.ranks), stops
+def _point(arguments: Namespace, folder: Path, launcher: Launcher, chosen: tuple[str, ...]) -> Point:
+    file, settings, inputs, stops = (
+        Path(arguments.file).absolute(),
+        [*arguments.set, *chosen],
+        list[bytes](),
+        list[float](),
+    )
+    with suppress(InputError):  # Its run will say why.
+        inputs = contents(problem := read_problem(file, settings))
+        stops = [problem.time.end * k / arguments.windows for k in range(1, arguments.windows) if problem.time]
+    words = "run", str(file), *(f"--set={setting}" for setting in settings)
+    return Point(" ".join(chosen) or file.name, words, folder / digest(settings, inputs), launcher, tuple(stops))
 
 
 def command(comm: Any, arguments: Namespace) -> None:
-    if int(os.environ.get("PMI_SIZE", "1")) > 1:
-        raise InputError("gpmpi sweep starts its own MPI jobs. Run it without mpiexec, and give --ranks.")
     axes = [_choices(option) for option in arguments.vary]
     if math.prod(map(len, axes)) * arguments.windows > MOST_POINTS:
         raise InputError(f"The sweep has more than the limit of {MOST_POINTS:,} points and windows. Vary less.")
     read_problem(arguments.file, [*arguments.set, *(axis[0] for axis in axes)])
-    folder = Path(arguments.out or f"{Path(arguments.file).stem}-sweep").absolute()
-    try:
-        folder.mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another --out.") from None
-    planned = [_point(arguments, folder, (*arguments.set, *chosen)) for chosen in itertools.product(*axes)]
-    points = [point for point, _ in planned]
-    outcomes = {point: outcome for point in points if (outcome := finished(point))}
-    logging.getLogger("gpmpi").info(f"{len(points)} points, of which {len(outcomes)} are already solved")
-    if left := [(point, stops) for point, stops in planned if point not in outcomes]:
-        with connect(arguments.ranks, arguments.workers, arguments.scheduler) as client:
-            found = run_points(client, [point for point, _ in left], [stops for _, stops in left])
-        outcomes |= {point: outcome for (point, _), outcome in zip(left, found, strict=True)}
-    report(folder, [axis[0].partition("=")[0] for axis in axes], points, [outcomes[point] for point in points])
-    solved = sum(outcome["status"] == "solved" for outcome in outcomes.values())
-    if not solved:
+    folder, combinations = (
+        make_folder(arguments.out or f"{Path(arguments.file).stem}-sweep"),
+        list(itertools.product(*axes)),
+    )
+    pool, launcher = make_pool(arguments, folder)
+    points = [_point(arguments, folder, launcher, chosen) for chosen in combinations]
+    with pool:
+        outcomes = complete(pool, points, chain)
+    report(folder, [dict(setting.split("=", 1) for setting in chosen) for chosen in combinations], points, outcomes)
+    if not (solved := sum(outcome["status"] == "solved" for outcome in outcomes)):
         raise ConvergenceError(f"No point was solved. The reasons are in {folder / 'sweep.csv'}.")
     print(f"Solved {solved} of {len(points)} points. Wrote {folder / 'sweep.csv'} and sweep.png")

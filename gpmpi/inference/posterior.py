@@ -8,16 +8,15 @@ from scipy.sparse import csr_array, hstack, vstack
 from scipy.special import ndtri
 
 from gpmpi.arrays import Floats, uniform
-from gpmpi.errors import ConvergenceError
-from gpmpi.gp.prediction import Field
+from gpmpi.gp.evidence import Evidence
 from gpmpi.inference.misfit import Rows
-from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import anywhere, offsets, together, total
 from gpmpi.parallel.ghosts import SplitMatrix
-from gpmpi.parallel.matrices import MUMPS_CONTROLS, PETSc, apply, from_rows, local_rows, temporary
-from gpmpi.solver.collocation import Linearisation
+from gpmpi.parallel.matrices import apply, local_rows
+from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.dense import DenseMethod
-from gpmpi.solver.elimination import Elimination
+from gpmpi.solver.elimination import Elimination, log_pivots
+from gpmpi.solver.newton import Method
 from gpmpi.solver.sparse import SparseMethod
 
 
@@ -29,27 +28,17 @@ class Fit(NamedTuple):
     precision: Floats
 
 
-class Posterior(Protocol):
-    amplitudes: Floats
-    nonzeros: int
-
+class Posterior(Method, Protocol):
     def fit(
         self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows, frozen: bool = False
     ) -> Fit:
         """Minimise the norm plus the ``rows``, with the constants held still if ``frozen``."""
 
-    def volume(self) -> float:
-        """Return what -2 log p(data) has beyond the last fit's objective, its precision and its rows' deviations.
-
-        Terms that the kernel does not change are left out.
-        """
+    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
+        """Fit, and return the terms of -2 log p(data) for the linearised equations and the ``rows``."""
 
     def draw(self, seed: int) -> Floats:
         """Return a draw from the last fit's posterior, less its mean."""
-
-    def fields(self, z: Floats) -> list[Field]: ...
-
-    def close(self) -> None: ...
 
 
 def _change(precision: Floats, pull: Floats) -> Floats:
@@ -58,13 +47,22 @@ def _change(precision: Floats, pull: Floats) -> Floats:
     return np.linalg.pinv(precision / scale / scale[:, None], 1e-10, hermitian=True) @ (pull / scale) / scale
 
 
+def _evidence(level: Collocation, reduced: Elimination, rows: Rows, fit: Fit, volume: float) -> Evidence:
+    """Put the rows back in their own units, and integrate over the constants."""
+    own = np.array([2 * np.log(rows.deviation).sum(), np.count_nonzero(~reduced.free) + len(rows.deviation)])
+    units, count = total(level.comm, own)
+    constants = np.log(np.maximum(np.diag(fit.precision), 1e-300)).sum()
+    return Evidence(fit.objective, float(volume + units + constants), int(count) - level.layout.constants)
+
+
 class SparsePosterior(SparseMethod):
     _rows: Rows | None = None
 
     def _stack(self, rows: Rows) -> None:
         """Put the rows beneath Uᵀ, unless they are there."""
         comm, size = self._level.comm, self._level.layout.size
-        if anywhere(comm, self._rows is None or not np.array_equal(self._rows.on_z.data, rows.on_z.data)):
+        old = None if self._rows is None else self._rows.on_z
+        if anywhere(comm, old is None or old.shape != rows.on_z.shape or not np.array_equal(old.data, rows.on_z.data)):
             whole = vstack([local_rows(self.factor.mat)[:size], rows.on_z], format="csr")
             self.close()
             self.factor = SplitMatrix(
@@ -74,11 +72,11 @@ class SparsePosterior(SparseMethod):
             self._labels, self._last = np.append(self._labels[:size], first + np.arange(len(rows.residual))), None
         self._rows = rows
 
-    def _settle(self, start: Floats, residual: Floats, passes: int) -> tuple[Floats, Floats]:
+    def _settle(self, start: Floats, residual: Floats, passes: int, reduction: float = 1e-6) -> tuple[Floats, Floats]:
         """Add to ``start`` the Z w that minimises the residual which goes with it, and return both."""
         assert self._last is not None
         for _ in range(passes):
-            step = self._last.basis @ self.linear.solve(residual, 0.0)
+            step = self._last.basis @ self.linear.solve(residual, 0.0, reduction)
             start, residual = start + step, residual + apply(self.factor.mat, step)
         return start, residual
 
@@ -103,23 +101,12 @@ class SparsePosterior(SparseMethod):
         delta, residual = self._with_constants(*self._settle(reduced.particular, residual, 1))
         return Fit(delta, comm.allreduce(float(residual @ residual)), self._precision)
 
-    def volume(self) -> float:
-        comm = self._level.comm
-        normal = from_rows(comm, normal_rows(self._jacobian).summed(), self._jacobian.ghosts.size)
-        with temporary(normal, PETSc.PC().create(comm)) as (_, pc):
-            normal.setOption(PETSc.Mat.Option.SPD, True)
-            pc.setOperators(normal)
-            pc.setType("cholesky")
-            pc.setFactorSolverType("mumps")
-            pc.setFactorSetUpSolverType()
-            with temporary(pc.getFactorMatrix()) as factor:
-                for number, value in (MUMPS_CONTROLS | {33: 1}).items():  # 33 asks for the determinant.
-                    factor.setMumpsIcntl(number, value)
-                pc.setUp()
-                mantissa, exponent = factor.getMumpsRinfog(12), factor.getMumpsInfog(34)
-            if anywhere(comm, pc.getFailedReason() != 0 or not mantissa > 0):
-                raise ConvergenceError("The likelihood did not converge, because H is singular in float64.")
-        return float(np.log(mantissa) + exponent * np.log(2) - 2 * comm.allreduce(self.log_diagonal))
+    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
+        """det(A Θ Aᵀ) is det Θ · det H · det(A's pivot columns)², for free variables in their own units."""
+        self.linear.ask_for_determinant()
+        fit, level = self.fit(z, linears, reduced, rows), self._level
+        own = log_pivots(level, linears, reduced) - np.log(reduced.sizes[reduced.free]).sum() - self.log_diagonal
+        return _evidence(level, reduced, rows, fit, self.linear.log_determinant + 2 * level.comm.allreduce(own))
 
     def draw(self, seed: int) -> Floats:
         assert self._rows is not None
@@ -128,7 +115,7 @@ class SparsePosterior(SparseMethod):
         noise = ndtri(
             uniform(np.concatenate([layout.start + np.arange(layout.size), -1 - first - np.arange(count)]), seed)
         )
-        return self._with_constants(*self._settle(np.zeros(layout.size), noise, 1))[0]
+        return self._with_constants(*self._settle(np.zeros(layout.size), noise, 1, 1e-3))[0]
 
 
 class DensePosterior(DenseMethod):
@@ -156,7 +143,7 @@ class DensePosterior(DenseMethod):
         self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows, frozen: bool = False
     ) -> Fit:
         comm, size, delta = self._level.comm, self._level.layout.size, np.zeros(len(z))
-        self._objective, self._precision = 0.0, np.empty(0)
+        self._objective, self._precision = 0.0, np.empty((0, 0))
         with together(comm):
             if size:
                 constraints, residual = self._constraints(linears, reduced)
@@ -174,9 +161,10 @@ class DensePosterior(DenseMethod):
         delta[size:], objective, precision = comm.bcast((delta[size:], self._objective, self._precision))
         return Fit(delta, objective, precision)
 
-    def volume(self) -> float:
-        comm = self._level.comm
-        return float(comm.bcast(2 * np.log(np.diag(self._factor[0])).sum() if comm.rank == 0 else None))
+    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
+        fit, comm = self.fit(z, linears, reduced, rows), self._level.comm
+        volume = comm.bcast(2 * np.log(np.diag(self._factor[0])).sum() if comm.rank == 0 else None)
+        return _evidence(self._level, reduced, rows, fit, volume)
 
     def draw(self, seed: int) -> Floats:
         size, random = self._level.layout.size, np.random.default_rng(seed)

@@ -1,16 +1,17 @@
 """An inverse problem from start to error bars, and error bars for a forward solution. All is collective."""
 
+import math
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
-from gpmpi.gp.kernels import Kernel
-from gpmpi.gp.prediction import Field, predict
-from gpmpi.inference.estimate import fitted_kernels, make_posterior, most_probable
+from gpmpi.gp.prediction import Field
+from gpmpi.inference.calibrate import Estimate, calibrated, fitted_on
+from gpmpi.inference.estimate import make_posterior, most_probable
 from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.posterior import Posterior
 from gpmpi.parallel.collective import rms
@@ -18,19 +19,11 @@ from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.levels import Solved
 from gpmpi.solver.plan import Plan, kernel_keys
-from gpmpi.solver.start import starts
+from gpmpi.solver.report import Findings
 
-_FITTED_ON = 700  # Points.
+_SETTLED = 0.2  # A Gauss-Newton step below this, in posterior deviations, is the last.
 _SAMPLES = 100
 _UNEXPLAINED = 3.0  # RMS misfit, in standard deviations.
-
-
-class Inferred(NamedTuple):
-    fields: list[Field]
-    steps: int
-    nonzeros: int
-    spread: Floats  # The RMS posterior deviation of each unknown.
-    summary: dict[str, Any]
 
 
 def _sampled(
@@ -52,23 +45,13 @@ def with_error_bars(solved: Solved, plan: Plan, progress: Progress) -> list[Fiel
     with progress.phase("samples"), closing(make_posterior(level, kernels, plan, progress)) as posterior:
         fit = posterior.fit(z, level.linearise(z), solved.iterate.reduced, Misfit(level, kernels, plan.reach).rows(z))
         scale = float(np.sqrt(fit.objective / level.comm.allreduce(int((~solved.iterate.reduced.free).sum()))))
-        given = any(level.model.problem.kernel.for_unknown(name).amplitude for name in level.model.unknowns)
+        given = any(keys.given("amplitude") for keys in plan.keys)
         fields = _sampled(level, posterior, solved.fields, plan, 1.0 if given else scale)[0]
     if given or scale == 0:
         return fields
     kernels = [replace(kernel, amplitude=kernel.amplitude * scale) for kernel in kernels]
     weights = [None if field.weights is None else field.weights / scale**2 for field in fields]
     return [replace(field, kernel=k, weights=w) for field, k, w in zip(fields, kernels, weights, strict=True)]
-
-
-def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
-    """Size an unknown by direct observations of it, else by its start, else as 1."""
-    model, kernels = level.model, []
-    for name, kernel, start in zip(model.unknowns, plan.kernels, level.layout.values(z).T, strict=True):
-        seen = [float(np.sqrt(np.mean(o.values**2))) for o in model.observations if o.jets == [model.value(name)]]
-        size = model.problem.kernel.for_unknown(name).amplitude or max([*seen, rms(level.comm, start)]) or 1.0
-        kernels.append(replace(kernel, amplitude=size))
-    return kernels
 
 
 def _constants(level: Collocation, z: Floats, precision: Floats) -> dict[str, Any]:
@@ -106,28 +89,39 @@ def _misfits(level: Collocation, misfit: Misfit, z: Floats, progress: Progress) 
     return ratios
 
 
-def infer(level: Collocation, plan: Plan, progress: Progress) -> Inferred:
-    coarse = level.coarsened(_FITTED_ON) if level.cloud.count > 1.3 * _FITTED_ON else level
-    z = next(starts(coarse))[1]
-    kernels = _first_kernels(coarse, plan, z)
-    for turn in range(3):
-        progress.say(f"Fitting on {coarse.cloud.count:,} points")
-        with closing(make_posterior(coarse, kernels, plan, progress)) as posterior:
-            z = most_probable(coarse, posterior, Misfit(coarse, kernels, plan.reach), z, turn == 0, 3e-3, progress)[0]
-            fields = posterior.fields(z)
-        with progress.phase("likelihood"):
-            before, kernels = kernels, fitted_kernels(coarse, kernels, plan, z) if turn < 2 else kernels
-        if kernels == before:
-            break
-    progress.say(f"Kernel: {kernel_keys(level.model, kernels)}\nSolving on {level.cloud.count:,} points")
-    if coarse is not level:
-        tables = predict(coarse.cloud, fields, list(level.layout.functionals), level.cloud.coordinates)
-        z = level.layout.vector(tables, z[coarse.layout.size :])
-    misfit = Misfit(level, kernels, plan.reach)
-    with closing(make_posterior(level, kernels, plan, progress)) as posterior:
-        z, steps, fit = most_probable(level, posterior, misfit, z, False, plan.settings.tolerance or 1e-4, progress)
-        summary = {"misfit": _misfits(level, misfit, z, progress), **_constants(level, z, fit.precision)}
-        with progress.phase("samples"):
-            fields, constants = _sampled(level, posterior, posterior.fields(z), plan)
+def _floors(level: Collocation, spread: Floats) -> Floats:
+    """Return how much freedom to leave each point's value, given those before it: too little to show in ``spread``.
+
+    A smooth prior pins each fine point so much harder than the data pin the whole field that H would be singular
+    in float64. An equation of order m multiplies this freedom by h^-m, and the points average it by h^(d/2).
+    """
+    model, spacing = level.model, level.cloud.count ** (-1 / level.model.dimension)
+    orders = np.array([model.order(model.equations, [name]) for name in model.unknowns])
+    return spread * np.minimum(1e-5, 0.01 * spacing ** (orders - model.dimension / 2))
+
+
+def infer(level: Collocation, plan: Plan, progress: Progress) -> Findings:
+    """Fit the kernels on a few of the points, and then solve on four times as many until all are in."""
+    count, first = level.cloud.count, fitted_on(level.model)
+    estimate = calibrated(level.coarsened(first) if count > 1.3 * first else level, plan, progress)
+    kernels, tolerance = estimate.kernels, plan.settings.tolerance
+    progress.say(f"Kernel: {kernel_keys(level.model, kernels)}")
+    for k in reversed(range(max(1, round(math.log(count / first, 4))))):
+        finer = level.coarsened(count // 4**k) if k else level
+        progress.say(f"Solving on {finer.cloud.count:,} points")
+        progress.krylov_iterations.clear()
+        misfit, enough = Misfit(finer, kernels, plan.reach), 0.0 if tolerance else _SETTLED * estimate.spread
+        floored = replace(plan, floors=_floors(finer, estimate.spread))
+        with closing(make_posterior(finer, kernels, floored, progress)) as posterior:
+            z, steps, fit = most_probable(
+                finer, posterior, misfit, estimate.on(finer), progress, tolerance or 1e-4, enough
+            )
+            if k:
+                estimate = Estimate.of(finer, posterior, z)
+                continue
+            summary = {"misfit": _misfits(level, misfit, z, progress), **_constants(level, z, fit.precision)}
+            with progress.phase("samples"):
+                fields, constants = _sampled(level, posterior, posterior.fields(z), plan)
     spread = np.array([rms(level.comm, field.samples[:, 0]) for field in fields if field.samples is not None])
-    return Inferred(fields, steps, posterior.nonzeros, spread, summary | {"parameter_samples": constants.tolist()})
+    summary["parameter_samples"] = constants.tolist()
+    return Findings(fields, spread, steps, progress.krylov_iterations, posterior.nonzeros, summary)

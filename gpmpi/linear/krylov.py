@@ -1,4 +1,4 @@
-"""Three PETSc solvers for  minimise |J w + r|, from the cheapest to the sturdiest. All is collective.
+"""PETSc solvers for  minimise |J w + r|, from the cheapest to the sturdiest. All is collective.
 
 H = JᵀJ is conditioned like h⁻⁴, so it serves only to precondition: CG applies J and Jᵀ in turn.
 """
@@ -17,9 +17,10 @@ from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.multigrid import Cycle
 from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import Comm, anywhere, rms
-from gpmpi.parallel.matrices import Mat, PETSc, as_cholesky, from_rows, matrix, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, as_cholesky, from_rows, matrix, temporary, with_mumps
 
 _prefixes = (f"gpmpi{number}_" for number in itertools.count())
+_DETERMINANT = {33: 1}  # MUMPS's control for it.
 _SINGULAR = "the normal equations are singular in float64"
 
 
@@ -32,17 +33,17 @@ class Krylov(ABC):
 
     name, patience = "", 0
 
-    def __init__(self, comm: Comm, options: str) -> None:
-        self._comm, self._options = comm, options
+    def __init__(self, comm: Comm, options: str, determinant: bool = False) -> None:
+        self._comm, self._options, self._determinant = comm, options, determinant
         self._ksp = PETSc.KSP().create(comm)
         self._ksp.setOptionsPrefix(next(_prefixes))
 
-    def _set_up(self, defaults: str = "") -> None:
+    def _set_up(self) -> None:
         database = PETSc.Options()
         database.prefixPush(self._ksp.getOptionsPrefix())
         try:
             try:
-                database.insertString(f"{defaults} {self._options}")
+                database.insertString(self._options)
             finally:
                 database.prefixPop()
             self._ksp.setTolerances(max_it=self.patience)
@@ -62,6 +63,11 @@ class Krylov(ABC):
             if self._ksp.getConvergedReason() < 0:
                 raise Stalled(f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations")
             return x.array.copy(), self._ksp.getIterationNumber()
+
+    def log_determinant(self) -> float:
+        """Return log det H, from a factor that was built with ``determinant``."""
+        with temporary(self._ksp.getPC().getFactorMatrix()) as factor:
+            return math.log(abs(factor.getMumpsRinfog(12))) + factor.getMumpsInfog(34) * math.log(2)
 
     @abstractmethod
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
@@ -83,8 +89,8 @@ class NormalEquations(Krylov):
 
     _MARGIN = 10.0  # By how much the preconditioned residual may understate the error.
 
-    def __init__(self, comm: Comm, options: str) -> None:
-        super().__init__(comm, options)
+    def __init__(self, comm: Comm, options: str, determinant: bool = False) -> None:
+        super().__init__(comm, options, determinant)
         self._ksp.setType("cg")
         self._normal: Mat = None
 
@@ -110,7 +116,11 @@ class Cholesky(NormalEquations):
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
         self._normal.setOption(PETSc.Mat.Option.SPD, True)
         self.use(jacobian)
-        pc = as_cholesky(self._ksp.getPC(), self._normal, unknowns.cloud.points.shape[1])
+        pc = self._ksp.getPC()
+        if self._determinant:
+            with_mumps(pc, _DETERMINANT)
+        else:
+            as_cholesky(pc, self._normal, unknowns.cloud.points.shape[1])
         self._set_up()
         if anywhere(self._comm, pc.getFailedReason() != 0) or (
             pc.getType() in ("cholesky", "python") and not self._sound(pc)
@@ -165,10 +175,14 @@ class Augmented(Krylov):
                 system.setOption(PETSc.Mat.Option.SYMMETRIC, True)
                 self._ksp.setOperators(system)
         self._ksp.setType("gmres")
-        self._ksp.getPC().setType("cholesky")
-        self._ksp.getPC().setFactorSolverType("mumps")
         # Order for 2 by 2 pivots, and leave room for those that are put off.
-        self._set_up("-mat_mumps_icntl_6 5 -mat_mumps_icntl_12 2 -mat_mumps_icntl_14 2000")
+        with_mumps(self._ksp.getPC(), {6: 5, 7: 7, 12: 2, 14: 2000} | (_DETERMINANT if self._determinant else {}))
+        self._set_up()
+
+    def log_determinant(self) -> float:
+        rows = self._ksp.getOperators()[0].getLocalSize()[0] - len(self._scale)
+        own = (rows - len(self._scale)) * math.log(self._ALPHA) + 2 * np.log(self._scale).sum()
+        return super().log_determinant() - self._comm.allreduce(own)
 
     def _diagonal(self, like: Any, value: float) -> Mat:
         first, last = like.getOwnershipRange()

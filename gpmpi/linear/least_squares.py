@@ -31,7 +31,7 @@ class LeastSquares:
         self._choice, self._progress = choice, progress
         self.kind = choice.kind
         self._solver: Krylov | None = None
-        self._stale, self._wasted = False, 0
+        self._stale, self._wasted, self._determinant = False, 0, False
 
     def set_matrix(self, jacobian: Jacobian, unknowns: Unknowns | None) -> None:
         """Change J. ``unknowns`` is given if its columns have a new meaning."""
@@ -51,7 +51,7 @@ class LeastSquares:
         self._solver, self._stale, self._wasted = None, False, 0
 
     def _build(self) -> Krylov:
-        self._solver = _SOLVERS[self.kind](self._jacobian.comm, self._choice.options)
+        self._solver = _SOLVERS[self.kind](self._jacobian.comm, self._choice.options, self._determinant)
         self._solver.prepare(self._jacobian, self._unknowns)
         return self._solver
 
@@ -63,6 +63,16 @@ class LeastSquares:
             raise ConvergenceError(f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}")
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
         self.kind = sturdier
+
+    def ask_for_determinant(self) -> None:
+        """Make the next solve factor H afresh, in a way that gives ``log_determinant``."""
+        self.close()
+        self.kind, self._determinant = "direct" if self.kind == "multigrid" else self.kind, True
+
+    @property
+    def log_determinant(self) -> float:
+        assert self._solver is not None
+        return self._solver.log_determinant()
 
     def solve(self, residual: Floats, accuracy: float, reduction: float = 1e-6) -> Floats:
         """Return w, once its RMS error is ``accuracy`` or has fallen by ``reduction``."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+import petsc4py
 from mpi4py import MPI
 from numpy.typing import NDArray
-from petsc4py import PETSc as PETSc
 from scipy.sparse import csr_array, vstack
 
 from gpmpi.arrays import Floats
@@ -17,11 +18,12 @@ from gpmpi.parallel.collective import Comm, anywhere
 type Mat = Any
 
 # METIS, and twice the workspace. Left to choose these, MUMPS fails on some matrices in 3-D.
-MUMPS_CONTROLS = {7: 5, 14: 100}
+_MUMPS_CONTROLS = {7: 5, 14: 100}
 _MOST_REPLICATED = 1_200_000  # Entries.
 
-# PETSc answers SIGTERM and its like by aborting the job with a crash report.
-PETSc.Sys.popSignalHandler()
+# PETSc would answer SIGTERM, SIGPIPE and their like with a crash report, in place of the program's own handlers.
+petsc4py.init(["gpmpi", "-no_signal_handler"])
+PETSc: Any = import_module("petsc4py.PETSc")
 
 
 def check_indices(comm: Comm, entries: int) -> None:
@@ -92,11 +94,13 @@ class _Replicated:
             each.destroy()
 
 
-def _with_mumps(pc: Any) -> None:
+def with_mumps(pc: Any, controls: dict[int, int]) -> None:
+    """Make ``pc`` MUMPS's Cholesky factorisation, with these ICNTL values."""
+    pc.setType("cholesky")
     pc.setFactorSolverType("mumps")
     pc.setOptionsPrefix(pc.getOptionsPrefix() or "gpmpi_")
     options = PETSc.Options(pc.getOptionsPrefix())
-    for number, value in MUMPS_CONTROLS.items():
+    for number, value in (_MUMPS_CONTROLS | controls).items():
         options.setValue(f"mat_mumps_icntl_{number}", value)
 
 
@@ -113,5 +117,5 @@ def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
     elif alone and suitesparse:
         pc.setFactorSolverType("cholmod")
     else:
-        _with_mumps(pc)
+        with_mumps(pc, {})
     return pc

@@ -9,14 +9,22 @@ from matplotlib.figure import Figure
 from gpmpi.errors import InputError
 
 
+def check_name(path: str) -> None:
+    if path.rpartition(".")[2].lower() not in ("png", "pdf", "svg", "jpg", "jpeg"):
+        raise InputError(f"Cannot draw to {path}. End its name with .png, .pdf, .svg or .jpg.")
+
+
 @contextmanager
 def canvas(path: str, width: float, height: float) -> Iterator[Figure]:
     """Yield a figure, sized in inches, that is saved on leaving. Users' names in it stay plain text."""
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(width, height), layout="constrained")
-        if path.rpartition(".")[2].lower() not in ("png", "pdf", "svg", "jpg", "jpeg"):
-            raise InputError(f"Cannot draw to {path}. End its name with .png, .pdf, .svg or .jpg.")
+        check_name(path)
         yield figure
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() in ("log", "symlog"):  # Their usual labels are written as mathematics.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
         try:
             figure.savefig(path, dpi=130)
         except OSError as error:

@@ -10,6 +10,8 @@ from gpmpi.gp.kernels import Kernel
 from gpmpi.parallel.collective import total
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.newton import variation
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.start import starts
 
 _FAINTEST = 1e-3  # An unknown counts as at least this share of the size at which it would rival the others.
 
@@ -37,10 +39,11 @@ def _rivalling(response: Floats, sizes: Floats, least: Floats) -> Floats:
     return np.where(np.isfinite(needed), needed, 0.0)
 
 
-def balanced(level: Collocation, kernels: list[Kernel], z: Floats, solved: bool) -> list[Kernel]:
+def balanced(level: Collocation, plan: Plan, z: Floats | None, solved: bool) -> list[Kernel]:
     """Return the kernels with the amplitudes that the user left out, from a coarser solution or a mere start."""
-    if len(kernels) == 1:
+    if len(kernels := plan.kernels) == 1:
         return kernels
+    z = next(starts(level))[1] if z is None else z
     residual, response = _terms(level, z)
     sizes = variation(level, level.layout.values(z))
     if solved:
@@ -50,5 +53,5 @@ def balanced(level: Collocation, kernels: list[Kernel], z: Floats, solved: bool)
         sizes = np.maximum(sizes, np.where(alone, residual[:, None] / np.where(alone, response, 1), 0).max(axis=0))
         for _ in kernels:
             sizes = np.where(sizes > 0, sizes, _rivalling(response, sizes, residual))
-    given = [level.model.problem.kernel.for_unknown(name).amplitude for name in level.model.unknowns]
+    given = [keys.given("amplitude") for keys in plan.keys]
     return [replace(k, amplitude=own or float(size) or 1.0) for k, own, size in zip(kernels, given, sizes, strict=True)]

@@ -12,12 +12,13 @@ from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.layout import Layout
+from gpmpi.gp.prediction import Field, predict
 from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Formula, Values
 from gpmpi.language.scope import reading
 from gpmpi.language.symbols import normal
 from gpmpi.model import Model
-from gpmpi.parallel.collective import Comm, together
+from gpmpi.parallel.collective import Comm, together, total
 from gpmpi.rules import Rule
 from gpmpi.solver.kinds import sort_by_kind
 from gpmpi.spatial.cloud import Cloud
@@ -175,6 +176,16 @@ class Collocation:
             ]
         )
 
+    def norms(self, z: Floats) -> Floats:
+        """Return the RMS of each unknown's values. Collective."""
+        with np.errstate(over="ignore"):
+            return np.sqrt(total(self.comm, np.square(self.layout.values(z)).sum(axis=0)) / self.cloud.count)
+
+    def predicted(self, cloud: Cloud, fields: list[Field], constants: Floats | float = 0.0) -> Floats:
+        """Return the z that fields on another ``cloud`` give here. Collective."""
+        tables = predict(cloud, fields, list(self.layout.functionals), self.cloud.coordinates)
+        return self.layout.vector(tables, constants)
+
     def _evaluate(self, which: str, z: Floats) -> list[Floats]:
         results = []
         for group, index in zip(self.groups, self.indices, strict=True):
@@ -207,5 +218,5 @@ class Collocation:
         for field, functionals in zip(fields, self.layout.functionals, strict=True):
             with reading(label, ""):
                 terms = [Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals]
-            tables.append(scope.evaluate(Formula(terms), self.cloud.coordinates))
+            tables.append(scope.evaluate(Formula(terms), self.model.at_time(self.cloud.coordinates, 0.0)))
         return self.layout.vector(tables, self.guessed)

@@ -50,6 +50,13 @@ def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
     return total(comm, np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(float))
 
 
+def thinned(comm: Comm, model: Model, plan: Plan, samples: Samples, count: int) -> Samples:
+    """Return the ``count`` points that a coarser level would keep."""
+    partition = Partition(comm, plan.metric, samples.coordinates, samples.identity)
+    tier = grading(model, partition.cloud, maximin(partition.cloud))[0]
+    return samples.map(partition.move).subset(tier < count)
+
+
 def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress) -> Collocation:
     with progress.phase("partition"):
         partition = Partition(comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None)

@@ -128,3 +128,19 @@ def eliminate(
     entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
     basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (size, len(own))).tocsr()
     return Elimination(particular, basis, border, free, sizes[:size], used, unmet)
+
+
+def log_pivots(level: Collocation, linears: list[Linearisation], reduced: Elimination) -> float:
+    """Return this rank's part of log |det| of the imposed equations in the variables that they fix."""
+    result = 0.0
+    for group, both, linear, used in zip(level.groups, level.indices, linears, reduced.used, strict=True):
+        index = both[:, : len(group.rule.variables)]
+        fixed = ~reduced.free[index] & ~np.isin(index, level.pinned)
+        rows = linear.jacobian[..., : index.shape[1]] * (reduced.sizes[index] * fixed)[:, None] * used[..., None]
+        lengths = np.where(used, np.linalg.norm(rows, axis=2), 1.0)
+        rows /= lengths[..., None]
+        gram = rows @ rows.transpose(0, 2, 1) + np.eye(used.shape[1]) * ~used[..., None]
+        result += (
+            np.linalg.slogdet(gram)[1].sum() / 2 + np.log(lengths).sum() - np.log(reduced.sizes[index[fixed]]).sum()
+        )
+    return result

@@ -11,8 +11,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
-from gpmpi.gp.prediction import Field, predict
-from gpmpi.parallel.collective import anywhere, rms
+from gpmpi.gp.prediction import Field
+from gpmpi.parallel.collective import anywhere
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.collocation import Collocation
@@ -38,6 +38,7 @@ class Solved:
     fields: list[Field]
     moved: Floats | None
     nonzeros: int
+    krylov_iterations: list[int]
 
     def relative(self, error: Floats) -> float:
         """Return its size beside the solution's. A pressure may be singular at a corner, so it is left out."""
@@ -51,6 +52,10 @@ class Solved:
     def constants(self) -> Floats:
         return self.iterate.z[self.level.layout.size :]
 
+    def on(self, level: Collocation) -> Floats:
+        """Return the z that this solution predicts on another level."""
+        return level.predicted(self.level.cloud, self.fields, self.constants)
+
 
 def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
     if plan.dense:
@@ -60,16 +65,6 @@ def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress:
     from gpmpi.solver.sparse import SparseMethod
 
     return SparseMethod(level, kernels, plan, progress)
-
-
-def transfer(source: Solved, level: Collocation) -> Floats:
-    """Return the z that one level's solution predicts on another."""
-    tables = predict(source.level.cloud, source.fields, list(level.layout.functionals), level.cloud.coordinates)
-    return level.layout.vector(tables, source.constants)
-
-
-def _norms(level: Collocation, z: Floats) -> Floats:
-    return np.array([rms(level.comm, column) for column in level.layout.values(z).T])
 
 
 def _iterate(
@@ -110,16 +105,16 @@ def solve_level(
 ) -> Solved:
     progress.say(f"Solving on {level.cloud.count:,} points")
     with progress.phase("transfer"):
-        near = None if source is None else transfer(source, level)
-    kernels = plan.kernels
-    if len(kernels) > 1:
-        kernels = balanced(level, kernels, next(starts(level))[1] if near is None else near, near is not None)
+        near = None if source is None else source.on(level)
+    kernels, earlier = balanced(level, plan, near, solved=near is not None), len(progress.krylov_iterations)
     with closing(make_method(level, kernels, plan, progress)) as method:
         iterate = _iterate(level, method, near, stopping, progress)
         if level.model.floating:
             iterate = _centred(level, method, iterate, stopping, progress)
-        moved = None if near is None else _norms(level, iterate.z - near)
-        return Solved(level, iterate, method.fields(iterate.z), moved, method.nonzeros)
+        moved = None if near is None else level.norms(iterate.z - near)
+        return Solved(
+            level, iterate, method.fields(iterate.z), moved, method.nonzeros, progress.krylov_iterations[earlier:]
+        )
 
 
 def _coarse_counts(count: int, dimension: int) -> list[int]:
@@ -146,9 +141,9 @@ def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progr
     level, error = fine.level, None
     with suppress(ConvergenceError):
         close = solve_level(level.coarsened(int(_CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)
-        error = _norms(level, transfer(close, level) - fine.iterate.z)
-    if error is None or fine.relative(error) > _UNSETTLED:
-        change = "Gauss-Newton fails" if error is None else f"it changes by {fine.relative(error):.0%} of its size"
+        error = level.norms(close.on(level) - fine.iterate.z)
+    if error is None or (relative := fine.relative(error)) > _UNSETTLED:
+        change = "Gauss-Newton fails" if error is None else f"it changes by {relative:.0%} of its size"
         raise ConvergenceError(
             f"The solution does not settle under refinement: with {1 - _CLOSE_LEVEL:.0%} fewer points {change}. "
             "Either it needs more points, or the problem has no solution or is ill-posed; "
@@ -168,14 +163,12 @@ def solve_steady(level: Collocation, plan: Plan, progress: Progress) -> tuple[So
         except ConvergenceError:
             progress.say("  did not converge there; going on to more points")
             coarse = None
-    progress.krylov_iterations.clear()
     stopping = Stopping(settings.tolerance, settings.max_steps, settings.steps, worthwhile=1e-3)
     fine = solve_level(level, coarse, plan, stopping, progress)
-    iterations, error = progress.krylov_iterations.copy(), _estimate(fine, coarse)
+    error = _estimate(fine, coarse)
     check_compatible(level, fine.iterate.z, constants)
     if error is None or (fine.relative(error) > _DOUBTFUL and not settings.steps):
         near, close = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
         error = near if error is None else np.minimum(error, 3 * near)
         check_compatible(level, fine.iterate.z, [*constants, close])
-    progress.krylov_iterations = iterations
     return fine, np.hypot(error, fine.iterate.remaining)

@@ -19,6 +19,8 @@ _ROUNDING_STEP = 1e-5  # Steps below this that stop shrinking are rounding noise
 _LEAST_DAMPING = 2.0**-20
 _REMEDY = "The problem may have no solution; if it has one, give a closer [guess] or more points."
 
+type Merit = Callable[[list[Linearisation]], float]
+
 
 class Method(Protocol):
     """A way to minimise the norm under linear constraints: dense or sparse. All is collective."""
@@ -68,18 +70,11 @@ def variation(level: Collocation, values: Floats) -> Floats:
     return np.array([rms(comm, column - (1 - 1e-3) * mean(comm, column)) for column in values.T])
 
 
-def _norms(level: Collocation, delta: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.sqrt(total(level.comm, np.square(level.layout.values(delta)).sum(axis=0)) / level.cloud.count)
-
-
 def finite(level: Collocation, linears: list[Linearisation]) -> bool:
     return not anywhere(level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear))
 
 
-def _merit(
-    level: Collocation, linears: list[Linearisation], used: list[Flags], smooth: Floats
-) -> Callable[[list[Linearisation]], float]:
+def _merit(level: Collocation, linears: list[Linearisation], used: list[Flags], smooth: Floats) -> Merit:
     """Return a norm of F that counts each equation by the smooth change of the unknowns that would meet it."""
     weights = []
     for index, linear, imposed in zip(level.indices, linears, used, strict=True):
@@ -97,13 +92,13 @@ def _merit(
 
 
 def _damped(
-    level: Collocation, z: Floats, delta: Floats, merit: Callable[[list[Linearisation]], float], bar: float
+    level: Collocation, z: Floats, delta: Floats, merit: Merit | None = None, bar: float = 0.0
 ) -> tuple[float, list[Linearisation]]:
-    """Halve the step until the equations are finite and the merit is below the bar by enough."""
+    """Halve the step until the equations are finite and the merit, if any, is below the bar by enough."""
     damping = 1.0
     while damping >= _LEAST_DAMPING:
         trial = level.linearise(z + damping * delta)
-        if finite(level, trial) and (bar == math.inf or merit(trial) <= (1 - damping / 10) * bar):
+        if finite(level, trial) and (merit is None or merit(trial) <= (1 - damping / 10) * bar):
             return damping, trial
         damping /= 2
     return 0.0, []
@@ -126,7 +121,7 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
             reduced = eliminate(level, linears, local, free)
         delta, free = method.step(z, linears, reduced, target * scale), reduced.free
         with progress.phase("linearise"):
-            change = _norms(level, delta)
+            change = level.norms(delta)
             scale = max(
                 scale / 1e3, float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes))
             )
@@ -134,7 +129,7 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
             if not math.isfinite(size):
                 raise NewtonFailure(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
             if stopping.steps or size < _SMALL_STEP or all(group.rule.linear for group in level.groups):
-                damping, linears = _damped(level, z, delta, len, math.inf)
+                damping, linears = _damped(level, z, delta)
             else:
                 merit = _merit(level, linears, reduced.used, smooth)
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
@@ -148,7 +143,7 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
                 f"still {size:.1e} times the solution. {_REMEDY}"
             )
         rate = size / previous if previous else 0.0
-        target = stopping.target(float(np.linalg.norm(_norms(level, z - start) / amplitudes)) / (scale or 1))
+        target = stopping.target(float(np.linalg.norm(level.norms(z - start) / amplitudes)) / (scale or 1))
         if step == stopping.steps:
             return Iterate(z, step, change * (min(rate, 1.0) if step > 1 else 1.0), reduced)
         noisy = size < _ROUNDING_STEP and rate > 0.7

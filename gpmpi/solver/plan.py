@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpmpi.errors import InputError, suggest
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.sparsity import Pattern
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.problem import Solver
+from gpmpi.priors import is_dense, make_kernel, stated
+from gpmpi.problem import KernelKeys, Kernels, Solver
 from gpmpi.solver.memory import Memory
 from gpmpi.spatial.cloud import Metric
 
@@ -19,40 +21,27 @@ _MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points; below these the direct solve
 _LEAST_FOR_MULTIGRID = 1000
 
 
-def _lengthscale(model: Model, given: float | dict[str, float]) -> tuple[float, ...]:
-    names = model.region.names
-    if not isinstance(given, dict):
-        return (float(given),) * len(names)
-    for name in given.keys() - set(names):
-        raise InputError(f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}")
-    if missing := [name for name in names if name not in given]:
-        raise InputError(f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate.")
-    return tuple(float(given[name]) for name in names)
+def highest_order(model: Model, name: str) -> int:
+    """Return the highest order to which anything differentiates this unknown."""
+    observed = (sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name)
+    return max([model.order(model.everything, [name]), *observed])
 
 
-def _kernel(model: Model, name: str, dense: bool) -> Kernel:
-    keys, order = model.problem.kernel.for_unknown(name), model.order(model.everything, [name])
-    order = max([order, *(sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name)])
+def domain_sizes(model: Model) -> Floats:
+    """Return the domain's longest side, in the unit of each coordinate."""
     region = model.region
-    sizes = np.max((region.high - region.low) / region.unit) * region.unit
+    return np.max((region.high - region.low) / region.unit) * region.unit
 
-    def lengthscale(usual: float) -> tuple[float, ...]:
-        return _lengthscale(model, keys.lengthscale) if keys.lengthscale else tuple((usual * sizes).tolist())
 
-    nugget = ((1e-10 if model.observations else 1e-13) if dense else 0.0) if keys.nugget is None else keys.nugget
-    if keys.family == "gaussian":
-        if keys.nu is not None:
-            raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
-        return Kernel("gaussian", lengthscale(0.2), np.inf, keys.amplitude or 1.0, nugget)
+def _kernel(model: Model, name: str, keys: KernelKeys, dense: bool) -> Kernel:
+    order, inverse = highest_order(model, name), bool(model.observations)
     waves = model.evolution is not None and max(model.evolution.orders) == 2  # Smoother kernels make those less stable.
-    usual_nu = min(order + (2.5 if waves or model.observations else 3.5), max(6.5, order + 1.5))
-    kernel = Kernel(
-        "matern",
-        lengthscale(0.4 if model.observations else 0.7 if dense else 2.0),
-        keys.nu or usual_nu,
-        keys.amplitude or 1.0,
-        nugget,
-    )
+    # With an unknown coefficient, smooth priors on it and on the solution count the same smoothness twice.
+    margin = 1.5 if model.seeks_fields else 2.5 if waves or inverse else 3.5
+    usual_nu = max(min(order + margin, 6.5), order + 1.5, 2.5)
+    usual_length = 0.2 if keys.family == "gaussian" else 0.4 if inverse else 0.7 if dense else 2.0
+    usual_nugget = (1e-10 if inverse else 1e-13) if dense else 0.0
+    kernel = make_kernel(keys, model.region.names, usual_length * domain_sizes(model), usual_nu, usual_nugget)
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -63,29 +52,26 @@ def _kernel(model: Model, name: str, dense: bool) -> Kernel:
 
 @dataclass(frozen=True)
 class Plan:
-    """``reach`` is the number of points that a prediction is conditioned on."""
+    """``keys`` holds what the user gave of each kernel. A prediction is conditioned on ``reach`` points."""
 
     settings: Solver
     dense: bool
+    keys: list[KernelKeys]
     kernels: list[Kernel]
     metric: Metric
     pattern: Pattern
     reach: int
     memory: Memory
     reuse: int  # Many solves with one matrix keep the direct solver ahead for longer.
+    floors: Floats | None = None  # For each unknown, the least deviation that a column may leave its value.
 
     @classmethod
-    def of(cls, comm: Comm, model: Model) -> "Plan":
-        """Collective."""
+    def of(cls, comm: Comm, model: Model, table: Kernels | None = None) -> "Plan":
+        """``table`` stands in for the problem's [kernel]. Collective."""
         settings, region, dimension = model.problem.solver, model.region, model.dimension
         with together(comm):
-            gaussian = any(model.problem.kernel.for_unknown(name).family == "gaussian" for name in model.unknowns)
-            if gaussian and settings.method == "sparse":
-                raise InputError(
-                    "The Gaussian kernel has no sparse factor, because it does not screen. "
-                    'Set solver.method = "dense" or kernel.family = "matern".'
-                )
-            dense = gaussian or settings.method == "dense"
+            keys = [(table or model.problem.kernel).for_unknown(name) for name in model.unknowns]
+            dense = is_dense(keys, settings)
             if dense and model.evolution:
                 raise InputError(
                     "[time] steps with the sparse method and a Matérn kernel. For a dense solve, "
@@ -93,32 +79,22 @@ class Plan:
                 )
             if model.problem.time and model.problem.time.adapt and (model.density or region.is_cloud or dimension > 3):
                 raise InputError("time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one.")
-            kernels = [_kernel(model, name, dense) for name in model.unknowns]
+            kernels = [_kernel(model, name, own, dense) for name, own in zip(model.unknowns, keys, strict=True)]
             interior = model.rule(())
         if model.observations and settings.linear == "auto":  # Observations pin single points, which multigrid misses.
             settings = settings.model_copy(update={"linear": "direct"})
         usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
-        neighbours = None if settings.rho else settings.neighbours or usual
-        pattern = Pattern(
-            neighbours,
-            settings.rho,
-            settings.supernode or (4 if dimension == 1 and model.evolution else 16),
-            settings.ordering != "interleaved",
-        )
+        # An unknown coefficient brings many functionals to each point, so that fewer points say as much.
+        lean = model.seeks_fields and len(interior.variables) > 5
+        neighbours = None if settings.rho else settings.neighbours or (2 * usual // 3 if lean else usual)
+        supernode = settings.supernode or (4 if dimension == 1 and model.evolution else 8 if lean else 16)
+        pattern = Pattern(neighbours, settings.rho, supernode, settings.ordering != "interleaved")
         metric = Metric.of_box(
             region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier
         )
         reach = max(2 * usual, pattern.typical(dimension))
-        return cls(
-            settings,
-            dense,
-            kernels,
-            metric,
-            pattern,
-            reach,
-            Memory.of(comm, interior, pattern, dimension),
-            4 if model.evolution else 1,
-        )
+        memory = Memory.of(comm, interior, pattern, dimension)
+        return cls(settings, dense, keys, kernels, metric, pattern, reach, memory, 4 if model.evolution else 1)
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
@@ -151,14 +127,5 @@ class Plan:
 
 def kernel_keys(model: Model, kernels: list[Kernel]) -> dict[str, Any]:
     """Return the [kernel] table that would give these kernels."""
-    tables = {}
-    for name, kernel in zip(model.unknowns, kernels, strict=True):
-        by_axis = dict(zip(model.region.names, kernel.lengthscale, strict=True))
-        tables[name] = {
-            "family": kernel.family,
-            **({"nu": kernel.nu} if kernel.family == "matern" else {}),
-            "lengthscale": by_axis if len(set(kernel.lengthscale)) > 1 else kernel.lengthscale[0],
-            "amplitude": kernel.amplitude,
-            "nugget": kernel.nugget,
-        }
+    tables = {name: stated(kernel, model.region.names) for name, kernel in zip(model.unknowns, kernels, strict=True)}
     return tables if len(tables) > 1 else tables[model.unknowns[0]]

@@ -1,11 +1,12 @@
 """The figures that a solve reports. All is collective."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
+from gpmpi.gp.prediction import Field
 from gpmpi.language.formula import Formula
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, largest, mean, rms, together
@@ -36,21 +37,31 @@ def _errors(model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
     return errors
 
 
-def summarise(
-    model: Model, snapshot: Snapshot, steps: int, nonzeros: int, estimate: Floats, progress: Progress
-) -> dict[str, Any]:
+class Findings(NamedTuple):
+    """What a solve gives: ``nonzeros`` is this rank's, and ``extra`` holds more for the summary."""
+
+    fields: list[Field]
+    estimate: Floats
+    newton_steps: int
+    krylov_iterations: list[int]
+    nonzeros: int
+    extra: dict[str, Any]
+
+
+def summarise(model: Model, snapshot: Snapshot, found: Findings, progress: Progress) -> dict[str, Any]:
     comm = snapshot.cloud.comm
     return {
         "points": snapshot.cloud.count,
         "ranks": comm.size,
         "method": "sparse" if snapshot.fields[0].weights is None else "dense",
-        "newton_steps": steps,
-        "krylov_iterations": progress.krylov_iterations.copy(),
-        "nonzeros": comm.allgather(nonzeros),
-        "error_estimate": dict(zip(model.unknowns, estimate.tolist(), strict=True)),
+        "newton_steps": found.newton_steps,
+        "krylov_iterations": found.krylov_iterations.copy(),
+        "nonzeros": comm.allgather(found.nonzeros),
+        "error_estimate": dict(zip(model.unknowns, found.estimate.tolist(), strict=True)),
         **({"errors": _errors(model, snapshot)} if model.exact else {}),
         "kernel": kernel_keys(model, [field.kernel for field in snapshot.fields]),
         "parameters": {},
         "seconds": progress.slowest(comm),
         "peak_memory_mb": comm.allgather(peak_memory_mb()),
+        **found.extra,
     }

@@ -18,7 +18,7 @@ from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.elimination import Elimination
 from gpmpi.solver.plan import Plan
-from gpmpi.solver.weighting import column_weights
+from gpmpi.solver.weighting import capped, column_weights
 
 
 class SparseMethod:
@@ -30,6 +30,8 @@ class SparseMethod:
         with progress.phase("factor"):
             columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
             weights = column_weights(level, level.layout, kernels, columns)
+            if plan.floors is not None:
+                weights *= capped(level.layout, columns.diagonal * weights, plan.floors)
             scale_rows(columns.starts, columns.entries, weights)
             self.log_diagonal = float(np.log(columns.diagonal * weights).sum())
             self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)

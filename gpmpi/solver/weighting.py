@@ -39,8 +39,9 @@ def column_weights(
     """
     size = _largest_entries(columns.starts, columns.entries)
     distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
-    relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** (2 * singular)
-    weights = layout.vector([relief[:, None]] * len(kernels))[: layout.size]
+    relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** 2
+    states = level.model.states if singular else [False] * len(kernels)
+    weights = layout.vector([relief[:, None] ** state for state in states])[: layout.size]
     if anywhere(level.comm, (level.pitch < 1).any()):
         # A coarse column must not pull on a thin layer within its pattern, so the finest pitch there counts too.
         pitch = layout.vector([level.pitch[:, None]] * len(kernels))[: layout.size]
@@ -55,3 +56,9 @@ def column_weights(
             excess = np.log(size[own]) + kernel.nu * np.log(columns.radius[own])
             weights[own] *= np.minimum(1.0, _HEAVIEST * np.exp(mean(level.comm, excess) - excess))
     return weights
+
+
+def capped(layout: Layout, diagonal: Floats, floors: Floats) -> Floats:
+    """Return weights that leave each field's value at least its floor of deviation, given the points before it."""
+    by_point = np.minimum(1.0, 1 / np.maximum(floors * layout.values(diagonal), 1e-300))
+    return layout.vector(list(by_point.T[..., None]))[: layout.size]

@@ -13,7 +13,7 @@ from gpmpi.errors import InputError
 from gpmpi.model import Model
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.solution import Snapshot, Solution
-from gpmpi.storage import PathLike, check_target, load, save
+from gpmpi.storage import PathLike, load, save
 
 
 def _differences(old: Model, new: Model) -> list[str]:
@@ -29,7 +29,6 @@ class Checkpoints:
         self._comm, self.result = comm, Path(result)
         self.folder = self.result.with_name(f"{self.result.name}.run")
         self._latest, self._written = self.folder / "checkpoint.h5", 0
-        check_target(comm, result)
 
     def _exists(self, path: Path) -> bool:
         return self._comm.bcast(path.exists())

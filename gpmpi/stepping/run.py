@@ -3,11 +3,10 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from sympy import S
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError, InputError, Paused
@@ -15,9 +14,8 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field, predict
-from gpmpi.language.formula import Formula
 from gpmpi.model import Model
-from gpmpi.parallel.collective import Comm, anywhere, rms, together
+from gpmpi.parallel.collective import Comm, anywhere, rms
 from gpmpi.progress import Progress
 from gpmpi.solution import Snapshot, Solution
 from gpmpi.solver.amplitudes import balanced
@@ -25,10 +23,11 @@ from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise
 from gpmpi.solver.floating import means
 from gpmpi.solver.plan import Plan
-from gpmpi.solver.report import summarise
+from gpmpi.solver.report import Findings, summarise
 from gpmpi.spatial.cloud import Halo
 from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
 from gpmpi.stepping.checkpoints import Checkpoints
+from gpmpi.stepping.initial import initial_values
 from gpmpi.stepping.stepper import Clock, State, Stepper
 
 _WINDOW = 2  # Steps between chances to move the points.
@@ -44,6 +43,7 @@ class Control:
     resume: bool = False
     until: float = math.inf
     interrupted: Callable[[], bool] = bool
+    extra: dict[str, Any] = field(default_factory=dict)  # More for the summary.
 
 
 class Run:
@@ -85,31 +85,16 @@ class Run:
             for kernel, column in zip(kernels, columns.T, strict=True)
         ]
 
-    def _initial(self, level: Collocation) -> tuple[Floats, Floats]:
-        """Return the unknowns and the levels of the state at time 0."""
-        model, evolution = self._model, self._evolution
-        jets = [
-            *(evolution.jet(k, 0) for k in range(len(model.unknowns))),
-            *(evolution.jet(*at) for at in evolution.levels),
-        ]
-        formula = Formula(evolution.initial.get(jet, model.guess.get(jet.field, S.Zero)) for jet in jets)
-        with together(self._comm):
-            values = model.scope.evaluate(formula, model.at_time(level.cloud.coordinates, 0.0))
-            for point, _ in np.argwhere(~np.isfinite(values))[:1]:
-                where = model.region.describe(level.cloud.coordinates[point])
-                raise InputError(f"time.initial is not finite at {where}. Correct it.")
-        return values[:, : len(model.unknowns)], values[:, len(model.unknowns) :]
-
     def _begin(self, samples: Samples) -> State:
         keys, level, marks = self._keys, self._level(None, samples), None
         for _ in range(3 if keys.adapt else 0):
-            marks = wanted_spacing(level, self._by_value(level, self._plan.kernels, self._initial(level)[0])).tolist()
+            marks = wanted_spacing(level, self._by_value(level, self._plan.kernels, initial_values(level)[0])).tolist()
             level = self._level(marks)
-        unknowns, values = self._initial(level)
-        fields, layout = self._by_value(level, self._plan.kernels, unknowns), level.layout
-        z = layout.vector(predict(level.cloud, fields, list(layout.functionals), level.cloud.coordinates))
+        unknowns, values = initial_values(level)
+        fields = self._by_value(level, self._plan.kernels, unknowns)
+        z = level.predicted(level.cloud, fields)
         level.bind(0.0, self._model.stage_inputs(1 / keys.end, values))
-        self._use(level, balanced(level, self._plan.kernels, z, solved=False))
+        self._use(level, balanced(level, self._plan, z, solved=False))
         if keys.save_every:
             self._saved.append(Snapshot(level.cloud, fields, 0.0))
         first = min(keys.step or 1e-4 * keys.end, keys.save_every or math.inf, keys.end)
@@ -129,10 +114,8 @@ class Run:
                 "Cannot resume: this version of gpmpi places the points otherwise. Use the run's own version."
             )
         assert stored.state is not None
-        self._use(level, [field.kernel for field in stored.fields])
-        z = level.layout.vector(
-            [halo.extend(field.values)[halo.sites] for field in stored.fields], summary["constants"]
-        )
+        self._use(level, [each.kernel for each in stored.fields])
+        z = level.layout.vector([halo.extend(each.values)[halo.sites] for each in stored.fields], summary["constants"])
         arrays = np.split(halo.extend(stored.state)[halo.sites], len(self._evolution.levels) * np.arange(1, 4), axis=1)
         self._progress.say(f"Resuming at t = {clock.time:.6g}")
         return State(clock, z, *map(np.ascontiguousarray, arrays))
@@ -145,12 +128,12 @@ class Run:
             return state
         level = self._level(marks)
         at, levels = level.cloud.coordinates, self._evolution.levels
-        tables = predict(old.cloud, fields, list(level.layout.functionals), at)
+        z = level.predicted(old.cloud, fields, state.z[old.layout.size :])
         columns = self._by_value(old, [kernels[k] for k, _ in levels], state.values)
-        values = np.hstack(predict(old.cloud, columns, [field.functionals for field in columns], at))
+        values = np.hstack(predict(old.cloud, columns, [each.functionals for each in columns], at))
         self._use(level, kernels)
         clock = replace(state.clock, extra=state.clock.extra | {"marks": marks})
-        return self.stepper.start(clock, level.layout.vector(tables, state.z[old.layout.size :]), values)
+        return self.stepper.start(clock, z, values)
 
     def _checked(self, state: State) -> State:
         """Note how well half as many points a side would hold the solution, and stop if hardly at all."""
@@ -179,9 +162,13 @@ class Run:
         estimate = np.hypot(clock.drift or 0.0, clock.extra["spatial"]) * np.ones(len(stepper.kernels))
         self._progress.seconds["solve"] = time.perf_counter() - self._began
         steps = self._newton_steps + stepper.stages.newton_steps
-        summary = summarise(self._model, snapshot, steps, stepper.method.nonzeros, estimate, self._progress)
         constants = state.z[stepper.level.layout.size :].tolist()
-        return summary | {"time": clock.time, "time_steps": clock.steps, "clock": asdict(clock), "constants": constants}
+        extra = {"time": clock.time, "time_steps": clock.steps, "clock": asdict(clock), "constants": constants}
+        iterations = self._progress.krylov_iterations
+        found = Findings(
+            snapshot.fields, estimate, steps, iterations, stepper.method.nonzeros, extra | self._control.extra
+        )
+        return summarise(self._model, snapshot, found, self._progress)
 
     def _solution(self, state: State) -> Solution:
         last = self._snapshot(state)
@@ -209,9 +196,10 @@ class Run:
 
     def _march(self, state: State) -> Solution:
         control, end, reported = self._control, self._keys.end, -1
-        checkpointed = time.monotonic()
+        checkpointed, first = time.monotonic(), state.clock.steps
         while state.clock.time < end:
-            pause = control.interrupted() or state.clock.time >= control.until
+            # Every run takes a step, or a job that is requeued for lack of time might never get further.
+            pause = (control.interrupted() and state.clock.steps > first) or state.clock.time >= control.until
             due = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
             if anywhere(self._comm, pause or due):
                 self._checkpoint(state)

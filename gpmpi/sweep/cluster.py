@@ -1,44 +1,154 @@
-"""The Dask cluster that runs the tasks."""
+"""The Dask cluster that runs the tasks: on this machine, on SLURM, or one that is running already."""
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import shlex
+import socket
+import sys
+import time
+from contextlib import ExitStack, chdir
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import dask
+import psutil
 from distributed import Client, LocalCluster
 
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, suggest
+from gpmpi.slurm import Allocation, call
 
-# An open scheduler runs anyone's code, and its web pages need not be served at all.
-_QUIET: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_PATIENCE = 15.0  # Seconds with neither a worker nor a job that might bring one.
+_NO_PAGES: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
 
-@contextmanager
-def connect(ranks: int, workers: int | None, scheduler: str | None) -> Iterator[Client]:
-    """Yield a client of the given scheduler, or of a cluster on loopback with TLS and temporary credentials."""
-    with ExitStack() as stack:
-        if scheduler is not None:
-            try:
-                client = stack.enter_context(Client(scheduler, timeout=15))
-            except (OSError, ValueError) as error:
-                raise InputError(f"Cannot reach the scheduler {scheduler}: {error}. Check its address.") from None
-            yield client
-            return
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        if ranks * (workers or 1) > cores:
+def _affinity() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def cores() -> int:
+    """Return how many cores this process may use. SLURM does not always bind a job to those that it gave."""
+    return min(bound := len(_affinity()), int(os.environ.get("SLURM_CPUS_ON_NODE", bound)))
+
+
+@dataclass(frozen=True)
+class Where:
+    """``workers`` jobs of ``ranks`` ranks run at once: here, or else on the ``scheduler`` or in the ``allocation``."""
+
+    ranks: int
+    workers: int | None = None
+    scheduler: str | None = None
+    allocation: Allocation | None = None
+    interface: str | None = None
+    dashboard: int | None = None
+
+
+class Pool(ExitStack):
+    """Starts its cluster when that is first needed. Those that it starts use TLS, since a scheduler runs any code."""
+
+    def __init__(self, where: Where, folder: Path) -> None:
+        super().__init__()
+        self._where, self._folder = where, folder
+        self._jobs: Any = None
+        self._checked = self._alive = time.monotonic()
+
+    @cached_property
+    def client(self) -> Client:
+        where = self._where
+        if where.scheduler is not None:
+            return self._existing(where.scheduler)
+        if where.dashboard and not find_spec("bokeh"):
+            raise InputError("The dashboard needs Bokeh. Install it, or leave out --dashboard.")
+        self.enter_context(dask.config.set({} if where.dashboard else _NO_PAGES))
+        # Dask opens this port in any case, so it is on loopback and has no pages.
+        pages = {"dashboard_address": f"127.0.0.1:{where.dashboard or 0}", "dashboard": bool(where.dashboard)}
+        cluster = self._local(pages) if where.allocation is None else self._on_slurm(where.allocation, pages)
+        if where.dashboard:
+            port = cluster.scheduler_info["services"]["dashboard"]
+            logging.getLogger("gpmpi").info(f"The dashboard is at http://127.0.0.1:{port}/status")
+        return self.enter_context(Client(cluster))
+
+    def _existing(self, address: str) -> Client:
+        try:
+            client = self.enter_context(Client(address, timeout=15))
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"Cannot reach the scheduler {address}: {error}. Check its address.") from None
+        threads, room = client.nthreads(), client.run(lambda: (socket.gethostname(), _affinity()))
+        for host in {host for host, _ in room.values()}:
+            here = [worker for worker in threads if room[worker][0] == host]
+            wanted = self._where.ranks * sum(threads[worker] for worker in here)
+            if wanted > (there := len({core for worker in here for core in room[worker][1]})):
+                raise InputError(
+                    f"The workers on {host} would start {wanted} ranks on {there} cores. "
+                    "Lower --ranks, or start them with fewer threads."
+                )
+        return client
+
+    def _local(self, pages: dict[str, Any]) -> LocalCluster:
+        ranks, workers = self._where.ranks, self._where.workers
+        if ranks * (workers or 1) > cores():
             raise InputError(
-                f"That would start {ranks * (workers or 1)} ranks on {cores} cores. Lower --ranks or --workers."
+                f"That would start {ranks * (workers or 1)} ranks on {cores()} cores. Lower --ranks or --workers."
             )
-        stack.enter_context(dask.config.set(_QUIET))
         cluster = LocalCluster(
-            n_workers=workers or cores // ranks,
+            n_workers=workers or cores() // ranks,
             threads_per_worker=1,
             host="127.0.0.1",
             security=True,
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            dashboard_address=pages["dashboard_address"],
+            scheduler_kwargs={"dashboard": pages["dashboard"]},
             memory_limit=None,
             silence_logs=logging.CRITICAL,
         )
-        yield stack.enter_context(Client(stack.enter_context(cluster)))
+        return self.enter_context(cluster)
+
+    def _on_slurm(self, allocation: Allocation, pages: dict[str, Any]) -> Any:
+        from dask_jobqueue import SLURMCluster
+
+        if (interface := self._where.interface or "") not in (known := psutil.net_if_addrs()):
+            raise InputError(
+                f"--slurm needs the --interface on which the nodes reach this one. {suggest(interface, known)}"
+            )
+        call("sbatch", "--test-only", *allocation.options, "--wrap=true")
+        # dask-jobqueue quotes no path, so the jobs start in this folder and find their credentials by a plain name.
+        self.enter_context(chdir(self._folder))
+        self.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}))
+        cluster = SLURMCluster(
+            cores=1,
+            memory="0B",
+            nanny=False,
+            python=shlex.quote(sys.executable),
+            job_name="gpmpi-worker",
+            job_directives_skip=["-n 1", "--mem=", "-t "],
+            job_extra_directives=[*allocation.options, "--output=worker-%j.log"],
+            job_script_prologue=[
+                f"{shlex.quote(sys.executable)} -m gpmpi compile",
+                "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES=[]",
+            ],
+            worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+            interface=interface,
+            security=True,
+            shared_temp_directory=".",
+            scheduler_options=pages,
+            silence_logs=logging.CRITICAL,
+        )
+        self._jobs = self.enter_context(cluster)
+        cluster.scale(jobs=self._where.workers or 1)
+        logging.getLogger("gpmpi").info("Waiting for SLURM to start the workers")
+        return cluster
+
+    def tend(self) -> None:
+        """Replace SLURM jobs that reached their time limit, and give up if no job brings a worker."""
+        if self._jobs is None or time.monotonic() < self._checked + _PATIENCE / 3:
+            return
+        self._jobs.scale(jobs=self._where.workers or 1)
+        self._checked, ours = time.monotonic(), {job.job_id for job in list(self._jobs.workers.values())}
+        if self.client.nthreads() or ours & set(call("squeue", "--me", "--noheader", "--format=%i").split()):
+            self._alive = self._checked
+        elif self._checked > self._alive + _PATIENCE:
+            raise InputError(
+                f"SLURM's jobs ended before any worker connected. See worker-*.log in {self._folder}, "
+                "and check that the nodes have this --interface."
+            )

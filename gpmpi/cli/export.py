@@ -1,0 +1,15 @@
+"""gpmpi export"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from gpmpi.export import export
+from gpmpi.parallel.collective import Comm
+from gpmpi.storage import load
+
+
+def command(comm: Comm, arguments: Namespace) -> None:
+    solution = load(arguments.result, comm)
+    written = export(solution, Path(arguments.out), arguments.of or solution.model.unknowns)
+    if comm.rank == 0:
+        print(f"Wrote {written}")

@@ -1,0 +1,47 @@
+"""gpmpi loss"""
+
+import json
+import math
+from argparse import Namespace
+from dataclasses import asdict
+
+from gpmpi.cli.output import libraries_on_stderr
+from gpmpi.errors import InputError
+from gpmpi.files import read_bytes
+from gpmpi.learning.api import in_full
+from gpmpi.learning.choice import Subject
+from gpmpi.learning.scattered import Scattered
+from gpmpi.parallel.collective import Comm, share, together
+from gpmpi.problem import Tuning
+from gpmpi.problem_file import overridden, read_problem
+from gpmpi.tables import Sheet
+
+
+def _scattered(comm: Comm, arguments: Namespace, searching: bool) -> Scattered:
+    with together(comm):
+        keys = Tuning(**overridden({}, arguments.set))
+        names = [name.strip() for name in arguments.coordinates.split(",")] if arguments.coordinates else []
+        sheet = Sheet(arguments.file, read_bytes(arguments.file), [*names, arguments.column])
+        if not (names := names or [name for name in "xyzt" if sheet.has(name) and name != arguments.column.lower()]):
+            raise InputError(f"{arguments.file} has no column x, y, z or t. Name its coordinates with --coordinates.")
+        table = sheet.numbers([*names, arguments.column])[share(comm, len(sheet.lines))]
+    return Scattered(comm, table[:, :-1], table[:, -1], names, keys.opened() if searching else keys)
+
+
+def read_subject(comm: Comm, arguments: Namespace, searching: bool) -> Subject:
+    if arguments.column:
+        return _scattered(comm, arguments, searching)
+    with together(comm):
+        problem = read_problem(arguments.file, arguments.set)
+    return in_full(comm, problem.opened() if searching else problem)
+
+
+def command(comm: Comm, arguments: Namespace) -> None:
+    with libraries_on_stderr():
+        subject = read_subject(comm, arguments, arguments.ranges)
+        found = asdict(subject.question if arguments.ranges else subject.trial({}))
+    if not arguments.ranges:
+        found["losses"] = {name: value for name, value in found["losses"].items() if math.isfinite(value)}
+        del found["values"]
+    if comm.rank == 0:
+        print(json.dumps(found))

@@ -1,0 +1,143 @@
+"""The amplitudes and lengthscales that make the observations most probable. All is collective."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.optimize import minimize
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
+from gpmpi.gp.evidence import Evidence
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.prediction import Field
+from gpmpi.inference.estimate import make_posterior, most_probable
+from gpmpi.inference.misfit import Misfit
+from gpmpi.inference.posterior import Posterior
+from gpmpi.model import Model
+from gpmpi.parallel.collective import rms
+from gpmpi.progress import Progress
+from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.elimination import eliminate
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.start import starts
+
+_DRAWS = 6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The most probable z on one level. ``spread`` is each unknown's RMS posterior deviation, roughly."""
+
+    level: Collocation
+    z: Floats
+    fields: list[Field]
+    spread: Floats
+
+    @classmethod
+    def of(cls, level: Collocation, posterior: Posterior, z: Floats) -> "Estimate":
+        squares = [level.norms(posterior.draw(seed)) ** 2 for seed in range(_DRAWS)]
+        return cls(level, z, posterior.fields(z), np.sqrt(np.mean(squares, axis=0)))
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [field.kernel for field in self.fields]
+
+    def on(self, level: Collocation) -> Floats:
+        if level is self.level:
+            return self.z
+        return level.predicted(self.level.cloud, self.fields, self.z[self.level.layout.size :])
+
+
+def fitted_on(model: Model) -> int:
+    """Return how many of the points the kernels are fitted on."""
+    return 700 if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
+
+
+def evidence_at(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
+    """Return the evidence of the problem linearised about z.
+
+    With unknown fields it is that of the observations given the equations. Counted as data, the equations would
+    be many readings of zero, which favour ever narrower priors and give error bars that are far too small.
+    """
+    linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach)
+    with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
+        reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
+        both = posterior.evidence(z, linears, reduced, misfit.rows(z))
+        if not level.model.seeks_fields:
+            return both
+        prior = posterior.evidence(z, linears, reduced, misfit.priors(z))
+    return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)
+
+
+def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
+    """Size an unknown by direct observations of it, else by its start, else as 1."""
+    model, kernels = level.model, []
+    for name, keys, kernel, start in zip(
+        model.unknowns, plan.keys, plan.kernels, level.layout.values(z).T, strict=True
+    ):
+        seen = [float(np.sqrt(np.mean(o.values**2))) for o in model.observations if o.jets == [model.value(name)]]
+        kernels.append(
+            replace(kernel, amplitude=keys.given("amplitude") or max([*seen, rms(level.comm, start)]) or 1.0)
+        )
+    return kernels
+
+
+def _fitted(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, stride: float) -> list[Kernel]:
+    """Minimise -2 log p(data) over what the user left open, by steps in the logarithms from about ``stride``."""
+    free = [(k, key) for k, keys in enumerate(plan.keys) for key in ("amplitude", "lengthscale") if not keys.given(key)]
+    if not free:
+        return kernels
+
+    def scaled(logs: Floats) -> list[Kernel]:
+        result = list(kernels)
+        for (k, key), factor in zip(free, np.exp(logs).tolist(), strict=True):
+            if key == "lengthscale":
+                result[k] = replace(result[k], lengthscale=tuple(factor * length for length in result[k].lengthscale))
+                # An amplitude trades off against a power of the lengthscale, so search along that valley.
+                factor **= (min(kernels[k].nu, 4.5) - 1) * ((k, "amplitude") in free)
+            result[k] = replace(result[k], amplitude=factor * result[k].amplitude)
+        return result
+
+    @cache
+    def deviance(*logs: float) -> float:
+        try:
+            value = evidence_at(level, scaled(np.array(logs)), plan, z).losses()["bayes"]
+        except ConvergenceError:
+            return math.inf
+        return value if math.isfinite(value) else math.inf
+
+    side, spacing = level.cloud.metric.side, level.cloud.count ** (-1 / level.model.dimension)
+    lengths = [max(kernel.lengthscale) / side for kernel in kernels]
+    bounds = [(-8, 8) if key == "amplitude" else np.log(np.array([2 * spacing, 4]) / lengths[k]) for k, key in free]
+    start = np.clip(0.0, *np.array(bounds, float).T)
+    offset = min(deviance(*start), 1e300)
+    best = minimize(
+        lambda logs: np.arcsinh((min(deviance(*logs), 1e300) - offset) / 1000),
+        start,
+        method="COBYQA",
+        bounds=bounds,
+        options={"maxfev": 12 * len(free), "initial_tr_radius": stride, "final_tr_radius": 0.05},
+    )
+    return scaled(best.x)
+
+
+def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
+    """Solve, and fit the kernels to the problem linearised there, in turns until the solution settles."""
+    z = next(starts(level))[1]
+    kernels = _first_kernels(level, plan, z)
+    for turn in range(3):
+        progress.say(f"Fitting on {level.cloud.count:,} points")
+        with closing(make_posterior(level, kernels, plan, progress)) as posterior:
+            misfit = Misfit(level, kernels, plan.reach)
+            before, z = z, most_probable(level, posterior, misfit, z, progress, 3e-3, cold=turn == 0)[0]
+            estimate = Estimate.of(level, posterior, z)
+        if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):
+            break
+        with progress.phase("likelihood"):
+            kernels = _fitted(level, kernels, plan, z, 0.3 if turn else 0.6)
+        if kernels == estimate.kernels:
+            break
+    return estimate

@@ -1,0 +1,76 @@
+"""From what is to be learnt to the kernel that was chosen. No MPI."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gpmpi.learning.search import Range, Trial, Values, search
+
+
+@dataclass(frozen=True)
+class Question:
+    """Which ``loss`` is to be least, over which ``ranges``, on how many ``points``.
+
+    With ``rescale``, the amplitudes are then multiplied by the factor that the likelihood prefers.
+    """
+
+    loss: str
+    ranges: list[Range]
+    points: int
+    rescale: bool
+
+
+class Subject(Protocol):
+    """Equations or data, on which kernels can be tried. All is collective."""
+
+    question: Question
+
+    def trial(self, values: Values) -> Trial: ...
+
+
+def _rescaled(table: dict[str, Any], factor: float) -> dict[str, Any]:
+    return {
+        key: _rescaled(value, factor)
+        if isinstance(value, dict)
+        else value * factor
+        if key.split(".")[-1] == "amplitude"
+        else value
+        for key, value in table.items()
+    }
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """``kernel`` is the [kernel] table that was chosen, and ``values`` its learnt keys by their dotted paths."""
+
+    question: Question
+    kernel: dict[str, Any]
+    values: Values
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, question: Question, evaluate: Callable[[list[Values]], list[Trial]]) -> "Learnt":
+        best, trials = search(question.ranges, question.loss, evaluate)
+        factor = best.scale if question.rescale else 1.0
+        return cls(question, _rescaled(best.kernel, factor), _rescaled(best.values, factor), trials)
+
+    @property
+    def on_bound(self) -> list[str]:
+        """The keys whose best value is an end of their range, so that a better one may lie beyond."""
+        searched = [each for each in self.question.ranges if len(each.values) > 1]
+        return [each.path for each in searched if self.values[each.path] in (each.values[0], each.values[-1])]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"kernel.{path} is best at the end of its range, {self.values[path]:.4g}" for path in self.on_bound]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        dropped = sum(bool(trial.reason) for trial in self.trials)
+        counts = {"points": self.question.points, "candidates": len(self.trials), "dropped": dropped}
+        return {"loss": self.question.loss, "values": self.values, "on_bound": self.on_bound, **counts}
+
+    def __str__(self) -> str:
+        found = ", ".join(f"{path} = {value:.4g}" for path, value in self.values.items())
+        how = "{candidates} candidates on {points:,} points, by the {loss} loss".format(**self.summary)
+        return f"Learnt {found or 'the kernel'} from {how}; {self.summary['dropped']} did not converge"

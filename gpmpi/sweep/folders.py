@@ -1,0 +1,41 @@
+"""A point's folder is named after all that it depends on, so that a changed problem never finds an old result."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpmpi.errors import InputError
+from gpmpi.files import read_bytes
+from gpmpi.problem import Problem
+
+
+def make_folder(name: str) -> Path:
+    try:
+        (folder := Path(name).absolute()).mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {name}: {error.strerror}. Choose another --out.") from None
+    return folder
+
+
+def _files(table: Any) -> list[str]:
+    """Return the names of the files that a problem's keys mention."""
+    if isinstance(table, list):
+        return [name for item in table for name in _files(item)]
+    if not isinstance(table, dict):
+        return []
+    own = [table["file"]] if isinstance(table.get("file"), str) else []
+    return own + [name for value in table.values() for name in _files(value)]
+
+
+def contents(problem: Problem) -> list[bytes]:
+    keys = problem.as_keys("json")
+    return [json.dumps(keys).encode(), *(read_bytes(problem.folder / name) for name in _files(keys))]
+
+
+def digest(words: Iterable[str], inputs: Iterable[bytes]) -> str:
+    result = hashlib.sha256(json.dumps(list(words)).encode())
+    for content in inputs:
+        result.update(content)
+    return result.hexdigest()[:12]

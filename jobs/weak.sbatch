@@ -1,0 +1,13 @@
+#!/bin/bash
+# Weak scaling: the same points on each of 1, 2, 4, ... ranks, up to the job's tasks.
+# From the project's root:  sbatch --ntasks=64 --exclusive jobs/weak.sbatch [--points N] [--out FOLDER]
+#SBATCH --job-name=gpmpi-weak
+#SBATCH --ntasks=2
+#SBATCH --time=00:30:00
+set -euo pipefail
+
+ranks=()
+for ((n = 1; n <= SLURM_NTASKS; n *= 2)); do ranks+=("$n"); done
+
+./run gpmpi compile
+./run python benchmarks/scaling.py weak --points 125000 --ranks "${ranks[@]}" --launcher 'srun --mpi=pmi2 -n {}' "$@"

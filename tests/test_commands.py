@@ -1,12 +1,15 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from helpers import CONFIGS, ROOT, launch
+
+import gpmpi
 
 ELLIPTIC = CONFIGS / "elliptic.toml"
 SMALL = "--set", "points.count=900"
@@ -81,6 +84,29 @@ def test_bad_arguments(gpmpi_command, tmp_path, words, message):
 def test_importing_gpmpi_starts_nothing():
     script = "import sys, gpmpi; print(sorted({'mpi4py', 'numba', 'sympy', 'petsc4py'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_compile_covers_every_loop_that_a_run_needs(tmp_path):
+    script = (
+        "import gc, sys, numba, gpmpi; from gpmpi.cli.compile import _exercise\n"
+        "def loaded(): return {(f.py_func, s) for f in gc.get_objects() if type(f) is numba.core.registry.CPUDispatcher"
+        " for s in f.signatures}\n"
+        "_exercise(); before = loaded()\n"
+        "for name in sys.argv[1:]: gpmpi.solve(gpmpi.read_problem(name), points=1300)\n"
+        "assert len(before) > 20 and loaded() == before, loaded() - before"
+    )
+    done = launch(2, "-c", script, *(CONFIGS / f"{name}.toml" for name in ("burgers", "wedge", "channel", "pipe")))
+    assert done.returncode == 0, done.stderr
+
+
+def test_init_writes_a_problem_that_runs_and_replaces_nothing(gpmpi_command, tmp_path):
+    assert gpmpi_command("init", "my plate")[0] == 0 and gpmpi_command("init", "my plate.toml")[0] == 2
+    text = (tmp_path / "my plate.toml").read_text().replace("-div(", "diff(u, t) - div(")
+    (tmp_path / "stepped.toml").write_text(re.sub(r"(?m)^# (\[time\]|\w+ =)", r"\1", text))
+    settings = "--set=points.count=500", "--set=time.end=3", "--set=time.step=0.5", "--set=time.save_every=3"
+    assert gpmpi_command("run", "my plate.toml")[0] == gpmpi_command("run", "stepped.toml", *settings)[0] == 0
+    steady, late = gpmpi.load("my plate.h5").evaluate([1.5, 0.5]), gpmpi.load("stepped.h5").evaluate([1.5, 0.5, 3])
+    assert late == pytest.approx(steady, abs=2e-3) and 0.2 < steady[0] < 1
 
 
 def test_a_solve_leaves_the_signal_handlers_alone():

@@ -122,7 +122,7 @@ def test_a_lost_worker_is_replaced_and_an_interrupt_cancels_it(slurm, tmp_path):
     slurm.run("scancel", first := slurm.queue()[0])
     wait_until(lambda: set(slurm.queue()) - {first}, 60)
     sweep.send_signal(signal.SIGINT)
-    assert sweep.wait() == 130
+    assert sweep.wait() == 130, sweep.communicate()
     wait_until(lambda: not slurm.queue(), 20)
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import signal
 import socket
 import sys
 import time
@@ -107,6 +108,7 @@ class Pool(ExitStack):
     def _on_slurm(self, allocation: Allocation, pages: dict[str, Any]) -> Any:
         from dask_jobqueue import SLURMCluster
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # That import makes Ctrl-C look like success.
         if (interface := self._where.interface or "") not in (known := psutil.net_if_addrs()):
             raise InputError(
                 f"--slurm needs the --interface on which the nodes reach this one. {suggest(interface, known)}"
@@ -117,7 +119,8 @@ class Pool(ExitStack):
         self.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}))
         cluster = SLURMCluster(
             cores=1,
-            memory="0B",
+            memory="0B",  # No limit on the worker, which only starts the ranks.
+            job_mem="0",
             nanny=False,
             python=shlex.quote(sys.executable),
             job_name="gpmpi-worker",

@@ -7,12 +7,12 @@ from gpmpi.errors import ConvergenceError, GpmpiError, InputError, Paused
 
 if TYPE_CHECKING:
     from gpmpi.driver import solve
+    from gpmpi.inputs.problem import Box, Problem
+    from gpmpi.inputs.problem_file import read_problem
     from gpmpi.learning.api import learn, learn_scattered
-    from gpmpi.problem import Box, Problem
-    from gpmpi.problem_file import read_problem
-    from gpmpi.solution import Solution
+    from gpmpi.results.solution import Solution
+    from gpmpi.results.storage import load, save
     from gpmpi.sparse_factor import SparseFactor
-    from gpmpi.storage import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,15 +34,15 @@ __all__ = [
 
 # Imported on first use, so that importing gpmpi is quick and does not start MPI.
 _HOMES = {
-    "Box": "problem",
-    "Problem": "problem",
-    "Solution": "solution",
+    "Box": "inputs.problem",
+    "Problem": "inputs.problem",
+    "Solution": "results.solution",
     "SparseFactor": "sparse_factor",
     "learn": "learning.api",
     "learn_scattered": "learning.api",
-    "load": "storage",
-    "read_problem": "problem_file",
-    "save": "storage",
+    "load": "results.storage",
+    "read_problem": "inputs.problem_file",
+    "save": "results.storage",
     "solve": "driver",
 }
 

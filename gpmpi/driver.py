@@ -10,18 +10,18 @@ from threadpoolctl import threadpool_limits
 
 from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
-from gpmpi.model import Model
+from gpmpi.inputs.problem import Problem
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm
 from gpmpi.parallel.launch import world
-from gpmpi.problem import Problem
 from gpmpi.progress import Progress
-from gpmpi.solution import Snapshot, Solution
+from gpmpi.results.solution import Snapshot, Solution
+from gpmpi.results.storage import check_target, save
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise, note_corners, prepare
 from gpmpi.solver.levels import solve_steady
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import Findings, exact_values, summarise
-from gpmpi.storage import check_target, save
 
 
 def _learn_first(

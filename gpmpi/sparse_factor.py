@@ -13,12 +13,12 @@ from gpmpi.gp.factor import factor_columns
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import Layout
 from gpmpi.gp.sparsity import Pattern, local_spacing
+from gpmpi.inputs.problem import KernelKeys, Solver
 from gpmpi.linear.triangular import solve_triangular
 from gpmpi.parallel.collective import Comm, offsets, together
 from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.parallel.launch import world
 from gpmpi.parallel.matrices import PETSc, from_rows, local_rows, temporary
-from gpmpi.problem import KernelKeys, Solver
 from gpmpi.spatial.cloud import Metric, Partition
 from gpmpi.spatial.ordering import maximin
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import CONFIGS
 
 import gpmpi
-from gpmpi.tables import Sheet
+from gpmpi.inputs.tables import Sheet
 
 ELLIPTIC = (CONFIGS / "elliptic.toml").read_text()
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
 from gpmpi.language.scope import Scope
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 
 POINT = np.array([[0.3, 0.7]])
 

@@ -80,3 +80,8 @@ def test_the_distributed_factor_serves_three_dimensions(caplog):
 
 def test_very_close_points_do_no_harm():
     assert error(gpmpi.solve(manufactured(points={"count": 5000, "layout": "random", "seed": 3}))) < 2e-8
+
+
+def test_a_misspelt_petsc_option_is_pointed_out(caplog):
+    gpmpi.solve(manufactured(points=100, solver={"petsc": "-ksp_max_it 30 -ksp_max_itt 30"}))
+    assert "-ksp_max_itt in solver.petsc means nothing" in caplog.text and "-ksp_max_it " not in caplog.text

@@ -9,8 +9,8 @@ from helpers import CONFIGS, manufactured, poisson
 from matplotlib.figure import Figure
 
 import gpmpi
-from gpmpi.export import export
 from gpmpi.pictures.curves import draw_sweep
+from gpmpi.results.export import export
 
 HOLED = gpmpi.Box(x=(0, 1), y=(0, 1), holes={"hole": {"ball": {"center": [0.5, 0.5], "radius": 0.25}}})
 

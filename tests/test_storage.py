@@ -7,7 +7,7 @@ from helpers import ROOT, manufactured, poisson, scattered
 from mpi4py import MPI
 
 import gpmpi
-from gpmpi import storage
+from gpmpi.results import storage
 
 
 @pytest.mark.parametrize("kernel", [{}, {"family": "gaussian"}])

@@ -5,10 +5,10 @@ from argparse import Namespace
 import numpy as np
 
 from gpmpi.gp.kernels import Functional
+from gpmpi.inputs.problem_file import read_problem
 from gpmpi.language.printing import derivative_text, equation_text
 from gpmpi.language.symbols import Jet
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.problem_file import read_problem
 from gpmpi.solver.collocation import make_groups
 from gpmpi.solver.discretise import count_by_part, prepare
 from gpmpi.solver.plan import kernel_keys

@@ -8,8 +8,8 @@ from mpi4py import MPI
 
 from gpmpi.cli.output import libraries_on_stderr
 from gpmpi.driver import solve
+from gpmpi.inputs.problem import Box, Problem
 from gpmpi.parallel.collective import Comm
-from gpmpi.problem import Box, Problem
 from gpmpi.progress import logger
 from gpmpi.sparse_factor import SparseFactor
 

@@ -7,11 +7,11 @@ from argparse import Namespace
 import numpy as np
 
 from gpmpi.errors import InputError, excerpt
-from gpmpi.files import read_bytes
+from gpmpi.inputs.files import read_bytes
+from gpmpi.inputs.tables import Sheet
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.solution import OutsideDomain
-from gpmpi.storage import load
-from gpmpi.tables import Sheet
+from gpmpi.results.solution import OutsideDomain
+from gpmpi.results.storage import load
 
 
 def command(comm: Comm, arguments: Namespace) -> None:

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from gpmpi.export import export
 from gpmpi.parallel.collective import Comm
-from gpmpi.storage import load
+from gpmpi.results.export import export
+from gpmpi.results.storage import load
 
 
 def command(comm: Comm, arguments: Namespace) -> None:

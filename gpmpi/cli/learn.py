@@ -9,12 +9,12 @@ from typing import Any
 from gpmpi.cli.output import libraries_on_stderr
 from gpmpi.cli.pool import make_pool
 from gpmpi.errors import ConvergenceError, InputError
-from gpmpi.files import read_bytes
+from gpmpi.inputs.files import read_bytes
+from gpmpi.inputs.problem_file import as_toml, read_problem
 from gpmpi.learning.choice import Learnt, Question
 from gpmpi.learning.search import Range, Trial, Values
 from gpmpi.pictures.curves import draw_losses
-from gpmpi.problem_file import as_toml, read_problem
-from gpmpi.sheets import write_rows
+from gpmpi.results.sheets import write_rows
 from gpmpi.sweep.folders import contents, digest, make_folder
 
 

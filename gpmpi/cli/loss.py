@@ -7,14 +7,14 @@ from dataclasses import asdict
 
 from gpmpi.cli.output import libraries_on_stderr
 from gpmpi.errors import InputError
-from gpmpi.files import read_bytes
+from gpmpi.inputs.files import read_bytes
+from gpmpi.inputs.problem import Tuning
+from gpmpi.inputs.problem_file import overridden, read_problem
+from gpmpi.inputs.tables import Sheet
 from gpmpi.learning.api import in_full
 from gpmpi.learning.choice import Subject
 from gpmpi.learning.scattered import Scattered
 from gpmpi.parallel.collective import Comm, share, together
-from gpmpi.problem import Tuning
-from gpmpi.problem_file import overridden, read_problem
-from gpmpi.tables import Sheet
 
 
 def _scattered(comm: Comm, arguments: Namespace, searching: bool) -> Scattered:

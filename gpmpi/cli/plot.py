@@ -7,7 +7,7 @@ from pathlib import Path
 from gpmpi.errors import InputError, excerpt
 from gpmpi.parallel.collective import Comm
 from gpmpi.pictures.result import draw_result
-from gpmpi.storage import load
+from gpmpi.results.storage import load
 
 
 def _held(option: str) -> tuple[str, float]:

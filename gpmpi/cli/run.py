@@ -10,8 +10,8 @@ import psutil
 
 from gpmpi.cli.output import libraries_on_stderr
 from gpmpi.driver import solve
+from gpmpi.inputs.problem_file import read_problem
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.problem_file import read_problem
 from gpmpi.progress import logger
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpmpi.cli.pool import allocation, launcher_words
 from gpmpi.errors import InputError
-from gpmpi.problem_file import read_problem
+from gpmpi.inputs.problem_file import read_problem
 from gpmpi.slurm import call, job_script
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpmpi.cli.pool import make_pool
 from gpmpi.errors import ConvergenceError, InputError, excerpt
-from gpmpi.problem_file import read_problem
+from gpmpi.inputs.problem_file import read_problem
 from gpmpi.sweep.folders import contents, digest, make_folder
 from gpmpi.sweep.graph import chain, complete
 from gpmpi.sweep.table import report

@@ -16,8 +16,8 @@ from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sequences import kronecker
 from gpmpi.geometry.shapes import Path, Rim, Shape
+from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, share
-from gpmpi.problem import Points
 
 type Density = Callable[[Floats], Floats]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Ints, uniform
 from gpmpi.geometry.samples import Samples
+from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, share
-from gpmpi.problem import Points
 
 JITTER = 0.15  # In lattice steps, either way.
 

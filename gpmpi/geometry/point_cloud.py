@@ -16,7 +16,7 @@ type Columns = tuple[Floats, np.ndarray, Floats]  # Coordinates, part names ("" 
 
 
 def _from_csv(name: str, content: bytes) -> Columns:
-    from gpmpi.tables import Sheet
+    from gpmpi.inputs.tables import Sheet
 
     sheet = Sheet(name, content, ["x", "part"])
     axes = [axis for axis in _AXES if sheet.has(axis)]

@@ -9,7 +9,7 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, suggest
 from gpmpi.geometry.shapes import Ball, Shape
-from gpmpi.problem import Domain, Outline
+from gpmpi.inputs.problem import Domain, Outline
 
 if TYPE_CHECKING:
     from gpmpi.geometry.point_cloud import PointCloud

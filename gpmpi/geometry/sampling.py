@@ -13,8 +13,8 @@ from gpmpi.geometry.lattice import box_points
 from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.shapes import NUDGE, Rim
+from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, anywhere, share, together
-from gpmpi.problem import Points
 from gpmpi.spatial.cloud import Halo, Metric, Partition
 from gpmpi.spatial.visibility import nearest_visible
 

@@ -16,7 +16,7 @@ from gpmpi.gp.prediction import Field
 from gpmpi.inference.estimate import make_posterior, most_probable
 from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.posterior import Posterior
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation

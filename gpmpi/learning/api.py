@@ -6,13 +6,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from gpmpi.inputs.problem import Problem, Tuning
 from gpmpi.learning.choice import Learnt, Subject
 from gpmpi.learning.equations import Equations
 from gpmpi.learning.scattered import Scattered
 from gpmpi.learning.search import Trial, Values
 from gpmpi.parallel.collective import Comm
 from gpmpi.parallel.launch import world
-from gpmpi.problem import Problem, Tuning
 from gpmpi.progress import Progress
 from gpmpi.solver.discretise import prepare
 

@@ -17,7 +17,7 @@ from gpmpi.inference.misfit import Misfit
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import geometric, range_of
 from gpmpi.learning.search import Range, Trial, Values
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation

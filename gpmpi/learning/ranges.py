@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gpmpi.errors import InputError
+from gpmpi.inputs.problem import Learning
 from gpmpi.learning.search import Range
-from gpmpi.problem import Learning
 
 _STEPS = 8  # To a doubling of the lengthscale.
 

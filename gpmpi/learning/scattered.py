@@ -11,12 +11,12 @@ from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.gp.covariance import gram_matrix
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.inputs.problem import Tuning
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import range_of
 from gpmpi.learning.search import Range, Trial, Values
+from gpmpi.model.priors import is_dense, make_kernel, stated
 from gpmpi.parallel.collective import Comm, largest, mean, offsets, together
-from gpmpi.priors import is_dense, make_kernel, stated
-from gpmpi.problem import Tuning
 from gpmpi.sparse_factor import SparseFactor
 
 _MOST_DENSE = 10_000  # Points.

@@ -5,6 +5,7 @@ H = JᵀJ is conditioned like h⁻⁴, so it serves only to precondition: CG app
 
 import itertools
 import math
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -63,6 +64,11 @@ class Krylov(ABC):
             if self._ksp.getConvergedReason() < 0:
                 raise Stalled(f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations")
             return x.array.copy(), self._ksp.getIterationNumber()
+
+    def unused(self) -> list[str]:
+        """Return the user's options that PETSc has not read."""
+        names = [word for word in self._options.split() if re.match("-[a-z]", word)]
+        return [name for name in names if not PETSc.Options().used(self._ksp.getOptionsPrefix() + name[1:])]
 
     def log_determinant(self) -> float:
         """Return log det H, from a factor that was built with ``determinant``."""

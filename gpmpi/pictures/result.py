@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import together
 from gpmpi.pictures.canvas import canvas, check_name
 from gpmpi.pictures.views import View, choose_views
-from gpmpi.quantities import Quantity, quantities
-from gpmpi.solution import Solution
+from gpmpi.results.quantities import Quantity, quantities
+from gpmpi.results.solution import Solution
 
 
 def _on_grid(solution: Solution, of: Sequence[str], view: View) -> list[Quantity]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError, suggest
-from gpmpi.solution import Solution
+from gpmpi.results.solution import Solution
 
 _CURVES, _FRAMES, _LINES = 6, 4, 200  # At most so many times: on one axes, side by side, and in a map.
 

@@ -17,9 +17,9 @@ from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Formula, Values
 from gpmpi.language.scope import reading
 from gpmpi.language.symbols import normal
-from gpmpi.model import Model
+from gpmpi.model.model import Model
+from gpmpi.model.rules import Rule
 from gpmpi.parallel.collective import Comm, together, total
-from gpmpi.rules import Rule
 from gpmpi.solver.kinds import sort_by_kind
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.ordering import Ordering

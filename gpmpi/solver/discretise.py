@@ -7,12 +7,12 @@ from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
 from gpmpi.geometry.sequences import kronecker
+from gpmpi.inputs.problem import Problem
 from gpmpi.language.jumps import refuse_steep_coefficients
 from gpmpi.language.symbols import symbols_in
-from gpmpi.model import Model
+from gpmpi.model.model import Model
+from gpmpi.model.posedness import check_boundary
 from gpmpi.parallel.collective import Comm, largest, together, total
-from gpmpi.posedness import check_boundary
-from gpmpi.problem import Problem
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, make_groups
 from gpmpi.solver.grading import grading

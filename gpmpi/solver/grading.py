@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpmpi.arrays import Floats, Ints
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, together
 from gpmpi.parallel.sorting import sorted_places
 from gpmpi.spatial.cloud import Cloud, Halo

@@ -7,7 +7,7 @@ import numpy as np
 from gpmpi.arrays import Ints
 from gpmpi.geometry.faceted import SMOOTH
 from gpmpi.geometry.samples import Samples
-from gpmpi.model import Kind, Model
+from gpmpi.model.model import Kind, Model
 from gpmpi.parallel.collective import Comm
 
 

@@ -9,8 +9,8 @@ from mpi4py import MPI
 
 from gpmpi.errors import InputError
 from gpmpi.gp.sparsity import Pattern
+from gpmpi.model.rules import Rule
 from gpmpi.parallel.collective import Comm
-from gpmpi.rules import Rule
 
 _IDLE_RANK = 0.3e9
 _ENTRY = 12  # Bytes for one entry of a sparse matrix.

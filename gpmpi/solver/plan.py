@@ -9,10 +9,10 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.sparsity import Pattern
-from gpmpi.model import Model
+from gpmpi.inputs.problem import KernelKeys, Kernels, Solver
+from gpmpi.model.model import Model
+from gpmpi.model.priors import is_dense, make_kernel, stated
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.priors import is_dense, make_kernel, stated
-from gpmpi.problem import KernelKeys, Kernels, Solver
 from gpmpi.solver.memory import Memory
 from gpmpi.spatial.cloud import Metric
 

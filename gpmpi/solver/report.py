@@ -8,11 +8,11 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.gp.prediction import Field
 from gpmpi.language.formula import Formula
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, largest, mean, rms, together
 from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.progress import Progress
-from gpmpi.solution import Snapshot
+from gpmpi.results.solution import Snapshot
 from gpmpi.solver.plan import kernel_keys
 
 

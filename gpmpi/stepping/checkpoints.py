@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gpmpi.errors import InputError
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.solution import Snapshot, Solution
-from gpmpi.storage import PathLike, load, save
+from gpmpi.results.solution import Snapshot, Solution
+from gpmpi.results.storage import PathLike, load, save
 
 
 def _differences(old: Model, new: Model) -> list[str]:

@@ -14,10 +14,10 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field, predict
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, rms
 from gpmpi.progress import Progress
-from gpmpi.solution import Snapshot, Solution
+from gpmpi.results.solution import Snapshot, Solution
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise

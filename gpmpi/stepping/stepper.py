@@ -10,8 +10,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
+from gpmpi.inputs.problem import Time
 from gpmpi.parallel.collective import total
-from gpmpi.problem import Time
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import NewtonFailure

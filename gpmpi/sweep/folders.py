@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpmpi.errors import InputError
-from gpmpi.files import read_bytes
-from gpmpi.problem import Problem
+from gpmpi.inputs.files import read_bytes
+from gpmpi.inputs.problem import Problem
 
 
 def make_folder(name: str) -> Path:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gpmpi.pictures.curves import draw_sweep
-from gpmpi.sheets import write_rows
+from gpmpi.results.sheets import write_rows
 from gpmpi.sweep.tasks import Outcome, Point
 
 

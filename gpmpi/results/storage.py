@@ -19,11 +19,11 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
-from gpmpi.model import Model
+from gpmpi.inputs.problem import Problem
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.parallel.launch import world
-from gpmpi.problem import Problem
-from gpmpi.solution import Snapshot, Solution
+from gpmpi.results.solution import Snapshot, Solution
 from gpmpi.spatial.cloud import Cloud, Metric
 
 FORMAT_VERSION = 1

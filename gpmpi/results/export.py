@@ -13,11 +13,11 @@ from gpmpi.arrays import Floats, Ints, uniform
 from gpmpi.errors import InputError
 from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import together
-from gpmpi.quantities import quantities
-from gpmpi.solution import Solution
+from gpmpi.results.quantities import quantities
+from gpmpi.results.solution import Solution
+from gpmpi.results.storage import explained
 from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
-from gpmpi.storage import explained
 
 _CELLS = {1: "line", 2: "triangle", 3: "tetra"}
 

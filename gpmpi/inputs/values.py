@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from gpmpi.validation import explain
+from gpmpi.inputs.validation import explain
 
 MOST_POINTS = 10**9
 

@@ -8,7 +8,7 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
 from gpmpi.parallel.collective import mean, together
-from gpmpi.solution import Solution
+from gpmpi.results.solution import Solution
 
 
 class Quantity(NamedTuple):

@@ -8,10 +8,10 @@ from sympy import Expr, Symbol
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.geometry.region import Files, Region
+from gpmpi.inputs.problem import Observations
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import jets_in
-from gpmpi.problem import Observations
 
 
 class Observed:
@@ -26,7 +26,7 @@ class Observed:
         region: Region,
         files: Files,
     ) -> None:
-        from gpmpi.tables import Sheet
+        from gpmpi.inputs.tables import Sheet
 
         names = [*region.names, keys.column, *([keys.noise] if isinstance(keys.noise, str) else [])]
         sheet, d = Sheet(keys.file, files(keys.file), names), len(region.names)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpmpi.errors import InputError, excerpt
-from gpmpi.problem import Problem
+from gpmpi.inputs.problem import Problem
 
 MOST_BYTES = 1_000_000
 

@@ -8,17 +8,17 @@ from sympy import Expr, S, Symbol
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, excerpt, suggest
-from gpmpi.evolution import RATE, Evolution, past
-from gpmpi.files import Attachments
 from gpmpi.geometry.region import Region
+from gpmpi.inputs.files import Attachments
+from gpmpi.inputs.problem import Problem
 from gpmpi.language.formula import Formula
 from gpmpi.language.jumps import refuse_jumps
 from gpmpi.language.scope import Scope, reading
 from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
-from gpmpi.observations import Observed
-from gpmpi.problem import Problem
-from gpmpi.rules import Equation, Rule
-from gpmpi.sources import make_source
+from gpmpi.model.evolution import RATE, Evolution, past
+from gpmpi.model.observations import Observed
+from gpmpi.model.rules import Equation, Rule
+from gpmpi.model.sources import make_source
 
 # For each side that a point lies on: its list of conditions, and which components of its normal are not zero.
 type Kind = tuple[tuple[int, tuple[bool, ...]], ...]

@@ -8,7 +8,7 @@ from gpmpi.geometry.sequences import kronecker
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import jets_in, symbols_in
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 
 
 def _elliptic(model: Model, name: str, inside: Floats) -> bool:

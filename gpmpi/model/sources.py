@@ -13,8 +13,8 @@ from gpmpi.geometry.region import Files, Region
 from gpmpi.geometry.sequences import kronecker
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field, predict
+from gpmpi.inputs.problem import Tabulated
 from gpmpi.language.scope import Source
-from gpmpi.problem import Tabulated
 from gpmpi.spatial.cloud import Metric, Partition
 
 _HIGHEST_ORDER = 3
@@ -97,7 +97,7 @@ def _check_cover(file: str, points: Floats, region: Region, axes: list[int]) -> 
 
 
 def _table(keys: Tabulated, region: Region, files: Files) -> _Interpolant:
-    from gpmpi.tables import Sheet
+    from gpmpi.inputs.tables import Sheet
 
     names = keys.coordinates or region.names
     if not set(names) <= set(region.names):

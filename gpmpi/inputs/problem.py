@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PrivateAttr, model_validator
 
-from gpmpi.values import (
+from gpmpi.inputs.values import (
     Count,
     Expression,
     FileName,

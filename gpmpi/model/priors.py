@@ -7,7 +7,7 @@ from typing import Any
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError, suggest
 from gpmpi.gp.kernels import Kernel
-from gpmpi.problem import KernelKeys, Solver
+from gpmpi.inputs.problem import KernelKeys, Solver
 
 
 def _lengthscale(given: Any, names: list[str], usual: Floats) -> tuple[float, ...]:

@@ -15,7 +15,7 @@ from gpmpi.gp.prediction import Field, predict
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula, Values
 from gpmpi.language.symbols import Jet, jets_in
-from gpmpi.model import Model
+from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, Route, together
 from gpmpi.spatial.cloud import Cloud
 

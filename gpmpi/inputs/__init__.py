@@ -1,0 +1,1 @@
+"""What the user gives: the keys of a problem, and its files."""

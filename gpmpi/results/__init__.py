@@ -1,0 +1,1 @@
+"""A solution, and the files that are made of it."""

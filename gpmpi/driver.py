@@ -50,7 +50,7 @@ def _solve_at_once(level: Collocation, plan: Plan, progress: Progress) -> Findin
     if plan.settings.samples:
         from gpmpi.inference.solve import with_error_bars
 
-        fields = with_error_bars(solved, plan, progress)
+        fields = with_error_bars(solved, estimate, plan, progress)
     return Findings(fields, estimate, solved.iterate.steps, solved.krylov_iterations, solved.nonzeros, {})
 
 

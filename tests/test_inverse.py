@@ -69,6 +69,27 @@ def test_fitted_kernels_give_honest_intervals(tmp_path):
     assert np.mean(covered) > 0.9
 
 
+def test_a_fitted_kernel_does_not_bias_the_constants(comm, tmp_path):
+    points, truths = scattered(60), {"D": 0.5, "k": 4}
+    values = 2 * np.sin(np.pi * points[:, 0]) * np.sin(2 * points[:, 1]) + np.random.default_rng(0).normal(0, 0.01, 60)
+    problem = manufactured("-0.5*lap(u) + 4*u^3", truth="2*sin(pi*x)*sin(2*y)", points=300).updated(
+        equations="-D*lap(u) + k*u^3 = f",
+        parameters={"D": {"guess": 2}, "k": {"guess": 1}},
+        observations=observed(tmp_path, points, values, 0.01),
+    )
+    for name, found in gpmpi.solve(problem, comm).summary["parameters"].items():
+        assert abs(found["value"] - truths[name]) < 2.5 * found["std"] < 0.04 * truths[name]
+
+
+def test_data_stand_in_for_a_missing_condition(tmp_path):
+    points, truth = scattered(30), "sinh(pi*x)*sin(pi*y)/10 + sinh(3*pi*x)*sin(3*pi*y)/20000"
+    values = sum(np.sinh(k * points[:, 0]) * np.sin(k * points[:, 1]) / n for k, n in ((np.pi, 10), (3 * np.pi, 20000)))
+    seen = observed(tmp_path, points, values + np.random.default_rng(0).normal(0, 0.01, 30), 0.01)
+    solution = gpmpi.solve(poisson("lap(u) = 0", boundary={"x_max": [], "default": "u = 0"}, observations=seen))
+    miss, spread = (solution.evaluate(scattered(300, seed=1), f"u - ({truth})", std=std) for std in (False, True))
+    assert np.mean(np.abs(miss) < 2 * spread) > 0.9 and rms(spread) < 0.03
+
+
 def test_far_more_points_than_the_data_need(tmp_path):
     points = scattered(30, 1)
     problem = unknown_source(tmp_path, points, np.sin(np.pi * points[:, 0]), 1e-3, points=2500, domain=LINE, kernel={})
@@ -120,6 +141,12 @@ def test_forward_error_bars_are_of_the_size_of_the_error(comm):
     solution = gpmpi.solve(manufactured(points=400, solver={"samples": 50}), comm)
     error, spread = (rms(solution.evaluate(scattered(200), "u - truth", std=std)) for std in (False, True))
     assert 0.5 < spread / error < 50
+
+
+def test_forward_error_bars_cover_an_equation_without_a_source():
+    solution = gpmpi.solve(manufactured("lap(u)", truth="exp(3*x)*sin(3*y)", points=400, solver={"samples": 50}))
+    error, spread = (solution.evaluate(scattered(500), "u - truth", std=std) for std in (False, True))
+    assert np.mean(np.abs(error) < 2 * spread) > 0.9 and rms(spread) < 10 * rms(error)
 
 
 def test_fitting_a_kernel_leaves_only_the_summary_on_standard_output(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -35,6 +36,19 @@ def test_the_file_describes_itself(tmp_path):
 def test_results_of_format_1_still_open(name):
     stored = gpmpi.load(ROOT / "tests" / "data" / f"format-1-{name}.h5")
     assert np.abs(stored.evaluate(scattered(20), "u - truth")).max() < 2e-3
+
+
+def test_samples_of_format_1_still_give_error_bars():
+    stored = gpmpi.load(ROOT / "tests" / "data" / "format-1-samples.h5")
+    miss, spread = (stored.evaluate([0.5], ["u - 2*exp(-3*x)", "k - 3"], std=std) for std in (False, True))
+    assert (np.abs(miss) < 3 * spread).all() and (spread < 0.1).all()
+
+
+def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests" / "data" / "format-1-paused.h5.run", tmp_path / "r.h5.run")
+    problem = gpmpi.load(tmp_path / "r.h5.run" / "checkpoint.h5").problem
+    solution = gpmpi.solve(problem, out=tmp_path / "r.h5", resume=True)
+    assert solution.times == pytest.approx([0, 0.05, 0.1]) and solution.summary["errors"]["u"]["rms"] < 1e-5
 
 
 def test_python_functions_are_named_but_not_stored(tmp_path):

@@ -59,14 +59,14 @@ def fitted_on(model: Model) -> int:
 def evidence_at(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
     """Return the evidence of the problem linearised about z.
 
-    With unknown fields it is that of the observations given the equations. Counted as data, the equations would
-    be many readings of zero, which favour ever narrower priors and give error bars that are far too small.
+    With observations it is theirs, given the equations. Counted as data, the equations would be many readings
+    of zero, which favour ever narrower priors: those bias the fit, and give error bars that are far too small.
     """
     linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach)
     with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
         reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
         both = posterior.evidence(z, linears, reduced, misfit.rows(z))
-        if not level.model.seeks_fields:
+        if not level.model.observations:
             return both
         prior = posterior.evidence(z, linears, reduced, misfit.priors(z))
     return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)

@@ -26,12 +26,9 @@ _SAMPLES = 100
 _UNEXPLAINED = 3.0  # RMS misfit, in standard deviations.
 
 
-def _sampled(
-    level: Collocation, posterior: Posterior, fields: list[Field], plan: Plan, scale: float = 1.0
-) -> tuple[list[Field], Floats]:
+def _sampled(level: Collocation, posterior: Posterior, fields: list[Field], plan: Plan) -> tuple[list[Field], Floats]:
     """Return the fields with posterior samples, and the constants' samples."""
-    count, layout = plan.settings.samples or _SAMPLES, level.layout
-    draws = [scale * posterior.draw(seed) for seed in range(count)]
+    draws, layout = [posterior.draw(seed) for seed in range(plan.settings.samples or _SAMPLES)], level.layout
     tables = (np.stack([layout.table(draw, k) for draw in draws], axis=2) for k in range(len(fields)))
     sampled = [
         replace(field, samples=table, neighbours=plan.reach) for field, table in zip(fields, tables, strict=True)
@@ -39,19 +36,35 @@ def _sampled(
     return sampled, np.array([draw[layout.size :] for draw in draws]).T
 
 
-def with_error_bars(solved: Solved, plan: Plan, progress: Progress) -> list[Field]:
-    """Add samples to a forward solution, scaling its prior to the amplitude that the likelihood prefers."""
+def _spread(level: Collocation, fields: list[Field]) -> Floats:
+    """Return each field's RMS posterior deviation at the points."""
+    return np.array([rms(level.comm, field.samples[:, 0]) for field in fields if field.samples is not None])
+
+
+def _amplified(field: Field, scale: float) -> Field:
+    assert field.samples is not None
+    kernel = replace(field.kernel, amplitude=field.kernel.amplitude * scale)
+    weights = None if field.weights is None else field.weights / scale**2
+    return replace(field, kernel=kernel, weights=weights, samples=field.samples * scale)
+
+
+def with_error_bars(solved: Solved, estimate: Floats, plan: Plan, progress: Progress) -> list[Field]:
+    """Add samples to a forward solution, scaling its prior to the amplitude that the likelihood prefers.
+
+    That is too small where the equations have no source, or the solution is rough in one place. So the bars are
+    never narrower, on average, than the error ``estimate`` from refinement.
+    """
     level, z, kernels = solved.level, solved.iterate.z, [field.kernel for field in solved.fields]
     with progress.phase("samples"), closing(make_posterior(level, kernels, plan, progress)) as posterior:
         fit = posterior.fit(z, level.linearise(z), solved.iterate.reduced, Misfit(level, kernels, plan.reach).rows(z))
-        scale = float(np.sqrt(fit.objective / level.comm.allreduce(int((~solved.iterate.reduced.free).sum()))))
-        given = any(keys.given("amplitude") for keys in plan.keys)
-        fields = _sampled(level, posterior, solved.fields, plan, 1.0 if given else scale)[0]
-    if given or scale == 0:
+        fields = _sampled(level, posterior, solved.fields, plan)[0]
+    spread, fixed = _spread(level, fields), level.comm.allreduce(int((~solved.iterate.reduced.free).sum()))
+    scale = float(max(np.sqrt(fit.objective / fixed), *(estimate[spread > 0] / spread[spread > 0]), 0.0))
+    if scale == 0 or any(
+        level.model.problem.kernel.for_unknown(name).given("amplitude") for name in level.model.unknowns
+    ):
         return fields
-    kernels = [replace(kernel, amplitude=kernel.amplitude * scale) for kernel in kernels]
-    weights = [None if field.weights is None else field.weights / scale**2 for field in fields]
-    return [replace(field, kernel=k, weights=w) for field, k, w in zip(fields, kernels, weights, strict=True)]
+    return [_amplified(field, scale) for field in fields]
 
 
 def _constants(level: Collocation, z: Floats, precision: Floats) -> dict[str, Any]:
@@ -122,6 +135,5 @@ def infer(level: Collocation, plan: Plan, progress: Progress) -> Findings:
             summary = {"misfit": _misfits(level, misfit, z, progress), **_constants(level, z, fit.precision)}
             with progress.phase("samples"):
                 fields, constants = _sampled(level, posterior, posterior.fields(z), plan)
-    spread = np.array([rms(level.comm, field.samples[:, 0]) for field in fields if field.samples is not None])
     summary["parameter_samples"] = constants.tolist()
-    return Findings(fields, spread, steps, progress.krylov_iterations, posterior.nonzeros, summary)
+    return Findings(fields, _spread(level, fields), steps, progress.krylov_iterations, posterior.nonzeros, summary)

@@ -15,7 +15,7 @@ from gpmpi.inference.calibrate import calibrated, evidence_at, fitted_on
 from gpmpi.inference.estimate import make_posterior
 from gpmpi.inference.misfit import Misfit
 from gpmpi.learning.choice import Question
-from gpmpi.learning.ranges import geometric, range_of
+from gpmpi.learning.ranges import geometric, pitch_of, range_of
 from gpmpi.learning.search import Range, Trial, Values
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, together
@@ -126,12 +126,13 @@ class Equations:
     def _question(self, plan: Plan, paths: list[str]) -> Question:
         model, keys = self._model, self._model.problem.learning
         sizes, ranges = dict(zip(model.region.names, domain_sizes(model).tolist(), strict=True)), []
+        pitch = pitch_of((model.region.high - model.region.low) / domain_sizes(model), self._count)
         for path in (path for path in paths if not path.endswith("amplitude")):
             owners = [k for k, name in enumerate(model.unknowns) if path.split(".")[0] == name]
             owners = owners or list(range(len(model.unknowns)))
             gaussian = any(plan.kernels[k].family == "gaussian" for k in owners)
             orders = [highest_order(model, model.unknowns[k]) for k in owners]
-            ranges.append(range_of(path, keys, sizes, self._count, gaussian, orders))
+            ranges.append(range_of(path, keys, sizes, pitch, gaussian, orders))
         if model.observations:
             return Question("bayes", ranges, self._count, rescale=False)
         amplitudes = [own.amplitude for own in plan.keys]

@@ -13,7 +13,7 @@ from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.inputs.problem import Tuning
 from gpmpi.learning.choice import Question
-from gpmpi.learning.ranges import range_of
+from gpmpi.learning.ranges import pitch_of, range_of
 from gpmpi.learning.search import Range, Trial, Values
 from gpmpi.model.priors import is_dense, make_kernel, stated
 from gpmpi.parallel.collective import Comm, largest, mean, offsets, together
@@ -72,8 +72,11 @@ class Scattered:
             )
         self._kernel({})
         sizes, gaussian = dict(zip(self._names, self._sizes.tolist(), strict=True)), keys.kernel.family == "gaussian"
+        pitch = pitch_of(
+            self._sizes / (self._sizes if isinstance(keys.kernel.lengthscale, dict) else self._sizes.max()), count
+        )
         paths = [path for path in keys.kernel.unlearnt if path != "amplitude"]
-        ranges = [range_of(path, keys.learning, sizes, count, gaussian, [0]) for path in paths]
+        ranges = [range_of(path, keys.learning, sizes, pitch, gaussian, [0]) for path in paths]
         rescale = keys.kernel.given("amplitude") is None
         loss = "profiled" if rescale and keys.learning.loss == "bayes" else keys.learning.loss
         self.question = Question(loss, ranges + [Range("amplitude", [1.0])] * rescale, count, rescale)

@@ -1,9 +1,10 @@
 """Every snippet in the manual runs, and every link leads somewhere."""
 
 import re
+import subprocess
 
 import pytest
-from helpers import ROOT
+from helpers import ENVIRONMENT, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,6 +28,14 @@ def test_python(monkeypatch, tmp_path, code):
     assert "assert" in code
     monkeypatch.chdir(tmp_path)
     exec(code, {})
+
+
+def test_the_tutorials_commands(tmp_path):
+    script = "\n".join(re.findall("```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S))
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True, env=ENVIRONMENT)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"^0\.8,0\.5,([^,]+),-", done.stdout, re.M)[1]) == pytest.approx(1, abs=1e-5)  # On the pipe.
+    assert {path.name for path in tmp_path.glob("p*.*")} >= {"points.png", "plate.png", "profile.png", "plate.vtu"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -130,6 +130,12 @@ def test_what_the_data_cannot_support_is_refused(comm, tmp_path, keys, message):
         gpmpi.solve(decay(tmp_path, 0, **keys), comm)
 
 
+def test_too_many_observations_for_the_dense_method_are_refused(tmp_path):
+    problem = unknown_source(tmp_path, scattered(300_000), np.zeros(300_000), 0.1, solver={"method": "dense"})
+    with pytest.raises(gpmpi.InputError, match="a few thousand points and observations"):
+        gpmpi.solve(problem)
+
+
 def test_bad_observations(tmp_path):
     with pytest.raises(gpmpi.InputError, match=r"o\.csv, line 3: x = 1\.5 is outside"):
         gpmpi.solve(unknown_source(tmp_path, np.array([[0.5], [1.5]]), [0, 0], 0.1, domain=LINE))

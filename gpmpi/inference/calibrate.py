@@ -21,10 +21,11 @@ from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import eliminate
-from gpmpi.solver.plan import Plan
+from gpmpi.solver.plan import FITTED_ON, Plan
 from gpmpi.solver.start import starts
 
 _DRAWS = 6
+_MOST_OBSERVED = 1500  # Of each table. So few points could not follow more.
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Estimate:
 
 def fitted_on(model: Model) -> int:
     """Return how many of the points the kernels are fitted on."""
-    return 700 if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
+    return FITTED_ON if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
 
 
 def evidence_at(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
@@ -62,7 +63,7 @@ def evidence_at(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats
     With observations it is theirs, given the equations. Counted as data, the equations would be many readings
     of zero, which favour ever narrower priors: those bias the fit, and give error bars that are far too small.
     """
-    linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach)
+    linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
     with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
         reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
         both = posterior.evidence(z, linears, reduced, misfit.rows(z))
@@ -131,7 +132,7 @@ def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
     for turn in range(3):
         progress.say(f"Fitting on {level.cloud.count:,} points")
         with closing(make_posterior(level, kernels, plan, progress)) as posterior:
-            misfit = Misfit(level, kernels, plan.reach)
+            misfit = Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
             before, z = z, most_probable(level, posterior, misfit, z, progress, 3e-3, cold=turn == 0)[0]
             estimate = Estimate.of(level, posterior, z)
         if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, uniform
 from gpmpi.gp.conditioning import regress
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Stencils
@@ -28,11 +28,14 @@ class Rows(NamedTuple):
 
 
 class Misfit:
-    def __init__(self, level: Collocation, kernels: list[Kernel], reach: int) -> None:
+    """Of all the observations, or a random sample of about the ``most`` from each table."""
+
+    def __init__(self, level: Collocation, kernels: list[Kernel], reach: int, most: float = np.inf) -> None:
         model, cloud, layout = level.model, level.cloud, level.layout
         self._level, self._width, self._sets = level, level.comm.allreduce(layout.size), []
         for observed in model.observations:
-            mine = np.flatnonzero(cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank)
+            drawn = uniform(np.arange(count := len(observed.values)), 0) * count < most
+            mine = np.flatnonzero(drawn & (cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank))
             stencils, readers = Stencils(cloud, observed.coordinates[mine], reach), []
             for jet in observed.jets:
                 k, rows = model.unknowns.index(jet.field), np.arange(len(mine), dtype=np.int32)[:, None]

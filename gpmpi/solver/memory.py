@@ -41,9 +41,10 @@ class Memory:
     equations: int
     pattern: Pattern
     dimension: int
+    observations: int
 
     @classmethod
-    def of(cls, comm: Comm, interior: Rule, pattern: Pattern, dimension: int) -> "Memory":
+    def of(cls, comm: Comm, interior: Rule, pattern: Pattern, dimension: int, observations: int) -> "Memory":
         """Collective."""
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
         free = min(psutil.virtual_memory().available + node.size * _IDLE_RANK, _group_limit())
@@ -51,7 +52,9 @@ class Memory:
         node.Free()
         unknowns = [variable.unknown for variable in interior.variables]
         functionals = tuple(unknowns.count(k) for k in sorted(set(unknowns)))
-        return cls(comm.size, per_rank, comm.bcast(free), functionals, len(interior.labels), pattern, dimension)
+        return cls(
+            comm.size, per_rank, comm.bcast(free), functionals, len(interior.labels), pattern, dimension, observations
+        )
 
     def _points_read(self, count: int) -> float:
         """Return the points in a column's pattern, once its supernode's sets are united."""
@@ -63,7 +66,9 @@ class Memory:
         measured, idle = sum(self.functionals), self.ranks * _IDLE_RANK
         if solver == "dense":
             grams = sum(each**2 for each in self.functionals)
-            return idle + 8.0 * count**2 * (grams + 2 * self.equations * max(self.functionals) + self.equations**2)
+            rows = count * self.equations + self.observations
+            squares = 4 if self.observations else 1
+            return idle + 8.0 * (count**2 * grams + 2 * rows * count * max(self.functionals) + squares * rows**2)
         read, free, d = self._points_read(count), max(measured - self.equations, 1), self.dimension
         factor = read * sum(each**2 for each in self.functionals)
         jacobian = read * measured * free
@@ -86,7 +91,7 @@ class Memory:
         if not self.fits(count, solver):
             available = self.on_first_node if solver == "dense" else self.ranks * self.per_rank
             remedy = {
-                "dense": "The dense method suits a few thousand points: use fewer, or the sparse method.",
+                "dense": "The dense method suits a few thousand points and observations: use fewer, or the sparse method.",
                 "direct": 'Use fewer points or neighbours, more nodes, or solver.linear = "auto".',
             }.get(solver, "Use fewer points or neighbours, or more nodes.")
             raise InputError(

@@ -16,6 +16,7 @@ from gpmpi.parallel.collective import Comm, together
 from gpmpi.solver.memory import Memory
 from gpmpi.spatial.cloud import Metric
 
+FITTED_ON = 700  # Points, for the kernels of an inverse problem.
 _NEIGHBOURS = {1: 8, 2: 15, 3: 24}
 _MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points; below these the direct solver is as quick.
 _LEAST_FOR_MULTIGRID = 1000
@@ -93,7 +94,7 @@ class Plan:
             region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier
         )
         reach = max(2 * usual, pattern.typical(dimension))
-        memory = Memory.of(comm, interior, pattern, dimension)
+        memory = Memory.of(comm, interior, pattern, dimension, sum(len(each.values) for each in model.observations))
         return cls(settings, dense, keys, kernels, metric, pattern, reach, memory, 4 if model.evolution else 1)
 
     def solver_for(self, count: int) -> str:

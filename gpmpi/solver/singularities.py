@@ -8,13 +8,14 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.parallel.collective import anywhere, largest
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import redundant_misses
-from gpmpi.spatial.cloud import Halo
+from gpmpi.solver.plan import FITTED_ON
+from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
 
-def _awkward(level: Collocation, samples: Samples) -> Flags:
-    """Mark re-entrant corners, and where conditions change on a boundary that turns by less than a right angle."""
+def _corners(level: Collocation, samples: Samples) -> tuple[Flags, Flags]:
+    """Mark all corners; then the re-entrant ones, and changes of condition at a turn of less than a right angle."""
     edge = samples.parts[:, 0] >= 0
     rim = level.cloud.subset(edge)
     near = nearest_visible(rim, rim.points, min(2 * level.model.dimension - 1, rim.count), 2.5 * level.spacing[edge])
@@ -26,9 +27,11 @@ def _awkward(level: Collocation, samples: Samples) -> Flags:
     wrapped = (np.abs(step) > rim.metric.period * rim.metric.unit / 2).any(axis=1)
     converge = ((their_normals - normals[own]) * step).sum(axis=1) < 0
     changes = (listed[own] != halo.extend(listed)[other]) & (agreement > 0.1)
-    marked = np.zeros(len(edge), bool)
-    marked[np.flatnonzero(edge)[own[((agreement < SMOOTH) & converge & ~wrapped) | changes]]] = True
-    return marked
+    corner = (agreement < SMOOTH) & ~wrapped
+    marked = np.zeros((2, len(edge)), bool)
+    for row, pairs in zip(marked, (corner, (corner & converge) | changes), strict=True):
+        row[np.flatnonzero(edge)[own[pairs]]] = True
+    return marked[0], marked[1]
 
 
 def _contradictory(level: Collocation) -> Flags:
@@ -44,10 +47,23 @@ def _contradictory(level: Collocation) -> Flags:
     return marked
 
 
-def singular_distance(level: Collocation, samples: Samples) -> Floats:
-    """Return each point's distance, in the metric, to the nearest likely singularity, or infinity."""
-    cloud = level.cloud
-    if level.model.dimension == 1 or not anywhere(level.comm, (samples.parts[:, 0] >= 0).any()):
-        return np.full(len(cloud), np.inf)
-    spots = cloud.subset(_awkward(level, samples) | _contradictory(level))
+def _distance(cloud: Cloud, marked: Flags) -> Floats:
+    spots = cloud.subset(marked)
     return nearest(spots, cloud.points, 1).radius if spots.count else np.full(len(cloud), np.inf)
+
+
+def singular_distance(level: Collocation, samples: Samples) -> Floats:
+    """Return each point's distance, in the metric, to the nearest likely singularity, or infinity.
+
+    An inverse problem would bend its unknowns to smooth out even the mild singularity of an ordinary corner. That
+    counts at short range only: within three spacings of the points on which the kernels were fitted.
+    """
+    cloud, model = level.cloud, level.model
+    if model.dimension == 1 or not anywhere(level.comm, (samples.parts[:, 0] >= 0).any()):
+        return np.full(len(cloud), np.inf)
+    corners, awkward = _corners(level, samples)
+    distance = _distance(cloud, awkward | _contradictory(level))
+    if not model.observations:
+        return distance
+    reach = 3 * FITTED_ON ** (-1 / model.dimension)  # Of the domain's size, where the others reach half across it.
+    return np.minimum(distance, (_distance(cloud, corners) + level.spacing) * 0.5 / reach)

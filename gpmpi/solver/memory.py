@@ -91,7 +91,7 @@ class Memory:
         if not self.fits(count, solver):
             available = self.on_first_node if solver == "dense" else self.ranks * self.per_rank
             remedy = {
-                "dense": "The dense method suits a few thousand points and observations: use fewer, or the sparse method.",
+                "dense": "The dense method suits a few thousand points and observations. Use fewer, or the sparse one.",
                 "direct": 'Use fewer points or neighbours, more nodes, or solver.linear = "auto".',
             }.get(solver, "Use fewer points or neighbours, or more nodes.")
             raise InputError(

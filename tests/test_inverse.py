@@ -72,7 +72,7 @@ def test_fitted_kernels_give_honest_intervals(tmp_path):
 def test_a_fitted_kernel_does_not_bias_the_constants(comm, tmp_path):
     points, truths = scattered(60), {"D": 0.5, "k": 4}
     values = 2 * np.sin(np.pi * points[:, 0]) * np.sin(2 * points[:, 1]) + np.random.default_rng(0).normal(0, 0.01, 60)
-    problem = manufactured("-0.5*lap(u) + 4*u^3", truth="2*sin(pi*x)*sin(2*y)", points=300).updated(
+    problem = manufactured("-0.5*lap(u) + 4*u^3", truth="2*sin(pi*x)*sin(2*y)", points=600).updated(
         equations="-D*lap(u) + k*u^3 = f",
         parameters={"D": {"guess": 2}, "k": {"guess": 1}},
         observations=observed(tmp_path, points, values, 0.01),
@@ -128,6 +128,21 @@ def test_the_deviation_of_a_constant_matches_its_spread(tmp_path):
 def test_what_the_data_cannot_support_is_refused(comm, tmp_path, keys, message):
     with pytest.raises(gpmpi.ConvergenceError, match=message):
         gpmpi.solve(decay(tmp_path, 0, **keys), comm)
+
+
+@pytest.mark.parametrize(
+    ("equation", "boundary", "truth", "message"),
+    [
+        ("-lap(u) = k", "u = 0", lambda x, y: np.sin(np.pi * x) * np.sin(np.pi * y), "cannot explain"),
+        ("-k*lap(u) = 0", "u = x*y", lambda x, y: x * y, "k: it is not identifiable"),
+    ],
+)
+def test_a_fitted_kernel_hides_nothing(comm, tmp_path, equation, boundary, truth, message):
+    points = scattered(60)
+    seen = observed(tmp_path, points, truth(*points.T) + np.random.default_rng(0).normal(0, 1e-3, 60), 1e-3)
+    problem = poisson(equation, boundary={"default": boundary}, parameters={"k": {"guess": 1}}, observations=seen)
+    with pytest.raises(gpmpi.ConvergenceError, match=message):
+        gpmpi.solve(problem, comm, points=1000)
 
 
 def test_too_many_observations_for_the_dense_method_are_refused(tmp_path):

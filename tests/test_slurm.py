@@ -1,11 +1,13 @@
 """The scripts in jobs/, gpmpi submit and sweeps, under a real SLURM."""
 
 import json
+import math
 import os
 import re
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from private_slurm import missing, private_slurm, wait_until
 
 import gpmpi
 from gpmpi.slurm import Allocation
+from gpmpi.sweep.cluster import Pool, Where
 
 GPMPI = sys.executable, "-m", "gpmpi"
 SERIES = CONFIGS / "series.toml"
@@ -124,6 +127,24 @@ def test_a_lost_worker_is_replaced_and_an_interrupt_cancels_it(slurm, tmp_path):
     sweep.send_signal(signal.SIGINT)
     assert sweep.wait() == 130, sweep.communicate()
     wait_until(lambda: not slurm.queue(), 20)
+
+
+def test_jobs_that_keep_ending_are_not_replaced_for_ever(tmp_path):
+    class Jobs:
+        def __init__(self):
+            self.workers = {"one": SimpleNamespace(job_id="0")}
+
+        def scale(self, jobs):
+            self.workers["one"].job_id += "0"
+
+    pool = Pool(Where(1), tmp_path)
+    pool.client, pool._jobs = SimpleNamespace(nthreads=lambda: {"one": 1}), Jobs()
+    for finished in (0, 0, 0, 1, 1, 1, 1):
+        pool._checked = -math.inf
+        pool.tend(finished)
+    pool._checked = -math.inf
+    with pytest.raises(gpmpi.InputError, match="Raise --time"):
+        pool.tend(1)
 
 
 @pytest.mark.parametrize("command", [["submit"], ["sweep", "--slurm", "--interface=lo"]])

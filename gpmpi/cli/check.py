@@ -39,8 +39,10 @@ def command(comm: Comm, arguments: Namespace) -> None:
             continue
         conditions = "; ".join(equation_text(e.residual, model.unknowns, names) for e in model.conditions[k])
         lines.append(f"  {part}: {points:,.0f} points, {conditions or 'no condition'}")
+    unlearnt = problem.kernel.unlearnt
     lines += [
         f"Kernel: {kernel_keys(model, plan.kernels)}",
+        *[f"  of which these are learnt first: {', '.join(unlearnt)}"] * bool(unlearnt),
         f"Method: {plan.describe(count)}",
         f"Memory: about {plan.memory.needed(count, plan.solver_for(count)) / 1e9:.1f} GB in all",
         "The problem is valid.",

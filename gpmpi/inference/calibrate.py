@@ -1,9 +1,10 @@
 """The amplitudes and lengthscales that make the observations most probable. All is collective."""
 
 import math
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,7 +18,7 @@ from gpmpi.inference.estimate import make_posterior, most_probable
 from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.posterior import Posterior
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import rms
+from gpmpi.parallel.collective import largest, rms
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import eliminate
@@ -25,7 +26,11 @@ from gpmpi.solver.plan import FITTED_ON, Plan
 from gpmpi.solver.start import starts
 
 _DRAWS = 6
+_FIXED = 0.1  # Of its amplitude: the most that the equations may leave free of an unknown that they fix.
+_NORM = 4.0  # Of such a solution, in the prior. The likelihood would make it the number of equations.
 _MOST_OBSERVED = 1500  # Of each table. So few points could not follow more.
+
+type Scorer = Callable[[Collocation, list[Kernel], Plan, Floats], Evidence]
 
 
 @dataclass(frozen=True)
@@ -57,20 +62,46 @@ def fitted_on(model: Model) -> int:
     return FITTED_ON if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
 
 
-def evidence_at(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
-    """Return the evidence of the problem linearised about z.
-
-    With observations it is theirs, given the equations. Counted as data, the equations would be many readings
-    of zero, which favour ever narrower priors: those bias the fit, and give error bars that are far too small.
-    """
+@contextmanager
+def _linearised(
+    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats
+) -> Iterator[tuple[Posterior, Callable[..., Evidence], Misfit]]:
+    """Yield a posterior, the evidence of the equations linearised about z with any rows, and the observations."""
     linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
     with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
         reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
-        both = posterior.evidence(z, linears, reduced, misfit.rows(z))
-        if not level.model.observations:
-            return both
-        prior = posterior.evidence(z, linears, reduced, misfit.priors(z))
+        yield posterior, partial(posterior.evidence, z, linears, reduced), misfit
+
+
+def of_equations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
+    """Return the evidence of the equations alone, with the parameters as they are in z."""
+    with _linearised(level, kernels, plan, z) as (_, evidence, misfit):
+        return evidence(misfit.priors(z), frozen=bool(level.model.problem.parameters))
+
+
+def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
+    """Return the evidence of the observations, given the equations.
+
+    Counted as data, the equations would be many readings of zero, which favour ever narrower priors: those bias
+    the fit, and give error bars that are far too small.
+    """
+    with _linearised(level, kernels, plan, z) as (_, evidence, misfit):
+        both, prior = evidence(misfit.rows(z)), evidence(misfit.priors(z))
     return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)
+
+
+def choose_evidence(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Scorer:
+    """Where the equations fix the unknowns, given the parameters, only they may choose the kernels.
+
+    The observations would choose kernels so rough that the solution could follow them between the points, and a
+    wrong model would then seem to fit.
+    """
+    if level.model.seeks_fields:
+        return of_observations
+    with _linearised(level, kernels, plan, z) as (posterior, evidence, misfit):
+        evidence(misfit.priors(z), frozen=True)
+        draws = [level.layout.values(posterior.draw(seed)) / posterior.amplitudes for seed in range(_DRAWS)]
+    return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
 
 
 def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
@@ -86,7 +117,9 @@ def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
     return kernels
 
 
-def _fitted(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, stride: float) -> list[Kernel]:
+def _fitted(
+    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, scorer: Scorer, stride: float
+) -> list[Kernel]:
     """Minimise -2 log p(data) over what the user left open, by steps in the logarithms from about ``stride``."""
     free = [(k, key) for k, keys in enumerate(plan.keys) for key in ("amplitude", "lengthscale") if not keys.given(key)]
     if not free:
@@ -105,7 +138,7 @@ def _fitted(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, st
     @cache
     def deviance(*logs: float) -> float:
         try:
-            value = evidence_at(level, scaled(np.array(logs)), plan, z).losses()["bayes"]
+            value = scorer(level, scaled(np.array(logs)), plan, z).losses()["bayes"]
         except ConvergenceError:
             return math.inf
         return value if math.isfinite(value) else math.inf
@@ -122,13 +155,21 @@ def _fitted(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, st
         bounds=bounds,
         options={"maxfev": 12 * len(free), "initial_tr_radius": stride, "final_tr_radius": 0.05},
     )
-    return scaled(best.x)
+    fitted = scaled(best.x)
+    if scorer is of_observations:
+        return fitted
+    # Such a prior is only there to interpolate, so it is widened until it has no say in the parameters.
+    widening = math.sqrt(max(scorer(level, fitted, plan, z).norm / _NORM, 1.0))
+    return [
+        replace(kernel, amplitude=kernel.amplitude * widening ** ((k, "amplitude") in free))
+        for k, kernel in enumerate(fitted)
+    ]
 
 
 def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
     """Solve, and fit the kernels to the problem linearised there, in turns until the solution settles."""
     z = next(starts(level))[1]
-    kernels = _first_kernels(level, plan, z)
+    kernels, scorer = _first_kernels(level, plan, z), None
     for turn in range(3):
         progress.say(f"Fitting on {level.cloud.count:,} points")
         with closing(make_posterior(level, kernels, plan, progress)) as posterior:
@@ -138,7 +179,8 @@ def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
         if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):
             break
         with progress.phase("likelihood"):
-            kernels = _fitted(level, kernels, plan, z, 0.3 if turn else 0.6)
+            scorer = scorer or choose_evidence(level, kernels, plan, z)
+            kernels = _fitted(level, kernels, plan, z, scorer, 0.3 if turn else 0.6)
         if kernels == estimate.kernels:
             break
     return estimate

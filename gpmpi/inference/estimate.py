@@ -60,7 +60,12 @@ def most_probable(
         scales = np.maximum(variation(level, level.layout.values(z + fit.delta)), 1e-2 * posterior.amplitudes)
         changes.append(change := float(np.max(moves / scales)))
         noisy = change < _NOISE and len(changes) > 4 and change > 0.7 * min(changes[:-4])
-        if not slack and (noisy or (moves < np.maximum(tolerance * scales, enough)).all()):
+        # The constants' precision means nothing until the equations hold, which they do not at the start.
+        if (
+            not slack
+            and (step > 1 or not level.layout.constants)
+            and (noisy or (moves < np.maximum(tolerance * scales, enough)).all())
+        ):
             return z + fit.delta, step, fit
         history = [] if slack or change > 0.3 else [*history[-_MEMORY:], (z, fit.delta)]
         delta, length = _mixed(level, history, scales) if history else fit.delta, 1.0

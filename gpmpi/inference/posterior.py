@@ -34,7 +34,9 @@ class Posterior(Method, Protocol):
     ) -> Fit:
         """Minimise the norm plus the ``rows``, with the constants held still if ``frozen``."""
 
-    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
+    def evidence(
+        self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows, frozen: bool = False
+    ) -> Evidence:
         """Fit, and return the terms of -2 log p(data) for the linearised equations and the ``rows``."""
 
     def draw(self, seed: int) -> Floats:
@@ -101,10 +103,12 @@ class SparsePosterior(SparseMethod):
         delta, residual = self._with_constants(*self._settle(reduced.particular, residual, 1))
         return Fit(delta, comm.allreduce(float(residual @ residual)), self._precision)
 
-    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
+    def evidence(
+        self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows, frozen: bool = False
+    ) -> Evidence:
         """det(A Θ Aᵀ) is det Θ · det H · det(A's pivot columns)², for free variables in their own units."""
         self.linear.ask_for_determinant()
-        fit, level = self.fit(z, linears, reduced, rows), self._level
+        fit, level = self.fit(z, linears, reduced, rows, frozen), self._level
         own = log_pivots(level, linears, reduced) - np.log(reduced.sizes[reduced.free]).sum() - self.log_diagonal
         return _evidence(level, reduced, rows, fit, self.linear.log_determinant + 2 * level.comm.allreduce(own))
 
@@ -127,11 +131,11 @@ class DensePosterior(DenseMethod):
     _pulls: Floats
     _precision: Floats
 
-    def _answer(self, target: Floats, frozen: bool = False) -> tuple[Floats, Floats]:
+    def _answer(self, target: Floats) -> tuple[Floats, Floats]:
         """Return the z and constants of least norm that the rows map to ``target``, and its weights."""
         size = self._level.layout.size
         solved = scipy.linalg.cho_solve(self._factor, target)
-        change = _change(self._precision, self._pulls.T @ target) * (not frozen)
+        change = _change(self._precision, self._pulls.T @ target)
         dual = solved - self._pulls @ change
         weights, result = self._whole.T @ dual, np.append(np.zeros(size), change)
         for own, gram in self._grams:
@@ -153,16 +157,18 @@ class DensePosterior(DenseMethod):
                 matrix = sum(whole[:, own] @ (whole[:, own] @ gram).T for own, gram in self._grams)
                 self._noisy = np.arange(whole.shape[0]) >= len(residual)
                 self._factor = self._cholesky(matrix + np.diag(self._noisy))
-                self._pulls = scipy.linalg.cho_solve(self._factor, whole[:, size:].toarray())
+                self._pulls = scipy.linalg.cho_solve(self._factor, whole[:, size:].toarray()) * (not frozen)
                 self._precision = whole[:, size:].T @ self._pulls
                 start = np.append(z[:size], np.zeros(len(z) - size))
-                found, self._weights = self._answer(whole @ start - np.append(residual, rows.residual), frozen)
+                found, self._weights = self._answer(whole @ start - np.append(residual, rows.residual))
                 delta = found - start
         delta[size:], objective, precision = comm.bcast((delta[size:], self._objective, self._precision))
         return Fit(delta, objective, precision)
 
-    def evidence(self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows) -> Evidence:
-        fit, comm = self.fit(z, linears, reduced, rows), self._level.comm
+    def evidence(
+        self, z: Floats, linears: list[Linearisation], reduced: Elimination, rows: Rows, frozen: bool = False
+    ) -> Evidence:
+        fit, comm = self.fit(z, linears, reduced, rows, frozen), self._level.comm
         volume = comm.bcast(2 * np.log(np.diag(self._factor[0])).sum() if comm.rank == 0 else None)
         return _evidence(self._level, reduced, rows, fit, volume)
 

@@ -3,7 +3,6 @@
 import math
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.prediction import Field
 from gpmpi.inference.calibrate import Estimate, calibrated, fitted_on
+from gpmpi.inference.constants import constants_of, refuse_unseen
 from gpmpi.inference.estimate import make_posterior, most_probable
 from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.posterior import Posterior
@@ -67,25 +67,6 @@ def with_error_bars(solved: Solved, estimate: Floats, plan: Plan, progress: Prog
     return [_amplified(field, scale) for field in fields]
 
 
-def _constants(level: Collocation, z: Floats, precision: Floats) -> dict[str, Any]:
-    names, scale = list(level.model.problem.parameters), np.sqrt(np.maximum(np.diag(precision), 1e-300))
-    strengths, directions = np.linalg.eigh(precision / scale / scale[:, None])
-    if len(names) and strengths[0] < 1e-8:
-        loose = ", ".join(name for name, part in zip(names, directions[:, 0], strict=True) if abs(part) > 0.1)
-        raise ConvergenceError(
-            f"The data cannot determine {loose}: it is not identifiable, since other values fit as well. "
-            "Give a prior_std, fix one in [define], or observe something else."
-        )
-    covariance = (directions / strengths) @ directions.T
-    spread = np.sqrt(np.diag(covariance))
-    found = zip(names, z[level.layout.size :].tolist(), (spread / scale).tolist(), strict=True)
-    correlation = (covariance / spread / spread[:, None]).tolist()
-    return {
-        "parameters": {name: {"value": value, "std": std} for name, value, std in found},
-        "correlation": correlation,
-    }
-
-
 def _misfits(level: Collocation, misfit: Misfit, z: Floats, progress: Progress) -> list[float]:
     """Return each table's RMS misfit over its stated noise, and refuse a fit that is far off."""
     ratios = []
@@ -132,8 +113,9 @@ def infer(level: Collocation, plan: Plan, progress: Progress) -> Findings:
             if k:
                 estimate = Estimate.of(finer, posterior, z)
                 continue
-            summary = {"misfit": _misfits(level, misfit, z, progress), **_constants(level, z, fit.precision)}
+            summary = {"misfit": _misfits(level, misfit, z, progress), **constants_of(level, z, fit.precision)}
             with progress.phase("samples"):
                 fields, constants = _sampled(level, posterior, posterior.fields(z), plan)
+    refuse_unseen(level, kernels, floored, z, summary["parameters"])
     summary["parameter_samples"] = constants.tolist()
     return Findings(fields, _spread(level, fields), steps, progress.krylov_iterations, posterior.nonzeros, summary)

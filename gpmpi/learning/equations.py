@@ -11,7 +11,7 @@ from gpmpi.errors import ConvergenceError, GpmpiError, InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.calibrate import calibrated, evidence_at, fitted_on
+from gpmpi.inference.calibrate import calibrated, fitted_on, of_equations, of_observations
 from gpmpi.inference.estimate import make_posterior
 from gpmpi.inference.misfit import Misfit
 from gpmpi.learning.choice import Question
@@ -144,7 +144,7 @@ class Equations:
         level, settings, keys = self._level(plan), plan.settings, self._model.problem.learning
         if self._model.observations:
             estimate = calibrated(level, plan, self._quiet)
-            return estimate.kernels, evidence_at(level, estimate.kernels, plan, estimate.z)
+            return estimate.kernels, of_observations(level, estimate.kernels, plan, estimate.z)
         if keys.loss == "kernel-flow" and not (settings.neighbours or settings.rho):
             # It is the small difference of two norms, so each must be closer.
             plan = replace(
@@ -153,7 +153,7 @@ class Equations:
         stopping = Stopping(settings.tolerance or 1e-5, min(settings.max_steps, 25), settings.steps)
         solved = solve_level(level, None if plan.dense else self._reference, plan, stopping, self._quiet)
         kernels = [field.kernel for field in solved.fields]
-        evidence = evidence_at(level, kernels, plan, solved.iterate.z)
+        evidence = of_equations(level, kernels, plan, solved.iterate.z)
         if keys.loss == "kernel-flow":
             evidence = replace(evidence, thinned=_thinned_norm(solved, kernels, plan, keys.subsamples))
         return kernels, evidence

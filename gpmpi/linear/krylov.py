@@ -196,5 +196,6 @@ class Augmented(Krylov):
         return matrix(self._comm, np.arange(size + 1), np.arange(first, last), np.full(size, value), size)
 
     def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
-        both, iterations = self._run(np.concatenate([-residual, np.zeros(len(self._scale))]), 0.0, reduction)
+        right = np.concatenate([-residual, np.zeros(len(self._scale))])
+        both, iterations = self._run(right, 0.0, min(reduction, 1e-6))  # Its residual says little of w alone.
         return both[len(residual) :] * self._scale, iterations

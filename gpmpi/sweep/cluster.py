@@ -22,6 +22,7 @@ from gpmpi.errors import InputError, suggest
 from gpmpi.slurm import Allocation, call
 
 _PATIENCE = 15.0  # Seconds with neither a worker nor a job that might bring one.
+_LIVES = 4
 _NO_PAGES: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
 
@@ -32,6 +33,13 @@ def _affinity() -> set[int]:
 def cores() -> int:
     """Return how many cores this process may use. SLURM does not always bind a job to those that it gave."""
     return min(bound := len(_affinity()), int(os.environ.get("SLURM_CPUS_ON_NODE", bound)))
+
+
+def _queued(jobs: set[str]) -> bool:
+    try:
+        return bool(jobs & set(call("squeue", "--me", "--noheader", "--format=%i").split()))
+    except InputError:  # A busy controller is no reason to give up.
+        return True
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Pool(ExitStack):
         super().__init__()
         self._where, self._folder = where, folder
         self._jobs: Any = None
+        self._spent, self._finished = set[str](), 0  # The jobs since a point was last finished.
         self._checked = self._alive = time.monotonic()
 
     @cached_property
@@ -76,7 +85,10 @@ class Pool(ExitStack):
             client = self.enter_context(Client(address, timeout=15))
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"Cannot reach the scheduler {address}: {error}. Check its address.") from None
-        threads, room = client.nthreads(), client.run(lambda: (socket.gethostname(), _affinity()))
+        try:
+            threads, room = client.nthreads(), client.run(lambda: (socket.gethostname(), _affinity()))
+        except ImportError as error:
+            raise InputError(f"The workers of {address} cannot run gpmpi: {error}. Install it for them.") from None
         for host in {host for host, _ in room.values()}:
             here = [worker for worker in threads if room[worker][0] == host]
             wanted = self._where.ranks * sum(threads[worker] for worker in here)
@@ -142,13 +154,19 @@ class Pool(ExitStack):
         logging.getLogger("gpmpi").info("Waiting for SLURM to start the workers")
         return cluster
 
-    def tend(self) -> None:
-        """Replace SLURM jobs that reached their time limit, and give up if no job brings a worker."""
+    def tend(self, finished: int) -> None:
+        """Replace SLURM jobs that have ended, unless they bring no worker or no point is ``finished`` in them."""
         if self._jobs is None or time.monotonic() < self._checked + _PATIENCE / 3:
             return
-        self._jobs.scale(jobs=self._where.workers or 1)
-        self._checked, ours = time.monotonic(), {job.job_id for job in list(self._jobs.workers.values())}
-        if self.client.nthreads() or ours & set(call("squeue", "--me", "--noheader", "--format=%i").split()):
+        self._checked, ours = time.monotonic(), {job.job_id for job in list(self._jobs.workers.values())} - {None}
+        self._spent = ours | (self._spent if finished == self._finished else set())
+        self._finished, workers = finished, self._where.workers or 1
+        if len(self._spent) > _LIVES * workers:
+            raise InputError(
+                f"{_LIVES} jobs a worker ended with no point finished. Raise --time, and run this again to go on."
+            )
+        self._jobs.scale(jobs=workers)
+        if self.client.nthreads() or _queued(ours):
             self._alive = self._checked
         elif self._checked > self._alive + _PATIENCE:
             raise InputError(

@@ -56,7 +56,7 @@ def complete(pool: Pool, points: Sequence[Point], submit: Callable[[Client, Poin
         log.info(f"{len(points)} points, of which {len(outcomes)} are already solved")
     running = {submit(pool.client, point): point for point in dict.fromkeys(points) if point not in outcomes}
     while running:
-        pool.tend()
+        pool.tend(len(outcomes))
         with suppress(TimeoutError):
             wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
         for future in [each for each in running if each.done()]:

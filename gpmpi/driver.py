@@ -28,6 +28,8 @@ def _learn_first(
     comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress
 ) -> tuple[Plan, dict[str, Any]]:
     """Return the plan with the keys that say "learn" filled in, and more for the summary."""
+    if not model.problem.kernel.unlearnt:
+        return plan, {}
     from gpmpi.learning.api import choose
     from gpmpi.learning.equations import Equations, open_paths
 
@@ -83,9 +85,7 @@ def solve(
     count, began = comm.allreduce(len(samples.parts)), time.perf_counter()
     progress.say(f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}")
     with threadpool_limits(1 if comm.size > 1 else None):
-        plan, extra = (
-            _learn_first(comm, model, plan, samples, progress) if model.problem.kernel.unlearnt else (plan, {})
-        )
+        plan, extra = _learn_first(comm, model, plan, samples, progress)
         if model.evolution is not None:
             from gpmpi.stepping.checkpoints import Checkpoints
             from gpmpi.stepping.run import Control, Run

@@ -1,5 +1,8 @@
 """Every example in configs/ runs, and gives the right value."""
 
+import runpy
+import shutil
+
 import numpy as np
 import pytest
 from cole_hopf import burgers
@@ -57,3 +60,10 @@ CHECKS = {
 def test_example(name):
     measure, bound = CHECKS[name]
     assert measure(gpmpi.solve(gpmpi.read_problem(CONFIGS / f"{name}.toml"))) < bound
+
+
+def test_the_observations_are_those_that_the_script_makes(tmp_path):
+    runpy.run_path(shutil.copy(CONFIGS / "make_observations.py", tmp_path), run_name="__main__")
+    for name in ("darcy.csv", "diffusivity.csv"):
+        made, kept = (np.loadtxt(folder / name, delimiter=",", skiprows=1) for folder in (tmp_path, CONFIGS))
+        np.testing.assert_allclose(made, kept, atol=1e-6)

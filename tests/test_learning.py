@@ -189,6 +189,18 @@ def test_a_stepped_run_learns_from_its_first_step():
     assert 0.2 < solution.summary["kernel"]["lengthscale"] < 2 and error(solution) < 1e-6
 
 
+def test_an_inverse_problem_learns_its_regularity(tmp_path):
+    x = scattered(30, 1)[:, 0]
+    rows = np.column_stack([x, np.sinh(3 * x) + np.random.default_rng(0).normal(0, 0.01, 30)])
+    np.savetxt(tmp_path / "o.csv", rows, delimiter=",", header="x,u", comments="")
+    keys = {"domain": LINE, "boundary": {"default": "u = sinh(3*x)"}, "parameters": {"k": {"guess": 2}}, "points": 40}
+    seen = [{"file": tmp_path / "o.csv", "column": "u", "of": "u", "noise": 0.01}]
+    kernel = {"nu": "learn", "lengthscale": "learn"}
+    summary = gpmpi.solve(poisson("lap(u) = k^2*u", observations=seen, kernel=kernel, **keys)).summary
+    assert summary["learning"]["values"] == {"nu": 6.5} and summary["kernel"]["nu"] == 6.5
+    assert abs(summary["parameters"]["k"]["value"] - 3) < 3 * summary["parameters"]["k"]["std"] < 0.02
+
+
 def test_an_optimum_on_a_bound_is_reported(caplog):
     problem = manufactured(points=200, kernel={"lengthscale": "learn"}, learning={"lengthscale": [0.2, 0.3]})
     assert gpmpi.solve(problem).summary["learning"]["on_bound"] == ["lengthscale"]

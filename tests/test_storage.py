@@ -49,6 +49,7 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     problem = gpmpi.load(tmp_path / "r.h5.run" / "checkpoint.h5").problem
     solution = gpmpi.solve(problem, out=tmp_path / "r.h5", resume=True)
     assert solution.times == pytest.approx([0, 0.05, 0.1]) and solution.summary["errors"]["u"]["rms"] < 1e-5
+    assert solution.summary["newton_steps"] >= 5 * solution.summary["time_steps"] == 50
 
 
 def test_python_functions_are_named_but_not_stored(tmp_path):

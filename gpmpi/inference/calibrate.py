@@ -90,7 +90,7 @@ def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Fl
     return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)
 
 
-def choose_evidence(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Scorer:
+def choose_scorer(level: Collocation, plan: Plan, z: Floats) -> Scorer:
     """Where the equations fix the unknowns, given the parameters, only they may choose the kernels.
 
     The observations would choose kernels so rough that the solution could follow them between the points, and a
@@ -98,7 +98,7 @@ def choose_evidence(level: Collocation, kernels: list[Kernel], plan: Plan, z: Fl
     """
     if level.model.seeks_fields:
         return of_observations
-    with _linearised(level, kernels, plan, z) as (posterior, evidence, misfit):
+    with _linearised(level, _first_kernels(level, plan, z), plan, z) as (posterior, evidence, misfit):
         evidence(misfit.priors(z), frozen=True)
         draws = [level.layout.values(posterior.draw(seed)) / posterior.amplitudes for seed in range(_DRAWS)]
     return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
@@ -155,6 +155,11 @@ def _fitted(
         bounds=bounds,
         options={"maxfev": 12 * len(free), "initial_tr_radius": stride, "final_tr_radius": 0.05},
     )
+    if deviance(*best.x) == math.inf:
+        raise ConvergenceError(
+            "No kernel could be fitted, because the likelihood is singular in float64 or the solution is zero. "
+            "Give kernel.amplitude and kernel.lengthscale."
+        )
     fitted = scaled(best.x)
     if scorer is of_observations:
         return fitted
@@ -179,7 +184,7 @@ def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
         if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):
             break
         with progress.phase("likelihood"):
-            scorer = scorer or choose_evidence(level, kernels, plan, z)
+            scorer = scorer or choose_scorer(level, plan, z)
             kernels = _fitted(level, kernels, plan, z, scorer, 0.3 if turn else 0.6)
         if kernels == estimate.kernels:
             break

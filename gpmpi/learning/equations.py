@@ -11,9 +11,10 @@ from gpmpi.errors import ConvergenceError, GpmpiError, InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.calibrate import calibrated, fitted_on, of_equations, of_observations
+from gpmpi.inference.calibrate import Scorer, calibrated, choose_scorer, fitted_on, of_equations
 from gpmpi.inference.estimate import make_posterior
 from gpmpi.inference.misfit import Misfit
+from gpmpi.inputs.problem import Kernels
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import geometric, pitch_of, range_of
 from gpmpi.learning.search import Range, Trial, Values
@@ -51,6 +52,12 @@ def _thinned_norm(solved: Solved, kernels: list[Kernel], plan: Plan, subsamples:
     return float(np.mean(norms))
 
 
+def _first_count(model: Model, plan: Plan, most: int) -> int:
+    if model.observations:
+        return fitted_on(model)
+    return most if plan.dense else _FEWEST // (4 if model.dimension == 1 else 1)
+
+
 class Equations:
     """A problem on ``count`` of its points; by default on as few as resolve its solution, or all if it is dense.
 
@@ -63,29 +70,23 @@ class Equations:
     ) -> None:
         self._comm, self._model, self._quiet = comm, model, Progress(rank=-1)
         self._reference: Solved | None = None
+        self._scorer: Scorer | None = None
         if model.observations and model.problem.learning.loss == "kernel-flow":
             raise InputError(
                 "Kernel Flow has no term for noise, so it cannot score observations. Remove learning.loss."
             )
         most = comm.allreduce(len(samples.identity))
         paths = open_paths(model, fitting)
-        self._count = min(
-            most,
-            count
-            or (
-                fitted_on(model)
-                if model.observations
-                else most
-                if plan.dense
-                else _FEWEST // (4 if model.dimension == 1 else 1)
-            ),
-        )
+        self._count = min(most, count or _first_count(model, plan, most))
+        plan.memory.check(self._count, "dense" if plan.dense else "direct")  # The determinant needs a factor.
         while True:
             self._samples = thinned(comm, model, plan, samples, self._count) if self._count < most else samples
             self._levels: dict[bytes, Collocation] = {}
-            if not paths or model.observations or self._resolves(plan) or count or self._count == most:
+            if not paths or model.observations or self._resolves(plan):
                 break
-            self._count = min(most, 4 * self._count)
+            if count or self._count == most or not plan.memory.fits(more := min(most, 4 * self._count), "direct"):
+                break
+            self._count = more
         with together(comm):
             self.question = self._question(plan, paths)
 
@@ -112,10 +113,8 @@ class Equations:
         kernels = [field.kernel for field in self._reference.fields] if self._reference else plan.kernels
         anchored = any(keys.amplitude != "learn" for keys in plan.keys)
         for name, keys, kernel in zip(names, plan.keys, kernels, strict=True):
-            path, size = (
-                f"{name}.amplitude" if len(names) > 1 or name in self._model.problem.kernel.of else "amplitude",
-                kernel.amplitude,
-            )
+            size, own = kernel.amplitude, len(names) > 1 or name in self._model.problem.kernel.of
+            path = f"{name}.amplitude" if own else "amplitude"
             if keys.amplitude == "learn" and anchored:
                 ranges.append(geometric(path, size / 4096, size * 4096, 49, size, 4))
             elif keys.amplitude == "learn" or (keys.amplitude is None and len(names) > 1):
@@ -144,7 +143,10 @@ class Equations:
         level, settings, keys = self._level(plan), plan.settings, self._model.problem.learning
         if self._model.observations:
             estimate = calibrated(level, plan, self._quiet)
-            return estimate.kernels, of_observations(level, estimate.kernels, plan, estimate.z)
+            # Judged by the default kernel, so that all candidates have the same loss.
+            usual = Plan.of(self._comm, self._model, Kernels(family=plan.kernels[0].family))
+            self._scorer = self._scorer or choose_scorer(level, usual, estimate.z)
+            return estimate.kernels, self._scorer(level, estimate.kernels, plan, estimate.z)
         if keys.loss == "kernel-flow" and not (settings.neighbours or settings.rho):
             # It is the small difference of two norms, so each must be closer.
             plan = replace(

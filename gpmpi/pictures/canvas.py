@@ -26,6 +26,6 @@ def canvas(path: str, width: float, height: float) -> Iterator[Figure]:
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
         try:
-            figure.savefig(path, dpi=130)
+            figure.savefig(path, dpi=130, bbox_inches="tight")
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -20,6 +20,8 @@ def _abscissae(axes: Any, texts: list[str]) -> list[float]:
         return [names.index(text) for text in texts]
     if 0 < 8 * min(places) <= max(places):
         axes.set_xscale("log")
+    if len(set(places)) <= 10:
+        axes.set_xticks(sorted(set(places)))
     return places
 
 

@@ -101,7 +101,7 @@ class Run:
         return self.stepper.start(Clock(0.0, first, extra={"marks": marks, "spatial": 0.0}), z, values)
 
     def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> State:
-        clock = Clock(**summary["clock"])
+        clock, self._newton_steps = Clock(**summary["clock"]), summary["newton_steps"]
         if clock.time > self._keys.end * (1 + 1e-12):
             raise InputError(f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. Raise time.end.")
         level = self._level(clock.extra["marks"], samples)

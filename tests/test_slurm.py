@@ -10,6 +10,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from helpers import CONFIGS, ROOT, table
 from private_slurm import missing, private_slurm, wait_until
@@ -47,6 +48,10 @@ def sbatch(slurm, tmp_path):
 
 def settings(texts):
     return [f"--set={text}" for text in texts]
+
+
+def working_in(folder):
+    return [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(folder))]
 
 
 def assert_unbroken(result):
@@ -115,7 +120,7 @@ def test_workers_as_jobs(slurm, tmp_path):
     )
     assert fine["ranks"] == 2 and fine["errors"]["u"]["rms"] < coarse["errors"]["u"]["rms"] / 4
     assert "tls://127.0.0." in next(tmp_path.glob("*/worker-*.log")).read_text() and not list(tmp_path.glob("*/.dask*"))
-    wait_until(lambda: not slurm.queue(), 20)
+    wait_until(lambda: not slurm.queue() and not working_in(tmp_path), 20)
 
 
 def test_a_lost_worker_is_replaced_and_an_interrupt_cancels_it(slurm, tmp_path):
@@ -126,7 +131,7 @@ def test_a_lost_worker_is_replaced_and_an_interrupt_cancels_it(slurm, tmp_path):
     wait_until(lambda: set(slurm.queue()) - {first}, 60)
     sweep.send_signal(signal.SIGINT)
     assert sweep.wait() == 130, sweep.communicate()
-    wait_until(lambda: not slurm.queue(), 20)
+    wait_until(lambda: not slurm.queue() and not working_in(tmp_path), 20)
 
 
 def test_jobs_that_keep_ending_are_not_replaced_for_ever(tmp_path):

@@ -134,7 +134,8 @@ class Pool(ExitStack):
             memory="0B",  # No limit on the worker, which only starts the ranks.
             job_mem="0",
             nanny=False,
-            python=shlex.quote(sys.executable),
+            # A worker that is cancelled just as it closes can hang, so it is killed soon after SLURM's signal.
+            python=f"exec timeout --kill-after=2 0 {shlex.quote(sys.executable)}",
             job_name="gpmpi-worker",
             job_directives_skip=["-n 1", "--mem=", "-t "],
             job_extra_directives=[*allocation.options, "--output=worker-%j.log"],

@@ -1,6 +1,8 @@
 """The failures that gpmpi reports. Each message gives a cause and a remedy."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -26,6 +28,15 @@ class Paused(GpmpiError):
     """A time-dependent run stopped when asked to, and can be resumed."""
 
     status = 75  # EX_TEMPFAIL
+
+
+@contextmanager
+def explained(action: str, path: str | os.PathLike[str], remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else "it is damaged or cut short"
+        raise InputError(f"Cannot {action} {path}: {cause}. {remedy}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.inputs.files import read_bytes
 from gpmpi.inputs.problem_file import as_toml, read_problem
 from gpmpi.learning.choice import Learnt, Question
-from gpmpi.learning.search import Range, Trial, Values
+from gpmpi.learning.search import Range, Trial, Values, described
 from gpmpi.pictures.curves import draw_losses
 from gpmpi.results.sheets import write_rows
 from gpmpi.sweep.folders import contents, digest, make_folder
@@ -34,7 +34,7 @@ def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
     def evaluate(batch: list[Values]) -> list[Trial]:
         points = [
             point(
-                ", ".join(f"{path} = {value:.4g}" for path, value in values.items()),
+                described(values),
                 *(f"--set=kernel.{path}={value!r}" for path, value in values.items()),
                 f"--set=learning.points={question.points}",
             )

@@ -1,10 +1,10 @@
 """The amplitudes and lengthscales that make the observations most probable. All is collective."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,14 +14,13 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field
-from gpmpi.inference.estimate import make_posterior, most_probable
-from gpmpi.inference.misfit import Misfit
+from gpmpi.inference.estimate import linearised, make_posterior, most_probable
+from gpmpi.inference.misfit import Misfit, prior_rows
 from gpmpi.inference.posterior import Posterior
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, rms
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation
-from gpmpi.solver.elimination import eliminate
 from gpmpi.solver.plan import FITTED_ON, Plan
 from gpmpi.solver.start import starts
 
@@ -62,21 +61,12 @@ def fitted_on(model: Model) -> int:
     return FITTED_ON if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
 
 
-@contextmanager
-def _linearised(
-    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats
-) -> Iterator[tuple[Posterior, Callable[..., Evidence], Misfit]]:
-    """Yield a posterior, the evidence of the equations linearised about z with any rows, and the observations."""
-    linears, misfit = level.linearise(z), Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
-    with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
-        reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
-        yield posterior, partial(posterior.evidence, z, linears, reduced), misfit
-
-
 def of_equations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
     """Return the evidence of the equations alone, with the parameters as they are in z."""
-    with _linearised(level, kernels, plan, z) as (_, evidence, misfit):
-        return evidence(misfit.priors(z), frozen=bool(level.model.problem.parameters))
+    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
+        return posterior.evidence(
+            z, linears, reduced, prior_rows(level, z), frozen=bool(level.model.problem.parameters)
+        )
 
 
 def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
@@ -85,8 +75,10 @@ def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Fl
     Counted as data, the equations would be many readings of zero, which favour ever narrower priors: those bias
     the fit, and give error bars that are far too small.
     """
-    with _linearised(level, kernels, plan, z) as (_, evidence, misfit):
-        both, prior = evidence(misfit.rows(z)), evidence(misfit.priors(z))
+    rows = Misfit(level, kernels, plan.reach, _MOST_OBSERVED).rows(z)
+    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
+        both = posterior.evidence(z, linears, reduced, rows)
+        prior = posterior.evidence(z, linears, reduced, prior_rows(level, z))
     return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)
 
 
@@ -98,8 +90,8 @@ def choose_scorer(level: Collocation, plan: Plan, z: Floats) -> Scorer:
     """
     if level.model.seeks_fields:
         return of_observations
-    with _linearised(level, _first_kernels(level, plan, z), plan, z) as (posterior, evidence, misfit):
-        evidence(misfit.priors(z), frozen=True)
+    with linearised(level, _first_kernels(level, plan, z), plan, z) as (posterior, linears, reduced):
+        posterior.evidence(z, linears, reduced, prior_rows(level, z), frozen=True)
         draws = [level.layout.values(posterior.draw(seed)) / posterior.amplitudes for seed in range(_DRAWS)]
     return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
 
@@ -136,9 +128,12 @@ def _fitted(
         return result
 
     @cache
+    def evidence(*logs: float) -> Evidence:
+        return scorer(level, scaled(np.array(logs)), plan, z)
+
     def deviance(*logs: float) -> float:
         try:
-            value = scorer(level, scaled(np.array(logs)), plan, z).losses()["bayes"]
+            value = evidence(*logs).losses()["bayes"]
         except ConvergenceError:
             return math.inf
         return value if math.isfinite(value) else math.inf
@@ -164,7 +159,7 @@ def _fitted(
     if scorer is of_observations:
         return fitted
     # Such a prior is only there to interpolate, so it is widened until it has no say in the parameters.
-    widening = math.sqrt(max(scorer(level, fitted, plan, z).norm / _NORM, 1.0))
+    widening = math.sqrt(max(evidence(*best.x).norm / _NORM, 1.0))
     return [
         replace(kernel, amplitude=kernel.amplitude * widening ** ((k, "amplitude") in free))
         for k, kernel in enumerate(fitted)

@@ -1,6 +1,5 @@
 """The unknown constants' deviations and correlations, and whether the data determine them. All is collective."""
 
-from contextlib import closing
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,11 +7,9 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.estimate import make_posterior
-from gpmpi.inference.misfit import Misfit
-from gpmpi.progress import Progress
+from gpmpi.inference.estimate import linearised
+from gpmpi.inference.misfit import prior_rows
 from gpmpi.solver.collocation import Collocation
-from gpmpi.solver.elimination import eliminate
 from gpmpi.solver.plan import Plan
 
 _VAGUE = 0.1  # A deviation, relative to the constant.
@@ -46,10 +43,8 @@ def refuse_unseen(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floa
     sizes = {name: max(abs(found[name]["value"]), abs(own.guess)) for name, own in keys.items() if not own.prior_std}
     if not (vague := [name for name, size in sizes.items() if found[name]["std"] > _VAGUE * size]):
         return
-    linears, rows = level.linearise(z), Misfit(level, kernels, plan.reach).priors(z)
-    with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
-        reduced = eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
-        precision = posterior.fit(z, linears, reduced, rows).precision
+    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
+        precision = posterior.fit(z, linears, reduced, prior_rows(level, z)).precision
     spreads = np.array([each["std"] for each in found.values()])
     before = np.diag(np.linalg.inv(precision * spreads * spreads[:, None] + 1e-6 * np.eye(len(spreads))))
     if unseen := [name for name, variance in zip(keys, before, strict=True) if name in vague and variance < 2]:

@@ -1,5 +1,8 @@
 """The most probable unknowns given the data. All is collective."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
 import numpy as np
 
 from gpmpi.arrays import Floats
@@ -9,8 +12,8 @@ from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.posterior import DensePosterior, Fit, Posterior, SparsePosterior
 from gpmpi.parallel.collective import anywhere, total
 from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation
-from gpmpi.solver.elimination import eliminate
+from gpmpi.solver.collocation import Collocation, Linearisation
+from gpmpi.solver.elimination import Elimination, eliminate
 from gpmpi.solver.newton import finite, variation
 from gpmpi.solver.plan import Plan
 
@@ -20,6 +23,16 @@ _MEMORY = 6  # Iterates.
 
 def make_posterior(level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> Posterior:
     return DensePosterior(level, kernels, progress) if plan.dense else SparsePosterior(level, kernels, plan, progress)
+
+
+@contextmanager
+def linearised(
+    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats
+) -> Iterator[tuple[Posterior, list[Linearisation], Elimination]]:
+    """Yield a quiet posterior, and the equations linearised about z for it."""
+    linears = level.linearise(z)
+    with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
+        yield posterior, linears, eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes))
 
 
 def _mixed(level: Collocation, history: list[tuple[Floats, Floats]], scales: Floats) -> Floats:

@@ -27,6 +27,20 @@ class Rows(NamedTuple):
     deviation: Floats
 
 
+def prior_rows(level: Collocation, z: Floats) -> Rows:
+    """Return the rows of the constants' priors, which rank 0 holds."""
+    keys = list(level.model.problem.parameters.values())
+    known = [j for j, each in enumerate(keys) if each.prior_std and level.comm.rank == 0]
+    spread = np.array([keys[j].prior_std for j in known], float)
+    gaps = z[level.layout.size :][known] - [keys[j].guess for j in known]
+    return Rows(
+        csr_array((len(known), level.comm.allreduce(level.layout.size))),
+        np.eye(level.layout.constants)[known] / spread[:, None],
+        gaps / spread,
+        spread,
+    )
+
+
 class Misfit:
     """Of all the observations, or a random sample of about the ``most`` from each table."""
 
@@ -75,22 +89,8 @@ class Misfit:
             result.append(Rows(on_z, (slopes[len(readers) :] / deviation).T, residual / deviation, deviation))
         return result
 
-    def priors(self, z: Floats) -> Rows:
-        """Return the rows of the constants' priors, which rank 0 holds."""
-        level = self._level
-        keys = list(level.model.problem.parameters.values())
-        known = [j for j, each in enumerate(keys) if each.prior_std and level.comm.rank == 0]
-        spread = np.array([keys[j].prior_std for j in known], float)
-        gaps = z[level.layout.size :][known] - [keys[j].guess for j in known]
-        return Rows(
-            csr_array((len(known), self._width)),
-            np.eye(level.layout.constants)[known] / spread[:, None],
-            gaps / spread,
-            spread,
-        )
-
     def rows(self, z: Floats, slack: float = 0.0) -> Rows:
-        on_z, *others = zip(*self.by_set(z, slack), self.priors(z), strict=True)
+        on_z, *others = zip(*self.by_set(z, slack), prior_rows(self._level, z), strict=True)
         stacked = vstack(on_z, format="csr")
         stacked.sort_indices()
         return Rows(stacked, *map(np.concatenate, others))

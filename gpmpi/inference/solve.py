@@ -12,7 +12,7 @@ from gpmpi.gp.prediction import Field
 from gpmpi.inference.calibrate import Estimate, calibrated, fitted_on
 from gpmpi.inference.constants import constants_of, refuse_unseen
 from gpmpi.inference.estimate import make_posterior, most_probable
-from gpmpi.inference.misfit import Misfit
+from gpmpi.inference.misfit import Misfit, prior_rows
 from gpmpi.inference.posterior import Posterior
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
@@ -56,7 +56,7 @@ def with_error_bars(solved: Solved, estimate: Floats, plan: Plan, progress: Prog
     """
     level, z, kernels = solved.level, solved.iterate.z, [field.kernel for field in solved.fields]
     with progress.phase("samples"), closing(make_posterior(level, kernels, plan, progress)) as posterior:
-        fit = posterior.fit(z, level.linearise(z), solved.iterate.reduced, Misfit(level, kernels, plan.reach).rows(z))
+        fit = posterior.fit(z, level.linearise(z), solved.iterate.reduced, prior_rows(level, z))
         fields = _sampled(level, posterior, solved.fields, plan)[0]
     spread, fixed = _spread(level, fields), level.comm.allreduce(int((~solved.iterate.reduced.free).sum()))
     scale = float(max(np.sqrt(fit.objective / fixed), *(estimate[spread > 0] / spread[spread > 0]), 0.0))

@@ -3,18 +3,16 @@
 import os
 from pathlib import Path
 
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, explained
 
 MOST_BYTES = 2_000_000_000
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    try:
+    with explained("read", path, "Check the path."):
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is larger than the limit of 2 GB for an input file. Coarsen it.")
         return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 class Attachments:

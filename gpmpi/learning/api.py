@@ -10,7 +10,7 @@ from gpmpi.inputs.problem import Problem, Tuning
 from gpmpi.learning.choice import Learnt, Subject
 from gpmpi.learning.equations import Equations
 from gpmpi.learning.scattered import Scattered
-from gpmpi.learning.search import Trial, Values
+from gpmpi.learning.search import Trial, Values, described
 from gpmpi.parallel.collective import Comm
 from gpmpi.parallel.launch import world
 from gpmpi.progress import Progress
@@ -29,8 +29,7 @@ def choose(comm: Comm, subject: Subject, progress: Progress) -> Learnt:
 
     def one(values: Values) -> Trial:
         trial = subject.trial(values)
-        settings = ", ".join(f"{path} = {value:.4g}" for path, value in values.items())
-        progress.say(f"  {settings}: {'dropped' if trial.reason else f'{trial.loss(loss):.6g}'}")
+        progress.say(f"  {described(values)}: {'dropped' if trial.reason else f'{trial.loss(loss):.6g}'}")
         return trial
 
     progress.say(f"Learning the kernel on {subject.question.points:,} points")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpmpi.learning.search import Range, Trial, Values, search
+from gpmpi.learning.search import Range, Trial, Values, described, search
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,6 @@ class Learnt:
         return {"loss": self.question.loss, "values": self.values, "on_bound": self.on_bound, **counts}
 
     def __str__(self) -> str:
-        found = ", ".join(f"{path} = {value:.4g}" for path, value in self.values.items())
+        found = described(self.values)
         how = "{candidates} candidates on {points:,} points, by the {loss} loss".format(**self.summary)
         return f"Learnt {found or 'the kernel'} from {how}; {self.summary['dropped']} did not converge"

@@ -13,7 +13,7 @@ from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
 from gpmpi.inference.calibrate import Scorer, calibrated, choose_scorer, fitted_on, of_equations
 from gpmpi.inference.estimate import make_posterior
-from gpmpi.inference.misfit import Misfit
+from gpmpi.inference.misfit import prior_rows
 from gpmpi.inputs.problem import Kernels
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import geometric, pitch_of, range_of
@@ -42,7 +42,7 @@ def _half(level: Collocation, number: int) -> Flags:
 def _thinned_norm(solved: Solved, kernels: list[Kernel], plan: Plan, subsamples: int) -> float:
     """Return the mean norm without the equations at half the interior points. One factor serves all the halves."""
     level, z, norms = solved.level, solved.iterate.z, []
-    (inside, *edge), rows = level.linearise(z), Misfit(level, kernels, plan.reach).rows(z)
+    (inside, *edge), rows = level.linearise(z), prior_rows(level, z)
     with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
         for number in range(subsamples):
             kept = _half(level, number)[:, None]

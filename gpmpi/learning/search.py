@@ -14,6 +14,10 @@ type Values = dict[str, float]
 type Spot = tuple[int, ...]  # A place in each range.
 
 
+def described(values: Values) -> str:
+    return ", ".join(f"{path} = {value:.4g}" for path, value in values.items())
+
+
 @dataclass(frozen=True)
 class Range:
     """The ``values`` that the key at ``path`` may take. A scan tries every ``stride``-th, with others at ``start``."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.figure import Figure
 
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, explained
 
 
 def check_name(path: str) -> None:
@@ -25,7 +25,5 @@ def canvas(path: str, width: float, height: float) -> Iterator[Figure]:
             if axis.get_scale() in ("log", "symlog"):  # Their usual labels are written as mathematics.
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
-        try:
+        with explained("write", path, "Choose another path."):
             figure.savefig(path, dpi=130, bbox_inches="tight")
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -10,12 +10,11 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from gpmpi.arrays import Floats, Ints, uniform
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, explained
 from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import together
 from gpmpi.results.quantities import quantities
 from gpmpi.results.solution import Solution
-from gpmpi.results.storage import explained
 from gpmpi.spatial.cloud import Cloud, Halo
 from gpmpi.spatial.neighbours import nearest
 

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from gpmpi.errors import InputError
+from gpmpi.errors import explained
 
 
 def _inert(cell: Any) -> Any:
@@ -19,8 +19,6 @@ def _inert(cell: Any) -> Any:
 def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
-    try:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([_inert(cell) for cell in line] for line in lines)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Close it, or choose another --out.") from None
+    remedy = "Close it, or choose another --out."
+    with explained("write", path, remedy), path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([_inert(cell) for cell in line] for line in lines)

@@ -16,7 +16,7 @@ from mpi4py import MPI
 
 from gpmpi import __version__
 from gpmpi.arrays import Floats
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, explained
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.inputs.problem import Problem
@@ -37,15 +37,6 @@ def _is_result(path: Path) -> bool:
         return False
     with h5py.File(path, "r", locking=False) as file:
         return bool(file.attrs.get("format") == "gpmpi")
-
-
-@contextmanager
-def explained(action: str, path: PathLike, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else "it is damaged or cut short"
-        raise InputError(f"Cannot {action} {path}: {cause}. {remedy}") from None
 
 
 def _scratch_name(target: Path) -> Path:

@@ -6,16 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpmpi.errors import InputError
+from gpmpi.errors import explained
 from gpmpi.inputs.files import read_bytes
 from gpmpi.inputs.problem import Problem
 
 
 def make_folder(name: str) -> Path:
-    try:
+    with explained("make the folder", name, "Choose another --out."):
         (folder := Path(name).absolute()).mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {name}: {error.strerror}. Choose another --out.") from None
     return folder
 
 

@@ -31,28 +31,45 @@ def finite_differences(cells, steps, nu=1e-3):
         known = u[1:-1] + half * slope(u)
         for _ in range(2):
             drift, spread = u[1:-1] / (2 * h), np.full(cells - 1, nu / h**2)
-            bands = np.array([half * (drift - spread), 1 + 2 * half * spread, -half * (drift + spread)])
+            bands = np.array(
+                [half * (drift - spread), 1 + 2 * half * spread, -half * (drift + spread)]
+            )
             u[1:-1] -= solve_banded((1, 1), bands, u[1:-1] - half * slope(u) - known)
     return time.perf_counter() - began, np.interp(X, x, u)
 
 
 def speed():
     problem, truth = gpmpi.read_problem(ROOT / "configs" / "burgers.toml"), burgers(X, 1.0, 1e-3)
-    solution = min((gpmpi.solve(problem) for _ in range(3)), key=lambda each: each.summary["seconds"]["solve"])
-    ours, error = solution.summary["seconds"]["solve"], rms(solution.evaluate({"x": X, "t": 1}) - truth)
-    trials = [finite_differences(2000 * k, steps) for k in (4, 6, 8, 12, 16, 24) for steps in (100, 200)]
+    solution = min(
+        (gpmpi.solve(problem) for _ in range(3)), key=lambda each: each.summary["seconds"]["solve"]
+    )
+    ours, error = (
+        solution.summary["seconds"]["solve"],
+        rms(solution.evaluate({"x": X, "t": 1}) - truth),
+    )
+    trials = [
+        finite_differences(2000 * k, steps) for k in (4, 6, 8, 12, 16, 24) for steps in (100, 200)
+    ]
     theirs = min(seconds for seconds, values in trials if rms(values - truth) <= error)
-    print(f"RMS error {error:.1e}: gpmpi {ours:.2f} s, finite differences {theirs:.2f} s, ratio {ours / theirs:.1f}")
+    print(
+        f"RMS error {error:.1e}: gpmpi {ours:.2f} s, finite differences {theirs:.2f} s, ratio {ours / theirs:.1f}"
+    )
     return {"error": error, "gpmpi": ours, "finite differences": theirs}
 
 
 def adaptation():
-    problem = gpmpi.read_problem(ROOT / "configs" / "burgers_adaptive.toml", ["define.nu=1e-3", "time.save_every=0.1"])
+    problem = gpmpi.read_problem(
+        ROOT / "configs" / "burgers_adaptive.toml", ["define.nu=1e-3", "time.save_every=0.1"]
+    )
     figure, times, figures = Figure(layout="constrained"), np.arange(1, 11) / 10, {}
-    axes = figure.add_subplot(xlabel="t", ylabel="RMS error", title="Burgers, viscosity 0.001, 2,000 points")
+    axes = figure.add_subplot(
+        xlabel="t", ylabel="RMS error", title="Burgers, viscosity 0.001, 2,000 points"
+    )
     for label, adapt in (("fixed points", False), ("moving points", True)):
         solution = gpmpi.solve(problem, points=2000, time={"adapt": adapt, "tolerance": 1e-6})
-        figures[label] = [rms(solution.evaluate({"x": X, "t": t}) - burgers(X, t, 1e-3)) for t in times]
+        figures[label] = [
+            rms(solution.evaluate({"x": X, "t": t}) - burgers(X, t, 1e-3)) for t in times
+        ]
         axes.semilogy(times, figures[label], "o-", label=label)
         print(label, *(f"{error:.0e}" for error in figures[label]))
     axes.legend()
@@ -62,7 +79,9 @@ def adaptation():
     x = np.linspace(-0.002, 0.002, 401)  # X steps over this shock.
     misses = [rms(solution.evaluate({"x": at, "t": 1}) - burgers(at, 1.0, 1e-4)) for at in (X, x)]
     figures["viscosity 1e-4"] = float(np.sqrt(2 * misses[0] ** 2 + 0.004 * misses[1] ** 2))
-    print(f"viscosity 1e-4 on {solution.summary['points']} moving points: L2 error {figures['viscosity 1e-4']:.1e}")
+    print(
+        f"viscosity 1e-4 on {solution.summary['points']} moving points: L2 error {figures['viscosity 1e-4']:.1e}"
+    )
     return figures
 
 

@@ -18,7 +18,9 @@ PROBES = np.random.default_rng(0).random((4000, 2))
 def series(points):
     """Return the sum over k of sin(k pi x) sin(k pi y) / k^6, to 1e-16."""
     k = np.arange(1, 1501)
-    return (np.sin(np.pi * points[:, :1] * k) * np.sin(np.pi * points[:, 1:] * k)) @ (1.0 / k.astype(float) ** 6)
+    return (np.sin(np.pi * points[:, :1] * k) * np.sin(np.pi * points[:, 1:] * k)) @ (
+        1.0 / k.astype(float) ** 6
+    )
 
 
 def rms(errors):
@@ -31,9 +33,13 @@ def oversubscribed(ranks):
 
 def job(ranks, *command, launcher="mpiexec -n {}"):
     """Run a Python command on ``ranks`` ranks, and return the JSON that it prints."""
-    environment = os.environ | ({"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if oversubscribed(ranks) else {})
+    environment = os.environ | (
+        {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if oversubscribed(ranks) else {}
+    )
     words = [*launcher.format(ranks).split(), sys.executable, *map(str, command)]
-    done = subprocess.run(words, capture_output=True, text=True, env=environment, stdin=subprocess.DEVNULL)
+    done = subprocess.run(
+        words, capture_output=True, text=True, env=environment, stdin=subprocess.DEVNULL
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout)
@@ -44,7 +50,18 @@ def run(file, ranks, *settings, launcher="mpiexec -n {}"):
     RESULTS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
         options = [word for setting in settings for word in ("--set", setting)]
-        return job(ranks, "-m", "gpmpi", "run", file, "--json", "--out", f"{folder}/r.h5", *options, launcher=launcher)
+        return job(
+            ranks,
+            "-m",
+            "gpmpi",
+            "run",
+            file,
+            "--json",
+            "--out",
+            f"{folder}/r.h5",
+            *options,
+            launcher=launcher,
+        )
 
 
 def record(name, figures, folder=RESULTS):

@@ -12,8 +12,24 @@ from differences import darcy_problem, permeability
 
 def main(points=40_000, observations=2000):
     RESULTS.mkdir(exist_ok=True)
-    file, result, count = darcy_problem(RESULTS, observations, 1e-5), RESULTS / "darcy.h5", f"points.count={points}"
-    inverse = job(2, "-m", "gpmpi", "run", file, "--json", "--out", result, "--set", count, "--set=solver.samples=50")
+    file, result, count = (
+        darcy_problem(RESULTS, observations, 1e-5),
+        RESULTS / "darcy.h5",
+        f"points.count={points}",
+    )
+    inverse = job(
+        2,
+        "-m",
+        "gpmpi",
+        "run",
+        file,
+        "--json",
+        "--out",
+        result,
+        "--set",
+        count,
+        "--set=solver.samples=50",
+    )
     known = "define.a=log(2*cosh(sin(2*pi*x) + sin(2*pi*y)))"
     forward = run(file, 2, count, "observations=[]", "unknowns=['u']", known, "exact={}")
     import gpmpi
@@ -26,7 +42,9 @@ def main(points=40_000, observations=2000):
         f"{sum(inverse['peak_memory_mb']) / 1e3:.1f} GB; "
         f"relative error of exp(a) {rms(np.exp(a) - truth) / rms(truth):.2%}; "
         f"{np.mean(np.abs(a - np.log(truth)) < 2 * spread):.0%} within two deviations\n",
-        ", ".join(f"{phase} {time:.0f} s" for phase, time in inverse["seconds"].items() if time > 1),
+        ", ".join(
+            f"{phase} {time:.0f} s" for phase, time in inverse["seconds"].items() if time > 1
+        ),
     )
     record("darcy", {"inverse": inverse, "forward": forward})
 

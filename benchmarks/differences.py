@@ -37,7 +37,13 @@ def darcy_problem(folder, observations, noise):
     grids = (elliptic(side, lambda x, y: 1 + 0 * x, permeability) for side in (129, 257))
     coarse, fine = (RectBivariateSpline(line, line, u, kx=5, ky=5).ev(*at.T) for line, u in grids)
     heads = (4 * fine - coarse) / 3 + random.normal(0, noise, observations)
-    np.savetxt(folder / "heads.csv", np.column_stack([at, heads]), delimiter=",", header="x,y,head", comments="")
+    np.savetxt(
+        folder / "heads.csv",
+        np.column_stack([at, heads]),
+        delimiter=",",
+        header="x,y,head",
+        comments="",
+    )
     (folder / "darcy.toml").write_text(f"""
 unknowns = ["u", "a"]
 equations = ["-div(exp(a)*grad(u)) = 1"]

@@ -15,8 +15,14 @@ COUNT, NEIGHBOURS, LENGTHSCALE, NUGGET = 100_000, 30, 0.1, 1e-4
 
 
 def ours(points, values):
-    factor = gpmpi.SparseFactor(points, nu=2.5, lengthscale=LENGTHSCALE, nugget=NUGGET, neighbours=NEIGHBOURS)
-    return (np.square(factor.whiten(values)).sum() + factor.log_determinant + len(values) * np.log(2 * np.pi)) / 2
+    factor = gpmpi.SparseFactor(
+        points, nu=2.5, lengthscale=LENGTHSCALE, nugget=NUGGET, neighbours=NEIGHBOURS
+    )
+    return (
+        np.square(factor.whiten(values)).sum()
+        + factor.log_determinant
+        + len(values) * np.log(2 * np.pi)
+    ) / 2
 
 
 def theirs(points, values):

@@ -21,7 +21,9 @@ SOLVERS = ("cholmod", "hypre")
 def _source(domain):
     x, y = ufl.SpatialCoordinate(domain)
     a, b = abs(x - y), x + y
-    truth = np.pi**6 * ((b**2 - a**2) / 360 - (b**4 - a**4) / 288 + (b**5 - a**5) / 480 - (b**6 - a**6) / 2880)
+    truth = np.pi**6 * (
+        (b**2 - a**2) / 360 - (b**4 - a**4) / 288 + (b**5 - a**5) / 480 - (b**6 - a**6) / 2880
+    )
     return np.pi**6 * ((b**2 - a**2) / 12 - (b**3 - a**3) / 12 + (b**4 - a**4) / 48) + truth**3
 
 

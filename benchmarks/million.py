@@ -10,7 +10,10 @@ def main():
     run(SERIES, 1, "points.count=31000")  # Compiles.
     ours = run(SERIES, 2, "points.count=1000000")
     script = ROOT / "benchmarks" / "finite_elements.py"
-    theirs = min((job(1, script, 2, 500, solver) for solver in ("cholmod", "hypre")), key=lambda r: r["seconds"])
+    theirs = min(
+        (job(1, script, 2, 500, solver) for solver in ("cholmod", "hypre")),
+        key=lambda r: r["seconds"],
+    )
     core_seconds = 2 * ours["seconds"]["solve"]
     print(
         f"gpmpi: RMS error {ours['errors']['u']['rms']:.1e}, {core_seconds:.0f} core-seconds, "

@@ -16,8 +16,16 @@ NAMES = ["elliptic", "nugget", "screening", "sparse", "burgers", "darcy", "learn
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", choices=NAMES, metavar="NAME", help=f"of {', '.join(NAMES)}; default: all")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "names",
+        nargs="*",
+        choices=NAMES,
+        metavar="NAME",
+        help=f"of {', '.join(NAMES)}; default: all",
+    )
     parser.add_argument("--out", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     arguments.out.mkdir(exist_ok=True)

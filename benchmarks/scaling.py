@@ -49,7 +49,11 @@ def report(kind, runs):
     first = runs[0]
     for run in runs:
         gain = first["seconds"]["solve"] / run["seconds"]["solve"]
-        verdict = {"strong": f"speed-up {gain:.2f}", "weak": f"efficiency {gain:.0%}", "growth": ""}[kind]
+        verdict = {
+            "strong": f"speed-up {gain:.2f}",
+            "weak": f"efficiency {gain:.0%}",
+            "growth": "",
+        }[kind]
         print(
             f"{run['points']:,} points on {run['ranks']} ranks: {run['seconds']['solve']:.1f} s",
             "(oversubscribed: the time means nothing)" if run["oversubscribed"] else verdict,
@@ -90,18 +94,28 @@ def plot(kind, runs, folder):
     for axes, (title, values) in zip(others, figures.items(), strict=True):
         axes.bar(labels, values)
         axes.set_title(title)
-    figure.supxlabel("Points and ranks" + " (* oversubscribed)" * any(run["oversubscribed"] for run in runs))
+    figure.supxlabel(
+        "Points and ranks" + " (* oversubscribed)" * any(run["oversubscribed"] for run in runs)
+    )
     figure.savefig(folder / f"{kind}.png")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("kind", choices=["strong", "weak", "growth", "measure"])
-    parser.add_argument("--points", type=int, nargs="+", required=True, help="for weak scaling, per rank")
+    parser.add_argument(
+        "--points", type=int, nargs="+", required=True, help="for weak scaling, per rank"
+    )
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--file", default=SERIES, help="a problem file with [exact]")
-    parser.add_argument("--launcher", default="mpiexec -n {}", help="such as 'srun --mpi=pmi2 -n {}'")
-    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the figures and the plot")
+    parser.add_argument(
+        "--launcher", default="mpiexec -n {}", help="such as 'srun --mpi=pmi2 -n {}'"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=RESULTS, help="the folder for the figures and the plot"
+    )
     arguments = parser.parse_args()
     if arguments.kind == "measure":
         return measure(arguments.file, arguments.points[0])
@@ -110,7 +124,10 @@ def main():
         for ranks in arguments.ranks:
             total = points * (ranks if arguments.kind == "weak" else 1)
             command = __file__, "measure", "--file", arguments.file, "--points", total
-            runs.append(job(ranks, *command, launcher=arguments.launcher) | {"oversubscribed": oversubscribed(ranks)})
+            runs.append(
+                job(ranks, *command, launcher=arguments.launcher)
+                | {"oversubscribed": oversubscribed(ranks)}
+            )
     record(arguments.kind, runs, arguments.out)
     report(arguments.kind, runs)
     plot(arguments.kind, runs, arguments.out)

@@ -16,7 +16,11 @@ TRUTH = series(PROBES)
 def collocation(side):
     solution = gpmpi.solve(gpmpi.read_problem(SERIES), points=side * side)
     error = rms(solution.evaluate(PROBES) - TRUTH)
-    return {"seconds": solution.summary["seconds"]["solve"], "error": error, "unknowns": side * side}
+    return {
+        "seconds": solution.summary["seconds"]["solve"],
+        "error": error,
+        "unknowns": side * side,
+    }
 
 
 def quickest(solve, target):
@@ -32,12 +36,17 @@ def main():
     for target, degrees in ((1e-7, (2, 3, 4)), (1e-9, (3, 4))):
         runs = {"gpmpi": quickest(collocation, target)}
         for degree in degrees:
-            each = [quickest(partial(finite_elements.solve, degree, solver=s), target) for s in finite_elements.SOLVERS]
+            each = [
+                quickest(partial(finite_elements.solve, degree, solver=s), target)
+                for s in finite_elements.SOLVERS
+            ]
             runs[f"DOLFINx P{degree}"] = min(each, key=lambda run: run["seconds"])
         print(f"RMS error {target:g}")
         for name, run in runs.items():
             ratio = run["seconds"] / runs["DOLFINx P3"]["seconds"]
-            print(f"  {name:12} {run['unknowns']:8,} {run['error']:.1e}  {run['seconds']:.3f} s  {ratio:5.2f} x P3")
+            print(
+                f"  {name:12} {run['unknowns']:8,} {run['error']:.1e}  {run['seconds']:.3f} s  {ratio:5.2f} x P3"
+            )
         figures[target] = runs
     record("time_to_accuracy", figures)
 

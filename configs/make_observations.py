@@ -12,7 +12,13 @@ def write(name, header, *columns):
 
 
 x, y = random.random((2, 120))
-write("darcy.csv", "x,y,head", x, y, np.sin(np.pi * x) * np.sin(np.pi * y) + random.normal(0, 1e-3, 120))
+write(
+    "darcy.csv",
+    "x,y,head",
+    x,
+    y,
+    np.sin(np.pi * x) * np.sin(np.pi * y) + random.normal(0, 1e-3, 120),
+)
 x, t = random.random((2, 60))
 write(
     "diffusivity.csv",

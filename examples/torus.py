@@ -17,7 +17,11 @@ from gpmpi.learning.search import Range, Trial, search
 def eigenvalues(count, t):
     """Those of the kernel matrix: every frequency that the lattice cannot tell from k adds to the k-th."""
     k = np.arange(1, count) / count
-    return count * (2 * np.pi * count) ** (-2 * t) * np.append(2 * zeta(2 * t), zeta(2 * t, k) + zeta(2 * t, 1 - k))
+    return (
+        count
+        * (2 * np.pi * count) ** (-2 * t)
+        * np.append(2 * zeta(2 * t), zeta(2 * t, k) + zeta(2 * t, 1 - k))
+    )
 
 
 def draw(count, s, seed):
@@ -26,7 +30,9 @@ def draw(count, s, seed):
 
 
 def norm(values, t):
-    return float(np.sum(np.abs(np.fft.fft(values)) ** 2 / eigenvalues(len(values), t)) / len(values))
+    return float(
+        np.sum(np.abs(np.fft.fft(values)) ** 2 / eigenvalues(len(values), t)) / len(values)
+    )
 
 
 def losses(values, t):
@@ -38,18 +44,24 @@ def regularity(values, loss):
     def evaluate(batch):
         return [Trial(each, losses(values, each["t"])) for each in batch]
 
-    return search([Range("t", np.linspace(0.6, 4, 3401).tolist(), stride=256)], loss, evaluate)[0].values["t"]
+    return search([Range("t", np.linspace(0.6, 4, 3401).tolist(), stride=256)], loss, evaluate)[
+        0
+    ].values["t"]
 
 
 def estimates(count, s=2.5, draws=20):
     """Return each loss's minimisers over several draws."""
     fields = [draw(count, s, seed) for seed in range(draws)]
     return {
-        loss: np.array([regularity(each, loss) for each in fields]) for loss in ("bayes", "profiled", "kernel-flow")
+        loss: np.array([regularity(each, loss) for each in fields])
+        for loss in ("bayes", "profiled", "kernel-flow")
     }
 
 
 if __name__ == "__main__":
     print("s = 2.5, so the limits are 2.5, 2.5 and 1")
     for count in (128, 512, 2048, 8192):
-        print(f"{count:5} points:", *(f"{k} {t.mean():.4f} ± {t.std():.4f} " for k, t in estimates(count).items()))
+        print(
+            f"{count:5} points:",
+            *(f"{k} {t.mean():.4f} ± {t.std():.4f} " for k, t in estimates(count).items()),
+        )

@@ -43,15 +43,21 @@ class _Entries(IndexDataCacheFile):
 
     def _path(self, key: tuple[Any, ...]) -> str:
         signature, processor = key[:2]
-        name = hashlib.sha256(repr((self._version, signature, processor)).encode()).hexdigest()[:_NAME_DIGITS]
+        name = hashlib.sha256(repr((self._version, signature, processor)).encode()).hexdigest()[
+            :_NAME_DIGITS
+        ]
         return f"{self._index_path.removesuffix('.nbi')}.{name}.nbc"
 
     def _seal(self, key: tuple[Any, ...], code: bytes) -> bytes:
-        return hashlib.sha256(repr((self._version, self._source_stamp, key)).encode() + code).digest()
+        return hashlib.sha256(
+            repr((self._version, self._source_stamp, key)).encode() + code
+        ).digest()
 
     def save(self, key: tuple[Any, ...], data: Any) -> None:
         code = self._dump(data)
-        with self._open_for_write(self._path(key)) as file:  # It takes its name only once it is whole.
+        with self._open_for_write(
+            self._path(key)
+        ) as file:  # It takes its name only once it is whole.
             file.write(self._seal(key, code) + code)
 
     def load(self, key: tuple[Any, ...]) -> Any:
@@ -77,7 +83,9 @@ class _Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _Entries(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
+        self._cache_file = _Entries(
+            self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
+        )
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

@@ -39,7 +39,9 @@ def _learn_first(
     with progress.phase("learning"):
         subject = Equations(comm, model, plan, samples, model.problem.learning.points, fitting=True)
         learnt = choose(comm, subject, progress)
-    return Plan.of(comm, model, model.problem.kernel.filled(learnt.values)), {"learning": learnt.summary}
+    return Plan.of(comm, model, model.problem.kernel.filled(learnt.values)), {
+        "learning": learnt.summary
+    }
 
 
 def solve(
@@ -70,21 +72,30 @@ def solve(
 
 
 def _solve(
-    comm: Comm, problem: Problem, claim: Claim | None, resume: bool, until: float, interrupted: Callable[[], bool]
+    comm: Comm,
+    problem: Problem,
+    claim: Claim | None,
+    resume: bool,
+    until: float,
+    interrupted: Callable[[], bool],
 ) -> Solution:
     progress = Progress(comm.rank)
     with progress.phase("setup"):
         model, plan, samples = prepare(comm, problem)
         exact_values(comm, model, samples.coordinates[:100_000])
     count, began = comm.allreduce(len(samples.parts)), time.perf_counter()
-    progress.say(f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}")
+    progress.say(
+        f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}"
+    )
     with threadpool_limits(1 if comm.size > 1 else None):
         plan, extra = _learn_first(comm, model, plan, samples, progress)
         if model.evolution is not None:
             from gpmpi.stepping.checkpoints import Checkpoints
             from gpmpi.stepping.run import Control, Run
 
-            control = Control(None if claim is None else Checkpoints(claim), resume, until, interrupted, extra)
+            control = Control(
+                None if claim is None else Checkpoints(claim), resume, until, interrupted, extra
+            )
             return Run(comm, model, plan, progress, control)(samples)
         level = discretise(comm, model, plan, samples, progress)
         del samples

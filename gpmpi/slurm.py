@@ -28,7 +28,14 @@ STEP_DEFAULTS = {"SLURM_WAIT": "60", "SLURM_KILL_BAD_EXIT": "0"}
 # the job without this environment, or keep the job's errors out of its log.
 _MISLEADING = re.compile(r"SQUEUE_\w+|SCANCEL_\w+|SBATCH_(WAIT|ARRAY_INX|EXPORT|ERROR)")
 # Within a job, all SLURM_ variables but these describe that job, and would mislead one that is submitted from it.
-_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", *STEP_DEFAULTS)
+_SETTINGS = (
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_CLUSTERS",
+    "SLURM_JWT",
+    "SLURM_MPI_TYPE",
+    *STEP_DEFAULTS,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,9 @@ class Allocation:
 
     def __post_init__(self) -> None:
         for key, (form, remedy) in _FORMS.items():
-            if (value := getattr(self, key)) is not None and not re.fullmatch(form, value, re.ASCII):
+            if (value := getattr(self, key)) is not None and not re.fullmatch(
+                form, value, re.ASCII
+            ):
                 raise InputError(f"Cannot use --{key} {excerpt(value)}. Write it as {remedy}.")
         if not self.seconds:
             raise InputError("--time must be more than zero. Give the job's time limit.")
@@ -56,7 +65,9 @@ class Allocation:
         days, dash, rest = self.time.rpartition("-")
         parts = [int(part) for part in rest.split(":")]
         units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
-        return 86400 * int(days or 0) + sum(part * unit for part, unit in zip(parts, units, strict=False))
+        return 86400 * int(days or 0) + sum(
+            part * unit for part, unit in zip(parts, units, strict=False)
+        )
 
     @property
     def options(self) -> list[str]:
@@ -64,14 +75,18 @@ class Allocation:
 
 
 def _misleads(name: str) -> bool:
-    of_this_job = "SLURM_JOB_ID" in os.environ and name.startswith("SLURM_") and name not in _SETTINGS
+    of_this_job = (
+        "SLURM_JOB_ID" in os.environ and name.startswith("SLURM_") and name not in _SETTINGS
+    )
     return of_this_job or is_rank_variable(name) or bool(_MISLEADING.fullmatch(name))
 
 
 def command_line(*words: str) -> list[str]:
     """Return what runs one of SLURM's commands without the environment variables that would mislead it."""
     if not shutil.which(words[0]):
-        raise InputError(f"{words[0]} is not on PATH. Run this where SLURM is, such as on a login node.")
+        raise InputError(
+            f"{words[0]} is not on PATH. Run this where SLURM is, such as on a login node."
+        )
     line = ["env"]
     for name in filter(_misleads, os.environ):
         line += ["-u", name]
@@ -80,23 +95,35 @@ def command_line(*words: str) -> list[str]:
 
 def call(*words: str, text: str = "") -> str:
     """Return what one of SLURM's commands prints."""
-    done = subprocess.run(command_line(*words), input=text, capture_output=True, text=True, errors="surrogateescape")
+    done = subprocess.run(
+        command_line(*words), input=text, capture_output=True, text=True, errors="surrogateescape"
+    )
     if done.returncode:
         cause = " ".join(done.stderr.replace(f"{words[0]}: error:", "").split()).rstrip(".")
-        raise InputError(f"{words[0]} refused: {cause}. Check the account, the partition and the sizes.")
+        raise InputError(
+            f"{words[0]} refused: {cause}. Check the account, the partition and the sizes."
+        )
     return done.stdout.strip()
 
 
 def job_options(name: str, allocation: Allocation, requeued: bool) -> list[str]:
     """Return sbatch's options. Give them as arguments too: SBATCH_ACCOUNT and its kin override only a script's."""
-    options = [f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:60]}", *allocation.options, "--output=slurm-%j.out"]
+    options = [
+        f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:60]}",
+        *allocation.options,
+        "--output=slurm-%j.out",
+    ]
     if requeued:
         options += ["--requeue", "--open-mode=append"]
     return options
 
 
 def job_script(
-    options: Sequence[str], launcher: Sequence[str], gpmpi: Sequence[str], run: Sequence[str], margin: int | None
+    options: Sequence[str],
+    launcher: Sequence[str],
+    gpmpi: Sequence[str],
+    run: Sequence[str],
+    margin: int | None,
 ) -> str:
     """Return a script for ``gpmpi run`` in this folder. With a ``margin`` it pauses that long before the time limit."""
     solve = f'{shlex.join(launcher)} -n "$SLURM_NTASKS" {shlex.join([*gpmpi, "run", *run])}'

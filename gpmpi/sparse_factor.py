@@ -47,10 +47,14 @@ class SparseFactor:
         with together(comm):
             coordinates = np.asarray(points, float)
             if coordinates.ndim != 2 or not np.isfinite(coordinates).all():
-                raise InputError("The points must be finite numbers, in an array of shape (points, dimensions).")
+                raise InputError(
+                    "The points must be finite numbers, in an array of shape (points, dimensions)."
+                )
             dimension = coordinates.shape[1]
             if np.shape(lengthscale) not in ((), (dimension,)):
-                raise InputError(f"The lengthscale must be one number, or one for each of {dimension} dimensions.")
+                raise InputError(
+                    f"The lengthscale must be one number, or one for each of {dimension} dimensions."
+                )
             lengths = np.broadcast_to(np.asarray(lengthscale, float), dimension)
             KernelKeys(nu=nu, lengthscale=lengths.min(), amplitude=amplitude, nugget=nugget)
             Solver(neighbours=neighbours, rho=rho, supernode=supernode)
@@ -68,7 +72,10 @@ class SparseFactor:
         pattern = Pattern(None if rho else neighbours or 30, rho, supernode)
         columns = factor_columns(cloud, ordering, local_spacing(cloud), layout, [kernel], pattern)
         parts = columns.entries, columns.indices, columns.starts
-        self._rows, self._order = csr_array(parts, (len(cloud), cloud.count)), np.argsort(ordering.place)
+        self._rows, self._order = (
+            csr_array(parts, (len(cloud), cloud.count)),
+            np.argsort(ordering.place),
+        )
         self._ghosts = Ghosts(comm, len(cloud), columns.indices)
         #: log det Θ, as the factor approximates it.
         self.log_determinant: float = -2 * comm.allreduce(float(np.log(columns.diagonal).sum()))
@@ -92,7 +99,9 @@ class SparseFactor:
     def _take(self, vector: ArrayLike) -> Floats:
         with together(self.comm):
             if (x := np.asarray(vector, float)).shape != self.order.shape:
-                raise InputError(f"The vector has shape {x.shape}, and this rank gave {len(self.order)} points.")
+                raise InputError(
+                    f"The vector has shape {x.shape}, and this rank gave {len(self.order)} points."
+                )
         return self._partition.move(x)
 
     def whiten(self, vector: ArrayLike) -> Floats:

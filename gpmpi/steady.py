@@ -22,7 +22,14 @@ _CONVERGED = 1e-6  # Of the solution: steps that leave less to go, or less than 
 
 
 def _findings(solved: Solved, estimate: Floats, **extra: Any) -> Findings:
-    return Findings(solved.fields, estimate, solved.iterate.steps, solved.krylov_iterations, solved.nonzeros, extra)
+    return Findings(
+        solved.fields,
+        estimate,
+        solved.iterate.steps,
+        solved.krylov_iterations,
+        solved.nonzeros,
+        extra,
+    )
 
 
 @dataclass
@@ -57,7 +64,9 @@ class SteadyRun:
     def _before_checking(self, solved: Solved) -> None:
         # Until it is checked, the solution may be wrong by as much as its own size.
         size = self.level.norms(solved.iterate.z)
-        estimate = size if solved.moved is None else np.maximum(solved.moved, solved.iterate.remaining)
+        estimate = (
+            size if solved.moved is None else np.maximum(solved.moved, solved.iterate.remaining)
+        )
         self._put_aside(_findings(solved, estimate, unfinished="it has not passed its error check"))
 
     def _forward(self) -> Findings:
@@ -70,8 +79,12 @@ class SteadyRun:
         if self.plan.settings.samples:
             from gpmpi.inference.solve import with_error_bars
 
-            self._put_aside(found._replace(extra=found.extra | {"unfinished": "its samples were not drawn"}))
-            found = found._replace(fields=with_error_bars(solved, estimate, self.plan, self.progress))
+            self._put_aside(
+                found._replace(extra=found.extra | {"unfinished": "its samples were not drawn"})
+            )
+            found = found._replace(
+                fields=with_error_bars(solved, estimate, self.plan, self.progress)
+            )
         return found
 
     def _inverse(self) -> Findings:
@@ -81,7 +94,9 @@ class SteadyRun:
 
     def __call__(self) -> Solution:
         try:
-            solution = self._solution(self._inverse() if self.level.model.observations else self._forward())
+            solution = self._solution(
+                self._inverse() if self.level.model.observations else self._forward()
+            )
         except BaseException as error:
             if isinstance(error, GpmpiError):
                 error.solution = self._aside

@@ -30,7 +30,12 @@ def manufactured(operator="-lap(u) + u^3", dimension=2, truth=None, **tables):
 
 
 def poisson(equation="-lap(u) = 1", **tables):
-    keys = {"unknowns": ["u"], "equations": [equation], "domain": gpmpi.Box(x=(0, 1), y=(0, 1)), "points": 400}
+    keys = {
+        "unknowns": ["u"],
+        "equations": [equation],
+        "domain": gpmpi.Box(x=(0, 1), y=(0, 1)),
+        "points": 400,
+    }
     return gpmpi.Problem(**keys | {"boundary": {"default": "u = 0"}} | tables)
 
 
@@ -52,7 +57,9 @@ def scattered(count, dimension=2, seed=0):
 
 
 def grid(side, dimension=2):
-    return np.stack(np.meshgrid(*[np.linspace(0, 1, side)] * dimension), axis=-1).reshape(-1, dimension)
+    return np.stack(np.meshgrid(*[np.linspace(0, 1, side)] * dimension), axis=-1).reshape(
+        -1, dimension
+    )
 
 
 def cloud_of(comm, points, periodic=None):
@@ -81,4 +88,6 @@ def launch(ranks, *words, **options):
     """Run Python with these arguments as a job of its own."""
     command = [*launcher(ranks), *map(str, words)]
     crowded = ENVIRONMENT | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": str(int(ranks > os.cpu_count()))}
-    return subprocess.run(command, capture_output=True, text=True, env=crowded, stdin=subprocess.DEVNULL, **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=crowded, stdin=subprocess.DEVNULL, **options
+    )

@@ -32,11 +32,17 @@ def wait_until(condition):
 class Slurm:
     def __init__(self, namespace, folder):
         self._enter = ["nsenter", f"--target={namespace}", "--net", "--mount"]
-        crowded = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # The nodes have more cores than the machine may have.
+        crowded = {
+            "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"
+        }  # The nodes have more cores than the machine may have.
         self._environment = os.environ | crowded | {"SLURM_CONF": str(folder / "slurm.conf")}
 
     def start(self, *words, cwd="/", env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "stdin": subprocess.DEVNULL,
+        } | options
         command = [*self._enter, "--", "env", f"--chdir={cwd}", *map(str, words)]
         return subprocess.Popen(command, env=self._environment | (env or {}), text=True, **options)
 
@@ -52,7 +58,9 @@ class Slurm:
         """Wait for a job, and return its record."""
         wait_until(lambda: job not in self.queue())
         return dict(
-            word.split("=", 1) for word in self.run("scontrol", "show", "job", job).stdout.split() if "=" in word
+            word.split("=", 1)
+            for word in self.run("scontrol", "show", "job", job).stdout.split()
+            if "=" in word
         )
 
 
@@ -75,9 +83,16 @@ def _configuration(folder):
         "MailProg": shutil.which("true"),
     }
     nodes = [
-        f"NodeName=n{k} NodeHostname={host} NodeAddr=127.0.0.1 Port={7000 + k} CPUs=2 RealMemory=8000" for k in (1, 2)
+        f"NodeName=n{k} NodeHostname={host} NodeAddr=127.0.0.1 Port={7000 + k} CPUs=2 RealMemory=8000"
+        for k in (1, 2)
     ]
-    return "\n".join([*(f"{k}={v}" for k, v in settings.items()), *nodes, "PartitionName=all Nodes=ALL Default=YES\n"])
+    return "\n".join(
+        [
+            *(f"{k}={v}" for k, v in settings.items()),
+            *nodes,
+            "PartitionName=all Nodes=ALL Default=YES\n",
+        ]
+    )
 
 
 @contextmanager
@@ -89,7 +104,9 @@ def private_slurm():
             stack.callback(process.terminate)
             return process
 
-        (folder := Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))).chmod(0o755)
+        (folder := Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))).chmod(
+            0o755
+        )
         (folder / "slurm.conf").write_text(_configuration(folder))
         steps = (
             "ip link set lo up",
@@ -106,13 +123,27 @@ def private_slurm():
         (folder / "key").chmod(0o600)
         files = (f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed"))
         keep(
-            slurm.start("munged", "--foreground", "--force", f"--socket={folder}/munge", *files, stdout=log, stderr=log)
+            slurm.start(
+                "munged",
+                "--foreground",
+                "--force",
+                f"--socket={folder}/munge",
+                *files,
+                stdout=log,
+                stderr=log,
+            )
         )
         wait_until((folder / "munge").exists)
-        for daemon in (["slurmctld", "-D"], ["slurmd", "-D", "-N", "n1"], ["slurmd", "-D", "-N", "n2"]):
+        for daemon in (
+            ["slurmctld", "-D"],
+            ["slurmd", "-D", "-N", "n1"],
+            ["slurmd", "-D", "-N", "n2"],
+        ):
             keep(slurm.start(*daemon, stdout=log, stderr=log))
         try:
-            wait_until(lambda: slurm.run("sinfo", "--noheader", "--format=%t %D").stdout == "idle 2\n")
+            wait_until(
+                lambda: slurm.run("sinfo", "--noheader", "--format=%t %D").stdout == "idle 2\n"
+            )
             yield slurm
         finally:
             slurm.run("scancel", "--me")

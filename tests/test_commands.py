@@ -18,8 +18,20 @@ SMALL = "--set", "points.count=900"
 
 
 def test_the_main_job(monkeypatch, tmp_path):
-    monkeypatch.setitem(ENVIRONMENT, "UCX_NET_DEVICES", "absent0:1,lo")  # UCX warns of this on standard output.
-    done = launch(2, "-m", "gpmpi", "run", ELLIPTIC, "--json", "--set", "solver.petsc=-ksp_monitor", cwd=tmp_path)
+    monkeypatch.setitem(
+        ENVIRONMENT, "UCX_NET_DEVICES", "absent0:1,lo"
+    )  # UCX warns of this on standard output.
+    done = launch(
+        2,
+        "-m",
+        "gpmpi",
+        "run",
+        ELLIPTIC,
+        "--json",
+        "--set",
+        "solver.petsc=-ksp_monitor",
+        cwd=tmp_path,
+    )
     summary = json.loads(done.stdout)
     assert (
         done.returncode == 0
@@ -31,7 +43,19 @@ def test_the_main_job(monkeypatch, tmp_path):
     assert summary["errors"]["u"]["rms"] < 1e-6 and summary["kernel"]["lengthscale"] == 2
 
     (tmp_path / "at.csv").write_text("y,x\n0.125,0.125\n")
-    done = launch(3, "-m", "gpmpi", "eval", "elliptic.h5", "at.csv", "--of", "u", "--of", "diff(u, x)", cwd=tmp_path)
+    done = launch(
+        3,
+        "-m",
+        "gpmpi",
+        "eval",
+        "elliptic.h5",
+        "at.csv",
+        "--of",
+        "u",
+        "--of",
+        "diff(u, x)",
+        cwd=tmp_path,
+    )
     (row,) = csv.DictReader(io.StringIO(done.stdout))
     assert float(row["u"]) == pytest.approx(4 + np.sin(np.pi / 8) ** 2, abs=2e-6)
     assert float(row["diff(u, x)"]) == pytest.approx(np.pi * np.sin(np.pi / 4) / 2, abs=1e-4)
@@ -52,7 +76,9 @@ def test_a_terminal_gets_nothing_but_the_json(tmp_path):
 def test_a_failure_is_one_message_and_keeps_the_result(gpmpi_command, tmp_path, source, status):
     assert gpmpi_command("run", ELLIPTIC, *SMALL)[0] == 0
     before = (tmp_path / "elliptic.h5").read_bytes()
-    done = launch(3, "-m", "gpmpi", "run", ELLIPTIC, *SMALL, "--set", f"define.f={source}", cwd=tmp_path)
+    done = launch(
+        3, "-m", "gpmpi", "run", ELLIPTIC, *SMALL, "--set", f"define.f={source}", cwd=tmp_path
+    )
     assert done.returncode == status and done.stdout == "" and "Traceback" not in done.stderr
     assert done.stderr.count("error:") == 1 and done.stderr.splitlines()[-1].startswith("error:")
     assert (tmp_path / "elliptic.h5").read_bytes() == before
@@ -68,7 +94,9 @@ def test_a_crash_on_one_rank_ends_the_job(tmp_path):
     assert done.returncode == 1 and "error: Rank 1 failed unexpectedly" in done.stderr
 
 
-@pytest.mark.parametrize(("command", "message"), [("submit", "runs as one process"), ("solve", "invalid choice")])
+@pytest.mark.parametrize(
+    ("command", "message"), [("submit", "runs as one process"), ("solve", "invalid choice")]
+)
 def test_a_command_that_several_ranks_cannot_run_is_refused(tmp_path, command, message):
     done = launch(2, "-m", "gpmpi", command, ELLIPTIC, cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr and not list(tmp_path.iterdir())
@@ -77,7 +105,12 @@ def test_a_command_that_several_ranks_cannot_run_is_refused(tmp_path, command, m
 def test_check_explains_without_solving(gpmpi_command, tmp_path):
     status, output, _ = gpmpi_command("check", ELLIPTIC)
     assert status == 0 and not list(tmp_path.iterdir())
-    for line in ("u; diff(u, x, 2) + diff(u, y, 2)", "y_max: 100 points, u = 0", "Method: sparse", "GB in all"):
+    for line in (
+        "u; diff(u, x, 2) + diff(u, y, 2)",
+        "y_max: 100 points, u = 0",
+        "Method: sparse",
+        "GB in all",
+    ):
         assert line in output
     assert gpmpi_command("check", ELLIPTIC, "--set", "define.f=log(x - 0.5)")[0] == 2
 
@@ -116,17 +149,36 @@ def test_compile_covers_every_loop_that_a_run_needs(tmp_path):
         "for name in sys.argv[2:]: gpmpi.solve(gpmpi.read_problem(name), points=1300)\n"
         "assert len(before) > 20 and loaded() == before, loaded() - before"
     )
-    done = launch(2, "-c", script, *(CONFIGS / f"{name}.toml" for name in ("burgers", "wedge", "channel", "pipe")))
+    done = launch(
+        2,
+        "-c",
+        script,
+        *(CONFIGS / f"{name}.toml" for name in ("burgers", "wedge", "channel", "pipe")),
+    )
     assert done.returncode == 0, done.stderr
 
 
 def test_init_writes_a_problem_that_runs_and_replaces_nothing(gpmpi_command, tmp_path):
-    assert gpmpi_command("init", "my plate")[0] == 0 and gpmpi_command("init", "my plate.toml")[0] == 2
+    assert (
+        gpmpi_command("init", "my plate")[0] == 0 and gpmpi_command("init", "my plate.toml")[0] == 2
+    )
     text = (tmp_path / "my plate.toml").read_text().replace("-div(", "diff(u, t) - div(")
     (tmp_path / "stepped.toml").write_text(re.sub(r"(?m)^# (\[time\]|\w+ =)", r"\1", text))
-    settings = "--set=points.count=500", "--set=time.end=3", "--set=time.step=0.5", "--set=time.save_every=3"
-    assert gpmpi_command("run", "my plate.toml")[0] == gpmpi_command("run", "stepped.toml", *settings)[0] == 0
-    steady, late = gpmpi.load("my plate.h5").evaluate([1.5, 0.5]), gpmpi.load("stepped.h5").evaluate([1.5, 0.5, 3])
+    settings = (
+        "--set=points.count=500",
+        "--set=time.end=3",
+        "--set=time.step=0.5",
+        "--set=time.save_every=3",
+    )
+    assert (
+        gpmpi_command("run", "my plate.toml")[0]
+        == gpmpi_command("run", "stepped.toml", *settings)[0]
+        == 0
+    )
+    steady, late = (
+        gpmpi.load("my plate.h5").evaluate([1.5, 0.5]),
+        gpmpi.load("stepped.h5").evaluate([1.5, 0.5, 3]),
+    )
     assert late == pytest.approx(steady, abs=2e-3) and 0.2 < steady[0] < 1
 
 
@@ -145,12 +197,16 @@ def test_run_says_how_to_get_a_package_manager(tmp_path):
     (tools := tmp_path / "bin").mkdir()
     for name in ("dirname", "cat", "cksum", "mkdir"):
         (tools / name).symlink_to(subprocess.check_output(["which", name], text=True).strip())
-    done = subprocess.run(["/bin/bash", tmp_path / "run", "true"], env={"PATH": tools}, capture_output=True, text=True)
+    done = subprocess.run(
+        ["/bin/bash", tmp_path / "run", "true"], env={"PATH": tools}, capture_output=True, text=True
+    )
     assert done.returncode == 2 and "needs micromamba, mamba or conda" in done.stderr
 
 
 def test_eval_writes_headers_that_a_spreadsheet_leaves_as_text(gpmpi_command, tmp_path):
     gpmpi.solve(poisson(), out=tmp_path / "r.h5")
     (tmp_path / "at.csv").write_text("x,y\n0.5,0.5\n")
-    header, row = gpmpi_command("eval", "r.h5", "at.csv", "--of=-u", "--of=+u", "--of", "u")[1].splitlines()
+    header, row = gpmpi_command("eval", "r.h5", "at.csv", "--of=-u", "--of=+u", "--of", "u")[
+        1
+    ].splitlines()
     assert header == "x,y,'-u,'+u,u" and row.startswith("0.5,0.5,-0.073")

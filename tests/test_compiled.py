@@ -41,7 +41,9 @@ def test_a_full_quota_costs_only_a_compilation(compiles, monkeypatch, caplog, tm
     with monkeypatch.context() as full, caplog.at_level(logging.INFO):
         full.setattr(os, "replace", refuse)
         assert compiles("old")
-    assert "cannot be saved: Disk quota exceeded" in caplog.text and not list(tmp_path.rglob("*.nbc*"))
+    assert "cannot be saved: Disk quota exceeded" in caplog.text and not list(
+        tmp_path.rglob("*.nbc*")
+    )
     assert compiles("old") and not compiles("old")
 
 

@@ -14,7 +14,11 @@ import gpmpi
 
 def pipe(solution):
     outside = brentq(
-        lambda t: 15 * (900 - t) / (0.05 * np.log(2.5)) - 40 * (t - 300) - 5.67e-8 * (t**4 - 300**4), 300, 900
+        lambda t: (
+            15 * (900 - t) / (0.05 * np.log(2.5)) - 40 * (t - 300) - 5.67e-8 * (t**4 - 300**4)
+        ),
+        300,
+        900,
     )
     return abs(solution.evaluate([0.03, 0.04])[0] - outside)
 
@@ -65,5 +69,7 @@ def test_example(name):
 def test_the_observations_are_those_that_the_script_makes(tmp_path):
     runpy.run_path(shutil.copy(CONFIGS / "make_observations.py", tmp_path), run_name="__main__")
     for name in ("darcy.csv", "diffusivity.csv"):
-        made, kept = (np.loadtxt(folder / name, delimiter=",", skiprows=1) for folder in (tmp_path, CONFIGS))
+        made, kept = (
+            np.loadtxt(folder / name, delimiter=",", skiprows=1) for folder in (tmp_path, CONFIGS)
+        )
         np.testing.assert_allclose(made, kept, atol=1e-6)

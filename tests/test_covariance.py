@@ -19,12 +19,17 @@ X = sympy.symbols("x y", real=True)
 
 def symbolic(kernel):
     """Return the kernel as a function of the displacement, from the textbook formula."""
-    square = sum((x / sympy.Rational(length)) ** 2 for x, length in zip(X, kernel.lengthscale, strict=True))
+    square = sum(
+        (x / sympy.Rational(length)) ** 2 for x, length in zip(X, kernel.lengthscale, strict=True)
+    )
     if kernel.family == "gaussian":
         return sympy.exp(-square / 2)
     p = int(kernel.nu)
     s = sympy.sqrt((2 * p + 1) * square)
-    terms = (sympy.Rational(math.perm(p + i, 2 * i), math.factorial(i)) * (2 * s) ** (p - i) for i in range(p + 1))
+    terms = (
+        sympy.Rational(math.perm(p + i, 2 * i), math.factorial(i)) * (2 * s) ** (p - i)
+        for i in range(p + 1)
+    )
     return sympy.exp(-s) * sum(terms) / math.perm(2 * p, p)
 
 
@@ -32,18 +37,24 @@ def covariance(kernel, first, second):
     """Return it as a function of the displacement, to be called with enough digits."""
     k = symbolic(kernel)
     terms = (
-        sympy.Rational(a * b) * (-1) ** sum(beta) * k.diff(X[0], alpha[0] + beta[0], X[1], alpha[1] + beta[1])
+        sympy.Rational(a * b)
+        * (-1) ** sum(beta)
+        * k.diff(X[0], alpha[0] + beta[0], X[1], alpha[1] + beta[1])
         for alpha, a in first.terms
         for beta, b in second.terms
     )
     function = sympy.lambdify(X, sum(terms), "mpmath", cse=True)
-    return lambda x, y: function(mpmath.mpf(x) + mpmath.mpf(10) ** -45, mpmath.mpf(y))  # The limit at zero.
+    return lambda x, y: function(
+        mpmath.mpf(x) + mpmath.mpf(10) ** -45, mpmath.mpf(y)
+    )  # The limit at zero.
 
 
 @pytest.mark.parametrize("nu", [1.5, 2.5, 3.5, 4.5, 6.5, math.inf])
 def test_derivatives_match_symbolic_ones(nu):
     kernel = Kernel("matern" if nu < math.inf else "gaussian", (0.5, 1.25), nu, amplitude=2.0)
-    functionals = tuple(f for f in (VALUE, SLOPE, LAPLACIAN, MIXED) if kernel.admits(f.order))[:: 1 + (nu > 3)]
+    functionals = tuple(f for f in (VALUE, SLOPE, LAPLACIAN, MIXED) if kernel.admits(f.order))[
+        :: 1 + (nu > 3)
+    ]
     points = np.array([[0.0, 0.0], [1e-3, 2e-3], [0.3, -0.4], [2.0, 3.0]])
     index = np.arange(4 * len(functionals)).reshape(4, -1)
     gram = gram_matrix(kernel, functionals, points, index, points[:1], index[:1])
@@ -62,13 +73,23 @@ def last_regression(kernel, functionals, points, probe=False):
         columns[-1] = PROBE
     sites = np.arange(len(points), dtype=np.int32)
     blocks = Blocks(
-        np.array([0, len(points)]), sites, sites >= 0, points * kernel.stretch, columns, rows, np.full(2, np.inf)
+        np.array([0, len(points)]),
+        sites,
+        sites >= 0,
+        points * kernel.stretch,
+        columns,
+        rows,
+        np.full(2, np.inf),
     )
     return regress([Task(kernel, functionals, blocks)], 1)
 
 
 def test_regression_is_right_where_float64_is_singular():
-    kernel, functionals, points = Kernel("matern", (3.0, 3.0), 4.5), (VALUE, LAPLACIAN), scattered(12) / 16
+    kernel, functionals, points = (
+        Kernel("matern", (3.0, 3.0), 4.5),
+        (VALUE, LAPLACIAN),
+        scattered(12) / 16,
+    )
     with mpmath.workdps(250):
         table = [[covariance(kernel, f, g) for g in functionals] for f in functionals]
         slots = [(mpmath.matrix(point), f) for point in points.tolist() for f in range(2)]
@@ -90,7 +111,11 @@ def test_shortened_lengthscale_keeps_the_scaling_law():
 
 
 def test_nugget_is_relative_to_each_functional():
-    kernel, functionals, points = Kernel("matern", (0.2, 0.2), 3.5, 3.0, 1e-3), (VALUE, LAPLACIAN), scattered(9)
+    kernel, functionals, points = (
+        Kernel("matern", (0.2, 0.2), 3.5, 3.0, 1e-3),
+        (VALUE, LAPLACIAN),
+        scattered(9),
+    )
     index = np.arange(18).reshape(9, 2)
     gram = gram_matrix(kernel, functionals, points, index, points, index)
     column = np.linalg.solve(gram + 1e-3 * np.diag(np.diag(gram)), np.eye(18)[-1])
@@ -100,7 +125,9 @@ def test_nugget_is_relative_to_each_functional():
 
 def test_a_probe_on_a_point_repeats_it():
     points = scattered(15)
-    found = last_regression(Kernel("matern", (2.0, 2.0), 5.5), (VALUE,), np.vstack([points, points[4]]), probe=True)
+    found = last_regression(
+        Kernel("matern", (2.0, 2.0), 5.5), (VALUE,), np.vstack([points, points[4]]), probe=True
+    )
     np.testing.assert_allclose(-found.weights, np.eye(15)[4], atol=1e-10)
 
 

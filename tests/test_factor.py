@@ -22,9 +22,14 @@ def factor(comm, points, pattern):
     cloud = cloud_of(comm, points)
     layout = Layout.of(comm, (FUNCTIONALS,), cloud.coordinates[:, :1] > [-1, 0.2])
     columns = factor_columns(cloud, maximin(cloud), local_spacing(cloud), layout, [KERNEL], pattern)
-    rows = csr_array((columns.entries, columns.indices, columns.starts), (layout.size, comm.allreduce(layout.size)))
+    rows = csr_array(
+        (columns.entries, columns.indices, columns.starts),
+        (layout.size, comm.allreduce(layout.size)),
+    )
     points, index = gathered(comm, cloud.coordinates), gathered(comm, layout.global_index(0))
-    return vstack(comm.allgather(rows)).toarray(), gram_matrix(KERNEL, FUNCTIONALS, points, index, points, index)
+    return vstack(comm.allgather(rows)).toarray(), gram_matrix(
+        KERNEL, FUNCTIONALS, points, index, points, index
+    )
 
 
 def divergence(rows, gram):
@@ -41,13 +46,17 @@ def test_full_pattern_is_exact(comm, values_first, supernode):
 
 @pytest.mark.parametrize("values_first", [False, True])
 def test_divergence_falls_with_rho(values_first):
-    errors = [divergence(*factor(MPI.COMM_SELF, grid(20), Pattern(None, rho, 1, values_first))) for rho in (2, 3, 4, 5)]
+    errors = [
+        divergence(*factor(MPI.COMM_SELF, grid(20), Pattern(None, rho, 1, values_first)))
+        for rho in (2, 3, 4, 5)
+    ]
     assert np.all(np.diff(errors) < 0) and errors[-1] < errors[0] / 20, errors
 
 
 def test_more_neighbours_and_supernodes_both_help():
     plain, more, united = (
-        divergence(*factor(MPI.COMM_SELF, grid(20), Pattern(m, None, size))) for m, size in ((10, 1), (20, 1), (10, 16))
+        divergence(*factor(MPI.COMM_SELF, grid(20), Pattern(m, None, size)))
+        for m, size in ((10, 1), (20, 1), (10, 16))
     )
     assert more < plain / 2 and united < 0.8 * plain
 
@@ -61,7 +70,9 @@ def test_columns_have_unit_variance_on_any_pattern(comm):
 @pytest.mark.parametrize("pattern", [Pattern(12, None, 16), Pattern(None, 3, 8, True)])
 @pytest.mark.parametrize("points", [scattered(500), grid(21), scattered(2)], ids=len)
 def test_factor_is_the_same_to_the_bit_on_any_ranks(points, pattern):
-    assert np.array_equal(factor(MPI.COMM_WORLD, points, pattern)[0], factor(MPI.COMM_SELF, points, pattern)[0])
+    assert np.array_equal(
+        factor(MPI.COMM_WORLD, points, pattern)[0], factor(MPI.COMM_SELF, points, pattern)[0]
+    )
 
 
 def test_public_factor_against_dense(comm):
@@ -75,4 +86,6 @@ def test_public_factor_against_dense(comm):
     assert found.log_determinant == pytest.approx(np.linalg.slogdet(gram)[1])
     draws = np.array([gathered(comm, found.sample(seed)) for seed in range(40)])
     assert np.mean(draws * np.linalg.solve(gram, draws.T).T) == pytest.approx(1, abs=0.06)
-    np.testing.assert_allclose(draws[3], gpmpi.SparseFactor(points, comm=MPI.COMM_SELF, **keys).sample(3), atol=1e-10)
+    np.testing.assert_allclose(
+        draws[3], gpmpi.SparseFactor(points, comm=MPI.COMM_SELF, **keys).sample(3), atol=1e-10
+    )

@@ -47,8 +47,13 @@ def test_sigterm_during_a_factorisation_reaches_the_programs_handler(ranks):
 def test_a_band_is_factored_without_fill():
     size = 5000
     offsets = range(-8, 9)
-    band = diags_array([-1.0 if offset else 17.0 for offset in offsets], offsets=offsets, shape=(size, size)).tocsr()
-    with temporary(from_rows(MPI.COMM_SELF, band, size), PETSc.PC().create(MPI.COMM_SELF)) as (operator, pc):
+    band = diags_array(
+        [-1.0 if offset else 17.0 for offset in offsets], offsets=offsets, shape=(size, size)
+    ).tocsr()
+    with temporary(from_rows(MPI.COMM_SELF, band, size), PETSc.PC().create(MPI.COMM_SELF)) as (
+        operator,
+        pc,
+    ):
         operator.setOption(PETSc.Mat.Option.SPD, True)
         with temporary(as_cholesky(pc, operator, dimension=1).getFactorMatrix()) as factor:
             assert factor.getInfo()["nz_used"] <= 1.1 * (band.nnz + size) / 2
@@ -82,8 +87,15 @@ def test_a_lack_of_memory_is_not_called_singular(comm, monkeypatch, solver):
     monkeypatch.setitem(least_squares._SOLVERS, "direct", solver)
     monkeypatch.setattr("gpmpi.parallel.matrices._MOST_REPLICATED", 0)
     one_megabyte = "-mat_mumps_icntl_23 1"
-    with pytest.raises(gpmpi.InputError, match=r"MUMPS ran out of memory.*Use fewer points or more nodes"):
-        gpmpi.solve(manufactured("-lap(u)", points=1500, solver={"linear": "direct", "petsc": one_megabyte}), comm)
+    with pytest.raises(
+        gpmpi.InputError, match=r"MUMPS ran out of memory.*Use fewer points or more nodes"
+    ):
+        gpmpi.solve(
+            manufactured(
+                "-lap(u)", points=1500, solver={"linear": "direct", "petsc": one_megabyte}
+            ),
+            comm,
+        )
 
 
 def solved_with(options, comm, linear="multigrid"):

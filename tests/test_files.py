@@ -11,7 +11,9 @@ ELLIPTIC = (CONFIGS / "elliptic.toml").read_text()
 
 
 def read(tmp_path, content, *settings):
-    (file := tmp_path / "p.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    (file := tmp_path / "p.toml").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
     return gpmpi.read_problem(file, settings)
 
 
@@ -21,9 +23,18 @@ def test_byte_order_mark_line_ends_and_accents(tmp_path):
 
 
 def test_settings_override_keys(tmp_path):
-    settings = "points.count=4e4", "solver.method=dense", "kernel.lengthscale={x=1, y=2}", "define.f=2*x"
+    settings = (
+        "points.count=4e4",
+        "solver.method=dense",
+        "kernel.lengthscale={x=1, y=2}",
+        "define.f=2*x",
+    )
     problem = read(tmp_path, ELLIPTIC, *settings)
-    assert (problem.points.count, problem.solver.method, problem.define["f"]) == (40000, "dense", "2*x")
+    assert (problem.points.count, problem.solver.method, problem.define["f"]) == (
+        40000,
+        "dense",
+        "2*x",
+    )
     assert problem.kernel.lengthscale == {"x": 1, "y": 2}
 
 

@@ -72,7 +72,9 @@ def test_a_table_in_time(comm, folder, header):
     if comm.rank == 0:
         np.savetxt(folder / "log.csv", rows, delimiter=",", header=header, comments="")
     comm.Barrier()
-    assert_heat(gpmpi.solve(rod("q", {"q": {"file": str(folder / "log.csv"), "column": "power"}}), comm), 6)
+    assert_heat(
+        gpmpi.solve(rod("q", {"q": {"file": str(folder / "log.csv"), "column": "power"}}), comm), 6
+    )
 
 
 def test_a_table_must_cover_the_run(tmp_path):
@@ -96,7 +98,9 @@ def test_a_boundary_value_that_is_raised_for_a_while(comm):
     )
     x = np.linspace(0.1, 1, 5)
     exact = erfc(x / (2 * np.sqrt(0.1))) - erfc(x / (2 * np.sqrt(0.05)))
-    np.testing.assert_allclose(gpmpi.solve(problem, comm).evaluate({"x": x, "t": 1}), exact, atol=1e-4)
+    np.testing.assert_allclose(
+        gpmpi.solve(problem, comm).evaluate({"x": x, "t": 1}), exact, atol=1e-4
+    )
 
 
 def test_a_kick_sets_an_oscillator_going():
@@ -104,7 +108,9 @@ def test_a_kick_sets_an_oscillator_going():
         equations="diff(u, t, 2) = 0.01*lap(u) - u + where(abs(t - 7) < 0.01, 1, 0)",
         time={"end": 8, "initial": ["u = 0", "diff(u, t) = 0"]},
     )
-    assert gpmpi.solve(problem).evaluate([0.5, 8])[0] == pytest.approx(np.cos(0.99) - np.cos(1.01), rel=1e-5)
+    assert gpmpi.solve(problem).evaluate([0.5, 8])[0] == pytest.approx(
+        np.cos(0.99) - np.cos(1.01), rel=1e-5
+    )
 
 
 def test_a_pulse_costs_as_much_from_nothing_as_from_a_warm_state():
@@ -123,7 +129,9 @@ def test_a_pause_inside_a_pulse_changes_nothing(tmp_path):
 
 def test_every_switch_of_a_square_wave_is_found():
     model, _, samples = prepare(MPI.COMM_SELF, rod("where(sin(pi*(t - 0.25)) > 0, 1, 0)"))
-    np.testing.assert_allclose(make_timetable(MPI.COMM_SELF, model, samples).before, np.arange(1000) + 0.25, rtol=1e-13)
+    np.testing.assert_allclose(
+        make_timetable(MPI.COMM_SELF, model, samples).before, np.arange(1000) + 0.25, rtol=1e-13
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,19 @@ FLUX = {"default": "dn(u) + u = dn(truth) + truth"}
 DOMAINS = {
     "disc": {"ball": {"center": [3, 0], "radius": 2}},
     "ball": {"ball": {"center": [0, 0, 0], "radius": 1}},
-    "star": {"polygon": [[np.cos(a) * (1 + 0.3 * np.cos(5 * a)), np.sin(a)] for a in np.arange(500) * np.pi / 250]},
-    "notched": {"box": {"x": [0, 1], "y": [0, 1]}, "holes": {"notch": {"box": {"x": [0.5, 1], "y": [0.5, 1]}}}},
-    "bitten": {"box": dict.fromkeys("xyz", (0, 1)), "holes": {"bite": {"ball": {"center": [1, 1, 1], "radius": 0.6}}}},
+    "star": {
+        "polygon": [
+            [np.cos(a) * (1 + 0.3 * np.cos(5 * a)), np.sin(a)] for a in np.arange(500) * np.pi / 250
+        ]
+    },
+    "notched": {
+        "box": {"x": [0, 1], "y": [0, 1]},
+        "holes": {"notch": {"box": {"x": [0.5, 1], "y": [0.5, 1]}}},
+    },
+    "bitten": {
+        "box": dict.fromkeys("xyz", (0, 1)),
+        "holes": {"bite": {"ball": {"center": [1, 1, 1], "radius": 0.6}}},
+    },
 }
 
 
@@ -47,7 +57,8 @@ def test_solves_on_each_shape(name):
 @pytest.mark.parametrize("name", ["star", "bitten"])
 def test_points_are_the_same_on_any_ranks(name):
     shared, alone = (
-        points_of(comm, DOMAINS[name], count=1500, density="2 + x")[1] for comm in (MPI.COMM_WORLD, MPI.COMM_SELF)
+        points_of(comm, DOMAINS[name], count=1500, density="2 + x")[1]
+        for comm in (MPI.COMM_WORLD, MPI.COMM_SELF)
     )
     assert all(np.array_equal(a, b) for a, b in zip(shared, alone, strict=True))
 
@@ -68,12 +79,16 @@ def test_boundary_count(name):
     assert (samples.parts[:, 0] >= 0).sum() == pytest.approx(600, rel=0.12)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.stl", "stl"), ("a.STL", "stl_ascii"), ("a.obj", "obj")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.stl", "stl"), ("a.STL", "stl_ascii"), ("a.obj", "obj")]
+)
 def test_surface_files(tmp_path, name, kind):
     mesh = trimesh.creation.annulus(0.4, 1.0, 0.6, sections=24)
     mesh.faces[::3] = mesh.faces[::3, ::-1]  # The orientation is not relied on.
     mesh.export(tmp_path / name, file_type=kind)
-    solution = gpmpi.solve(manufactured(dimension=3, domain={"file": tmp_path / name}, boundary=FLUX, points=2000))
+    solution = gpmpi.solve(
+        manufactured(dimension=3, domain={"file": tmp_path / name}, boundary=FLUX, points=2000)
+    )
     gpmpi.save(solution, tmp_path / "r.h5")
     (tmp_path / name).unlink()
     stored = gpmpi.load(tmp_path / "r.h5")
@@ -83,11 +98,14 @@ def test_surface_files(tmp_path, name, kind):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(None, "not a closed surface"), (b"solid\n", "no surface|cannot be read")]
+    ("content", "message"),
+    [(None, "not a closed surface"), (b"solid\n", "no surface|cannot be read")],
 )
 def test_bad_surfaces(tmp_path, content, message):
     box = trimesh.creation.box()
-    (tmp_path / "a.stl").write_bytes(content or trimesh.Trimesh(box.vertices, box.faces[1:]).export(file_type="stl"))
+    (tmp_path / "a.stl").write_bytes(
+        content or trimesh.Trimesh(box.vertices, box.faces[1:]).export(file_type="stl")
+    )
     with pytest.raises(gpmpi.InputError, match=message):
         gpmpi.solve(poisson(domain={"file": tmp_path / "a.stl"}))
 
@@ -103,13 +121,21 @@ def test_gmsh_files(tmp_path, version, binary, dimension):
     tags = [np.full(len(left), 7), np.full(len(mesh.simplices), 1)]
     owners = np.where(points[:, :1] == 0, [dimension - 1, 7], [dimension, 1])
     data = {"gmsh:physical": tags, "gmsh:geometrical": tags}
-    cells, names = list(zip(kinds, [left, mesh.simplices], strict=False)), {"left": np.array([7, dimension - 1])}
+    cells, names = (
+        list(zip(kinds, [left, mesh.simplices], strict=False)),
+        {"left": np.array([7, dimension - 1])},
+    )
     padded = np.pad(points, [(0, 0), (0, 3 - dimension)])
     meshio.gmsh.write(
-        tmp_path / "a.msh", meshio.Mesh(padded, cells, {"gmsh:dim_tags": owners}, data, names), version, binary
+        tmp_path / "a.msh",
+        meshio.Mesh(padded, cells, {"gmsh:dim_tags": owners}, data, names),
+        version,
+        binary,
     )
     boundary = {"left": "u = 0", "surface": "dn(u) = dn(truth)"}
-    problem = manufactured(truth="sin(x)*exp(y)", domain={"file": tmp_path / "a.msh"}, boundary=boundary, points=500)
+    problem = manufactured(
+        truth="sin(x)*exp(y)", domain={"file": tmp_path / "a.msh"}, boundary=boundary, points=500
+    )
     assert error(gpmpi.solve(problem)) < 1e-5
 
 
@@ -119,7 +145,9 @@ def square_cloud():
     sides = [(axis, end, points[points[:, axis] == end]) for axis in (0, 1) for end in (0, 1)]
     inside = points[((points > 0) & (points < 1)).all(axis=1)]
     parts = [""] * len(inside) + [("wall", "lid")[axis] for axis, _, own in sides for _ in own]
-    normals = [0 * inside] + [np.tile(np.eye(2)[axis] * (2 * end - 1), (len(own), 1)) for axis, end, own in sides]
+    normals = [0 * inside] + [
+        np.tile(np.eye(2)[axis] * (2 * end - 1), (len(own), 1)) for axis, end, own in sides
+    ]
     return np.vstack([inside, *(own for _, _, own in sides)]), parts, np.vstack(normals)
 
 
@@ -139,7 +167,9 @@ def write_cloud(path, points, parts, normals):
 def test_point_clouds(comm, tmp_path, name):
     points, parts, normals = square_cloud()
     write_cloud(tmp_path / name, points, parts, normals)
-    problem = manufactured(domain={"file": tmp_path / name}, boundary={"wall": "u = truth", "lid": "dn(u) = dn(truth)"})
+    problem = manufactured(
+        domain={"file": tmp_path / name}, boundary={"wall": "u = truth", "lid": "dn(u) = dn(truth)"}
+    )
     solution = gpmpi.solve(problem, comm)
     assert solution.summary["points"] == 625 and rms(solution.evaluate(grid(7), "u - truth")) < 1e-5
     write_cloud(tmp_path / name, points, parts, -normals)

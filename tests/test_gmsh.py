@@ -11,7 +11,11 @@ from gpmpi.solver.discretise import prepare
 
 MESHES = ROOT / "tests" / "data" / "gmsh"
 # These fill [0, 2] x [0, 1] (x [0, 1]). The end x = 0 is reversed in its group, and "ends" holds both ends again.
-BLOCKS = [*sorted(MESHES.glob("plate-*")), *sorted(MESHES.glob("bar-*")), *sorted(MESHES.glob("skin?-4*"))]
+BLOCKS = [
+    *sorted(MESHES.glob("plate-*")),
+    *sorted(MESHES.glob("bar-*")),
+    *sorted(MESHES.glob("skin?-4*")),
+]
 ACROSS = {"left": "u = 0", "right side": "u = 1", "default": "dn(u) = 0"}
 
 
@@ -22,11 +26,17 @@ def read(name):
 def sizes(grouped):
     """Return the length or area of each group on the boundary."""
     body = grouped.shape.body
-    return {name: body.sizes[np.isin(body.labels, parts)].sum() for name, parts in grouped.groups.items() if parts}
+    return {
+        name: body.sizes[np.isin(body.labels, parts)].sum()
+        for name, parts in grouped.groups.items()
+        if parts
+    }
 
 
 def laplace(name, boundary, points=300, **domain):
-    return poisson("lap(u) = 0", domain={"file": MESHES / name} | domain, boundary=boundary, points=points)
+    return poisson(
+        "lap(u) = 0", domain={"file": MESHES / name} | domain, boundary=boundary, points=points
+    )
 
 
 @pytest.mark.parametrize("path", BLOCKS, ids=lambda path: path.stem)
@@ -34,12 +44,16 @@ def test_every_group_keeps_its_elements(path):
     grouped = read(path.name)
     body = grouped.shape.body
     sides = {2: 4, 3: 8}[body.vertices.shape[1]]
-    assert sizes(grouped) == pytest.approx({"left": 1, "right side": 1, "ends": 2, "surface": sides})
+    assert sizes(grouped) == pytest.approx(
+        {"left": 1, "right side": 1, "ends": 2, "surface": sides}
+    )
     assert body.normals[np.isin(body.labels, grouped.groups["left"]), 0] == pytest.approx(-1)
     assert grouped.shape.flaw is None
 
 
-@pytest.mark.parametrize("name", ["rod-4b.msh", "plate-all-4.msh", "outline-2.msh", "bar-ghosts-4.msh"])
+@pytest.mark.parametrize(
+    "name", ["rod-4b.msh", "plate-all-4.msh", "outline-2.msh", "bar-ghosts-4.msh"]
+)
 def test_conditions_hold_on_reversed_and_doubly_grouped_ends(comm, name):
     solution = gpmpi.solve(laplace(name, ACROSS), comm)
     point = [0.5, 0.3, 0.6][: solution.model.dimension]
@@ -48,19 +62,29 @@ def test_conditions_hold_on_reversed_and_doubly_grouped_ends(comm, name):
 
 def test_the_second_group_of_an_entity_takes_a_condition():
     boundary = {"ends": "u = 1 + x", "default": "dn(u) = 0"}
-    assert gpmpi.solve(laplace("plate-4.msh", boundary)).evaluate([0.5, 0.3], "u") == pytest.approx(1.5, abs=1e-4)
+    assert gpmpi.solve(laplace("plate-4.msh", boundary)).evaluate([0.5, 0.3], "u") == pytest.approx(
+        1.5, abs=1e-4
+    )
 
 
 def test_overlapping_groups_must_agree():
-    prepare(MPI.COMM_SELF, laplace("plate-4.msh", {"left": "u = 0", "ends": "u = 0", "default": "dn(u) = 0"}))
+    prepare(
+        MPI.COMM_SELF,
+        laplace("plate-4.msh", {"left": "u = 0", "ends": "u = 0", "default": "dn(u) = 0"}),
+    )
     with pytest.raises(gpmpi.InputError, match="more than one physical group, 'left' and 'ends'"):
-        prepare(MPI.COMM_SELF, laplace("plate-4.msh", {"left": "u = 0", "ends": "u = 1", "default": "dn(u) = 0"}))
+        prepare(
+            MPI.COMM_SELF,
+            laplace("plate-4.msh", {"left": "u = 0", "ends": "u = 1", "default": "dn(u) = 0"}),
+        )
 
 
 def test_groups_without_a_name_or_with_an_accent():
     outer = 12 * 2 * np.sin(np.pi / 12)  # The perimeter of 12 equal chords of the unit circle.
     half_bore = 4 * np.sin(np.pi / 8)
-    assert sizes(read("ring-4.msh")) == pytest.approx({"group_7": outer, "bore": half_bore, "böre": half_bore})
+    assert sizes(read("ring-4.msh")) == pytest.approx(
+        {"group_7": outer, "bore": half_bore, "böre": half_bore}
+    )
 
 
 def test_cells_may_meet_in_one_node():

@@ -43,7 +43,11 @@ def on_part(region, samples, name):
 @pytest.mark.parametrize("dimension", [2, 3])
 @pytest.mark.parametrize("outer", ["box", "ball"])
 def test_a_cut_face_gets_its_share_of_points(tmp_path, outer, dimension, kind):
-    shape = unit_box(dimension) if outer == "box" else {"ball": {"center": [0.5] * dimension, "radius": 0.5}}
+    shape = (
+        unit_box(dimension)
+        if outer == "box"
+        else {"ball": {"center": [0.5] * dimension, "radius": 0.5}}
+    )
     region, samples = points_of(shape | {"holes": {"cut": cutter(kind, dimension, tmp_path)}})
     face = samples.coordinates[on_part(region, samples, "cut")]
     assert face[:, 0] == pytest.approx(0.6, abs=1e-5)
@@ -58,7 +62,9 @@ def test_a_cut_face_gets_its_share_of_points(tmp_path, outer, dimension, kind):
 def test_the_condition_on_a_cut_face_holds(comm, dimension):
     domain = unit_box(dimension) | {"holes": {"cut": cutter("box", dimension, None)}}
     boundary = {"x_min": "u = 0", "cut": "dn(u) = 2", "default": "dn(u) = 0"}
-    solution = gpmpi.solve(poisson("lap(u) = 0", domain=domain, boundary=boundary, points=500), comm)
+    solution = gpmpi.solve(
+        poisson("lap(u) = 0", domain=domain, boundary=boundary, points=500), comm
+    )
     assert solution.evaluate([[0.6, 0.3, 0.4][:dimension]], "u") == pytest.approx(1.2, abs=1e-3)
 
 
@@ -69,7 +75,9 @@ def test_an_edge_of_a_cut_has_both_its_sides():
     }
     samples = points_of(domain)[1]
     edge = samples.subset(np.isclose(np.linalg.norm(samples.coordinates, axis=1), 1, atol=1e-9))
-    edge = edge.subset(np.isclose(edge.coordinates[:, 2], 1 / 6, atol=1e-9))  # Where the two spheres meet.
+    edge = edge.subset(
+        np.isclose(edge.coordinates[:, 2], 1 / 6, atol=1e-9)
+    )  # Where the two spheres meet.
     assert len(edge.parts) > 20
     assert (np.sort(edge.parts[:, :2], axis=1) == [0, 1]).all()
 
@@ -88,25 +96,37 @@ def test_a_small_remainder_is_the_whole_domain():
 def test_an_array_spans_the_outer_shape_whatever_the_holes_leave():
     domain = unit_box(2) | {"holes": {"cut": {"box": {"x": [0.25, 9], "y": [-9, 9]}}}}
     ramp = np.tile(np.linspace(0, 1, 9)[:, None], 9)
-    problem = poisson("lap(u) = 0", domain=domain, define={"ramp": ramp}, boundary={"default": "u = ramp"})
+    problem = poisson(
+        "lap(u) = 0", domain=domain, define={"ramp": ramp}, boundary={"default": "u = ramp"}
+    )
     assert gpmpi.solve(problem).evaluate([0.2, 0.5], "u") == pytest.approx(0.2, abs=1e-4)
 
 
 def test_axes_may_differ_greatly_in_length():
-    domain = {"box": {"x": [0, 1e-6], "y": [0, 3600]}, "holes": {"cut": {"box": {"x": [5e-7, 1], "y": [1000, 1e4]}}}}
+    domain = {
+        "box": {"x": [0, 1e-6], "y": [0, 3600]},
+        "holes": {"cut": {"box": {"x": [5e-7, 1], "y": [1000, 1e4]}}},
+    }
     region, samples = points_of(domain)
     assert all(on_part(region, samples, name).sum() >= 4 for name in region.parts)
 
 
-@pytest.mark.parametrize(("centre", "message"), [(0.5, "domain is empty"), (2 * HUGE, "selects no points")])
+@pytest.mark.parametrize(
+    ("centre", "message"), [(0.5, "domain is empty"), (2 * HUGE, "selects no points")]
+)
 def test_a_hole_that_takes_all_or_nothing_is_refused(centre, message):
     with pytest.raises(gpmpi.InputError, match=message):
-        points_of(unit_box(2) | {"holes": {"cut": {"ball": {"center": [centre, 0.5], "radius": HUGE}}}})
+        points_of(
+            unit_box(2) | {"holes": {"cut": {"ball": {"center": [centre, 0.5], "radius": HUGE}}}}
+        )
 
 
 @pytest.mark.mpi
 def test_cut_points_are_the_same_on_any_ranks():
-    holes = {"cut": cutter("ball", 3, None), "bite": {"ball": {"center": [0.6, 1, 1], "radius": 0.4}}}
+    holes = {
+        "cut": cutter("ball", 3, None),
+        "bite": {"ball": {"center": [0.6, 1, 1], "radius": 0.4}},
+    }
     shared = points_of(unit_box(3) | {"holes": holes}, MPI.COMM_WORLD)[1]
     alone = points_of(unit_box(3) | {"holes": holes})[1]
     assert all(np.array_equal(a, b) for a, b in zip(shared, alone, strict=True))

@@ -16,19 +16,34 @@ KERNEL = {"nu": 3.5, "lengthscale": 0.4, "amplitude": 1.0}
 
 def observed(folder, points, values, noise, of="u"):
     header = ",".join([*"xy"[: points.shape[1]], "seen"])
-    np.savetxt(folder / "o.csv", np.column_stack([points, values]), delimiter=",", header=header, comments="")
+    np.savetxt(
+        folder / "o.csv",
+        np.column_stack([points, values]),
+        delimiter=",",
+        header=header,
+        comments="",
+    )
     return [{"file": folder / "o.csv", "column": "seen", "of": of, "noise": noise}]
 
 
 def unknown_source(folder, at, values, noise, **tables):
-    keys = {"unknowns": ["u", "f"], "observations": observed(folder, at, values, noise), "kernel": KERNEL}
+    keys = {
+        "unknowns": ["u", "f"],
+        "observations": observed(folder, at, values, noise),
+        "kernel": KERNEL,
+    }
     return poisson("-lap(u) = 20*f", **keys | tables)
 
 
 def test_sparse_and_dense_agree(comm, tmp_path):
     points = scattered(25)[[*range(25), 3, 3]]  # Some are repeated.
-    problem = unknown_source(tmp_path, points, np.sin(np.pi * points).prod(axis=1), 0.01, points=200)
-    sparse, dense = (gpmpi.solve(problem, comm, solver={"method": m, "samples": 600}) for m in ("sparse", "dense"))
+    problem = unknown_source(
+        tmp_path, points, np.sin(np.pi * points).prod(axis=1), 0.01, points=200
+    )
+    sparse, dense = (
+        gpmpi.solve(problem, comm, solver={"method": m, "samples": 600})
+        for m in ("sparse", "dense")
+    )
     at, of = scattered(20, seed=1), ["u", "f", "diff(u, x)*exp(f)"]
     spread = dense.evaluate(at, of, std=True)
     np.testing.assert_allclose(sparse.evaluate(at, of, std=True), spread, rtol=0.15)
@@ -37,10 +52,18 @@ def test_sparse_and_dense_agree(comm, tmp_path):
 
 def test_both_likelihoods_choose_like_kernels(tmp_path):
     points = scattered(40, 1)
-    problem = unknown_source(tmp_path, points, np.sin(3 * np.pi * points) * points, 0.01, points=40, domain=LINE)
+    problem = unknown_source(
+        tmp_path, points, np.sin(3 * np.pi * points) * points, 0.01, points=40, domain=LINE
+    )
     problem = problem.updated(kernel={"amplitude": None, "u": {"amplitude": 1}, "f": {"nu": 1.5}})
-    sparse, dense = (gpmpi.solve(problem, solver={"method": m}).summary["kernel"]["f"] for m in ("sparse", "dense"))
-    assert sparse["amplitude"] == pytest.approx(dense["amplitude"], rel=0.15) and not 0.8 < dense["amplitude"] < 1.2
+    sparse, dense = (
+        gpmpi.solve(problem, solver={"method": m}).summary["kernel"]["f"]
+        for m in ("sparse", "dense")
+    )
+    assert (
+        sparse["amplitude"] == pytest.approx(dense["amplitude"], rel=0.15)
+        and not 0.8 < dense["amplitude"] < 1.2
+    )
 
 
 def test_intervals_cover_truths_from_the_prior(tmp_path):
@@ -49,8 +72,16 @@ def test_intervals_cover_truths_from_the_prior(tmp_path):
     prior = gpmpi.SparseFactor(points, nu=3.5, lengthscale=0.4, amplitude=0.5**0.5, neighbours=20)
     for seed in range(60):
         truth = prior.sample(seed)
-        seen = observed(tmp_path, points[:8], truth[:8] + np.random.default_rng(seed).normal(0, 0.05, 8), 0.05)
-        keys = {"domain": LINE, "boundary": {"default": []}, "points": 25, "kernel": KERNEL, "solver": {"samples": 60}}
+        seen = observed(
+            tmp_path, points[:8], truth[:8] + np.random.default_rng(seed).normal(0, 0.05, 8), 0.05
+        )
+        keys = {
+            "domain": LINE,
+            "boundary": {"default": []},
+            "points": 25,
+            "kernel": KERNEL,
+            "solver": {"samples": 60},
+        }
         solution = gpmpi.solve(poisson("u = f", unknowns=["u", "f"], observations=seen, **keys))
         spread = solution.evaluate(points[8:], "f", std=True)
         covered += [*(np.abs(solution.evaluate(points[8:], "f") - truth[8:]) < 1.96 * spread)]
@@ -64,7 +95,9 @@ def test_fitted_kernels_give_honest_intervals(tmp_path):
     for seed in range(5):
         points = scattered(12, 1, seed)
         values = np.sin(np.pi * points[:, 0]) + np.random.default_rng(seed).normal(0, 0.02, 12)
-        solution = gpmpi.solve(unknown_source(tmp_path, points, values, 0.02, points=60, domain=LINE, kernel={}))
+        solution = gpmpi.solve(
+            unknown_source(tmp_path, points, values, 0.02, points=60, domain=LINE, kernel={})
+        )
         spread = solution.evaluate(at, "f", std=True)
         covered.append(np.abs(solution.evaluate(at, "f - pi^2*sin(pi*x)/20")) < 2 * spread)
         assert rms(spread) < 0.15
@@ -73,7 +106,9 @@ def test_fitted_kernels_give_honest_intervals(tmp_path):
 
 def test_a_fitted_kernel_does_not_bias_the_constants(comm, tmp_path):
     points, truths = scattered(60), {"D": 0.5, "k": 4}
-    values = 2 * np.sin(np.pi * points[:, 0]) * np.sin(2 * points[:, 1]) + np.random.default_rng(0).normal(0, 0.01, 60)
+    values = 2 * np.sin(np.pi * points[:, 0]) * np.sin(2 * points[:, 1]) + np.random.default_rng(
+        0
+    ).normal(0, 0.01, 60)
     problem = manufactured("-0.5*lap(u) + 4*u^3", truth="2*sin(pi*x)*sin(2*y)", points=600).updated(
         equations="-D*lap(u) + k*u^3 = f",
         parameters={"D": {"guess": 2}, "k": {"guess": 1}},
@@ -85,18 +120,32 @@ def test_a_fitted_kernel_does_not_bias_the_constants(comm, tmp_path):
 
 def test_data_stand_in_for_a_missing_condition(tmp_path):
     points, truth = scattered(30), "sinh(pi*x)*sin(pi*y)/10 + sinh(3*pi*x)*sin(3*pi*y)/20000"
-    values = sum(np.sinh(k * points[:, 0]) * np.sin(k * points[:, 1]) / n for k, n in ((np.pi, 10), (3 * np.pi, 20000)))
+    values = sum(
+        np.sinh(k * points[:, 0]) * np.sin(k * points[:, 1]) / n
+        for k, n in ((np.pi, 10), (3 * np.pi, 20000))
+    )
     seen = observed(tmp_path, points, values + np.random.default_rng(0).normal(0, 0.01, 30), 0.01)
-    solution = gpmpi.solve(poisson("lap(u) = 0", boundary={"x_max": [], "default": "u = 0"}, observations=seen))
-    miss, spread = (solution.evaluate(scattered(300, seed=1), f"u - ({truth})", std=std) for std in (False, True))
+    solution = gpmpi.solve(
+        poisson("lap(u) = 0", boundary={"x_max": [], "default": "u = 0"}, observations=seen)
+    )
+    miss, spread = (
+        solution.evaluate(scattered(300, seed=1), f"u - ({truth})", std=std)
+        for std in (False, True)
+    )
     assert np.mean(np.abs(miss) < 2 * spread) > 0.9 and rms(spread) < 0.03
 
 
 def test_far_more_points_than_the_data_need(tmp_path):
     points = scattered(30, 1)
-    problem = unknown_source(tmp_path, points, np.sin(np.pi * points[:, 0]), 1e-3, points=2500, domain=LINE, kernel={})
+    problem = unknown_source(
+        tmp_path, points, np.sin(np.pi * points[:, 0]), 1e-3, points=2500, domain=LINE, kernel={}
+    )
     solution = gpmpi.solve(problem, solver={"samples": 10})
-    assert rms(solution.evaluate(points, "f - pi^2*sin(pi*x)/20")) < 3 * solution.summary["error_estimate"]["f"] < 0.1
+    assert (
+        rms(solution.evaluate(points, "f - pi^2*sin(pi*x)/20"))
+        < 3 * solution.summary["error_estimate"]["f"]
+        < 0.1
+    )
 
 
 def decay(folder, seed, equation="lap(u) = k^2*u", noise=0.01, parameters="kb"):
@@ -117,7 +166,9 @@ def decay(folder, seed, equation="lap(u) = k^2*u", noise=0.01, parameters="kb"):
 def test_the_deviation_of_a_constant_matches_its_spread(tmp_path):
     found = [gpmpi.solve(decay(tmp_path, seed)).summary["parameters"] for seed in range(50)]
     for name, truth in (("k", 3), ("b", 2)):
-        assert rms([(each[name]["value"] - truth) / each[name]["std"] for each in found]) == pytest.approx(1, abs=0.25)
+        assert rms(
+            [(each[name]["value"] - truth) / each[name]["std"] for each in found]
+        ) == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.parametrize(
@@ -135,20 +186,31 @@ def test_what_the_data_cannot_support_is_refused(comm, tmp_path, keys, message):
 @pytest.mark.parametrize(
     ("equation", "boundary", "truth", "message"),
     [
-        ("-lap(u) = k", "u = 0", lambda x, y: np.sin(np.pi * x) * np.sin(np.pi * y), "cannot explain"),
+        (
+            "-lap(u) = k",
+            "u = 0",
+            lambda x, y: np.sin(np.pi * x) * np.sin(np.pi * y),
+            "cannot explain",
+        ),
         ("-k*lap(u) = 0", "u = x*y", lambda x, y: x * y, "k: it is not identifiable"),
     ],
 )
 def test_a_fitted_kernel_hides_nothing(comm, tmp_path, equation, boundary, truth, message):
     points = scattered(60)
-    seen = observed(tmp_path, points, truth(*points.T) + np.random.default_rng(0).normal(0, 1e-3, 60), 1e-3)
-    problem = poisson(equation, boundary={"default": boundary}, parameters={"k": {"guess": 1}}, observations=seen)
+    seen = observed(
+        tmp_path, points, truth(*points.T) + np.random.default_rng(0).normal(0, 1e-3, 60), 1e-3
+    )
+    problem = poisson(
+        equation, boundary={"default": boundary}, parameters={"k": {"guess": 1}}, observations=seen
+    )
     with pytest.raises(gpmpi.ConvergenceError, match=message):
         gpmpi.solve(problem, comm, points=1000)
 
 
 def test_too_many_observations_for_the_dense_method_are_refused(tmp_path):
-    problem = unknown_source(tmp_path, scattered(300_000), np.zeros(300_000), 0.1, solver={"method": "dense"})
+    problem = unknown_source(
+        tmp_path, scattered(300_000), np.zeros(300_000), 0.1, solver={"method": "dense"}
+    )
     with pytest.raises(gpmpi.InputError, match="a few thousand points and observations"):
         gpmpi.solve(problem)
 
@@ -157,18 +219,26 @@ def test_bad_observations(tmp_path):
     with pytest.raises(gpmpi.InputError, match=r"o\.csv, line 3: x = 1\.5 is outside"):
         gpmpi.solve(unknown_source(tmp_path, np.array([[0.5], [1.5]]), [0, 0], 0.1, domain=LINE))
     with pytest.raises(gpmpi.InputError, match="space-time form"):
-        gpmpi.solve(decay(tmp_path, 0, "diff(u, t) = k*lap(u)"), time={"end": 1, "initial": "u = 0"})
+        gpmpi.solve(
+            decay(tmp_path, 0, "diff(u, t) = k*lap(u)"), time={"end": 1, "initial": "u = 0"}
+        )
 
 
 def test_forward_error_bars_are_of_the_size_of_the_error(comm):
     solution = gpmpi.solve(manufactured(points=400, solver={"samples": 50}), comm)
-    error, spread = (rms(solution.evaluate(scattered(200), "u - truth", std=std)) for std in (False, True))
+    error, spread = (
+        rms(solution.evaluate(scattered(200), "u - truth", std=std)) for std in (False, True)
+    )
     assert 0.5 < spread / error < 50
 
 
 def test_forward_error_bars_cover_an_equation_without_a_source():
-    solution = gpmpi.solve(manufactured("lap(u)", truth="exp(3*x)*sin(3*y)", points=400, solver={"samples": 50}))
-    error, spread = (solution.evaluate(scattered(500), "u - truth", std=std) for std in (False, True))
+    solution = gpmpi.solve(
+        manufactured("lap(u)", truth="exp(3*x)*sin(3*y)", points=400, solver={"samples": 50})
+    )
+    error, spread = (
+        solution.evaluate(scattered(500), "u - truth", std=std) for std in (False, True)
+    )
     assert np.mean(np.abs(error) < 2 * spread) > 0.9 and rms(spread) < 10 * rms(error)
 
 
@@ -180,7 +250,9 @@ def test_fitting_a_kernel_leaves_only_the_summary_on_standard_output(tmp_path):
 def test_eval_std_on_a_saved_result(gpmpi_command, tmp_path):
     (tmp_path / "at.csv").write_text("x,t\n0.5,0.5\n")
     gpmpi_command("run", CONFIGS / "diffusivity.toml", "--out", "r.h5")
-    (row,) = csv.DictReader(io.StringIO(gpmpi_command("eval", "r.h5", "at.csv", "--of", "u", "--of", "D", "--std")[1]))
+    (row,) = csv.DictReader(
+        io.StringIO(gpmpi_command("eval", "r.h5", "at.csv", "--of", "u", "--of", "D", "--std")[1])
+    )
     assert abs(float(row["u"]) - np.exp(-0.1 * np.pi**2)) < 3 * float(row["std(u)"]) < 3e-3
     assert float(row["std(D)"]) == pytest.approx(
         gpmpi.load(tmp_path / "r.h5").summary["parameters"]["D"]["std"], rel=0.25
@@ -198,9 +270,13 @@ def test_draws_do_not_depend_on_the_ranks(tmp_path):
         kernel=KERNEL,
     )
     alone, shared = (gpmpi.solve(problem, comm) for comm in (MPI.COMM_SELF, MPI.COMM_WORLD))
-    np.testing.assert_allclose(shared.summary["parameter_samples"], alone.summary["parameter_samples"], atol=1e-5)
+    np.testing.assert_allclose(
+        shared.summary["parameter_samples"], alone.summary["parameter_samples"], atol=1e-5
+    )
     at = scattered(5, seed=1)
-    np.testing.assert_allclose(shared.evaluate(at, std=True), alone.evaluate(at, std=True), rtol=1e-2)
+    np.testing.assert_allclose(
+        shared.evaluate(at, std=True), alone.evaluate(at, std=True), rtol=1e-2
+    )
 
 
 def test_the_memory_that_check_gives_counts_observations(gpmpi_command, tmp_path):
@@ -218,5 +294,7 @@ def test_the_memory_that_check_gives_counts_observations(gpmpi_command, tmp_path
         solver.samples = 10
     """)
     said = float(re.search(r"about (\S+) GB", gpmpi_command("check", "p.toml")[1])[1])
-    (took,) = json.loads(launch(1, "-m", "gpmpi", "run", "p.toml", "--json", cwd=tmp_path).stdout)["peak_memory_mb"]
+    (took,) = json.loads(launch(1, "-m", "gpmpi", "run", "p.toml", "--json", cwd=tmp_path).stdout)[
+        "peak_memory_mb"
+    ]
     assert 1000 * said == pytest.approx(took, rel=0.35)

@@ -46,7 +46,14 @@ def test_meaning(text, wanted):
 
 
 @pytest.mark.parametrize(
-    "text", ["x^y", "tan(x*y)/sqrt(x)", "atan2(y, x)*erf(x)", "asin(x)*tanh(y) + acosh(2 + x*y)", "exp(-log(x)^2)*2^y"]
+    "text",
+    [
+        "x^y",
+        "tan(x*y)/sqrt(x)",
+        "atan2(y, x)*erf(x)",
+        "asin(x)*tanh(y) + acosh(2 + x*y)",
+        "exp(-log(x)^2)*2^y",
+    ],
 )
 def test_derivatives_match_sympy(text):
     x, y = sympy.symbols("x y")
@@ -56,7 +63,9 @@ def test_derivatives_match_sympy(text):
 
 def test_names_that_sympy_and_python_reserve_are_free():
     names = ["E", "S", "N", "I", "Re", "gamma", "lambda", "beta", "ν", "min"]
-    definitions = {name: f"{later} + 1" for name, later in zip(names, [*names[1:], "x"], strict=True)}
+    definitions = {
+        name: f"{later} + 1" for name, later in zip(names, [*names[1:], "x"], strict=True)
+    }
     assert value("E", **definitions) == pytest.approx(10.3)
 
 
@@ -99,13 +108,13 @@ def test_refusals(text, definitions, message):
         value(text, **definitions)
 
 
-WORDS = (
-    "x y 0 1 2.5 1e300 9 pi + - * / ^ ( ) [ ] , < == and sin( exp( log( sqrt( abs( diff( grad( lap( det( dot( where("
-)
+WORDS = "x y 0 1 2.5 1e300 9 pi + - * / ^ ( ) [ ] , < == and sin( exp( log( sqrt( abs( diff( grad( lap( det( dot( where("
 LEAVES = st.sampled_from(["x", "y", "0", "1", "9", "0.5", "1e300", "[x, y]", "x < y", "x - x"])
 FORMS = "({})+({}) ({})*({}) ({})/({}) ({})^({}) dot({},{}) max({},{}) atan2({},{}) where(x<{},{},1) [{},{}]"
 CALLS = "-({}) exp({}) log({}) sqrt({}) abs({}) acos({}) tan({}) lap({}) grad({}) div({}) det({}) hess({}) diff({},x)"
-TREES = st.recursive(LEAVES, lambda sub: st.builds(str.format, st.sampled_from(f"{FORMS} {CALLS}".split()), sub, sub))
+TREES = st.recursive(
+    LEAVES, lambda sub: st.builds(str.format, st.sampled_from(f"{FORMS} {CALLS}".split()), sub, sub)
+)
 
 
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
@@ -133,7 +142,11 @@ def test_fewest_functionals(equation, functionals):
 
 @pytest.mark.parametrize(
     "equation",
-    ["div(where(y < 0.5, 1, 10)*grad(u)) = 1", "lap(u) = lap(abs(x - 0.3))", "lap(u) = diff(where(u > 300, 1, 0), x)"],
+    [
+        "div(where(y < 0.5, 1, 10)*grad(u)) = 1",
+        "lap(u) = lap(abs(x - 0.3))",
+        "lap(u) = diff(where(u > 300, 1, 0), x)",
+    ],
 )
 def test_a_differentiated_jump_is_refused(equation):
     with pytest.raises(InputError, match="discontinuous"):

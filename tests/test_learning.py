@@ -18,7 +18,9 @@ LINE = gpmpi.Box(x=(0, 1))
 
 def field(count, seed=1, **kernel):
     points = scattered(count)
-    return points, gpmpi.SparseFactor(points, neighbours=60, comm=MPI.COMM_SELF, **kernel).sample(seed)
+    return points, gpmpi.SparseFactor(points, neighbours=60, comm=MPI.COMM_SELF, **kernel).sample(
+        seed
+    )
 
 
 def losses_at(learnt, values):
@@ -27,11 +29,17 @@ def losses_at(learnt, values):
 
 def test_the_consistency_result_on_the_torus():
     coarse, fine = (torus.estimates(count, draws=8) for count in (512, 4096))
-    assert coarse["bayes"].mean() == pytest.approx(2.5, abs=0.01) and fine["bayes"].std() < coarse["bayes"].std()
+    assert (
+        coarse["bayes"].mean() == pytest.approx(2.5, abs=0.01)
+        and fine["bayes"].std() < coarse["bayes"].std()
+    )
     assert fine["profiled"].mean() == pytest.approx(2.5, abs=0.02)
     assert 1 < fine["kernel-flow"].mean() < coarse["kernel-flow"].mean() < 1.1
     louder = 10 * torus.draw(512, 2.5, 0)
-    assert torus.regularity(louder, "bayes") < 2.2 and torus.regularity(louder, "profiled") == coarse["profiled"][0]
+    assert (
+        torus.regularity(louder, "bayes") < 2.2
+        and torus.regularity(louder, "profiled") == coarse["profiled"][0]
+    )
 
 
 def test_the_search_follows_a_valley_and_passes_over_failures():
@@ -50,44 +58,75 @@ def test_the_search_follows_a_valley_and_passes_over_failures():
             for v in batch
         ]
 
-    ranges = [Range("lengthscale", [*range(65)], 0, 8), Range("nugget", [*range(65)], 5, 8), Range("nu", [1, 2, 3, 4])]
+    ranges = [
+        Range("lengthscale", [*range(65)], 0, 8),
+        Range("nugget", [*range(65)], 5, 8),
+        Range("nu", [1, 2, 3, 4]),
+    ]
     best, trials = search(ranges, "it", evaluate)
     assert best.values == {"lengthscale": 33, "nugget": 27, "nu": 3} and len(trials) < 400
     with pytest.raises(gpmpi.ConvergenceError, match=r"None of the 4 kernels.*singular"):
-        search(ranges[2:], "it", lambda batch: [Trial(values, reason="It is singular.") for values in batch])
+        search(
+            ranges[2:],
+            "it",
+            lambda batch: [Trial(values, reason="It is singular.") for values in batch],
+        )
 
 
 @pytest.mark.parametrize(
-    "boundary", [{"default": "u = truth"}, {"x_min": "3*dn(u) + u = 3*dn(truth) + truth", "default": "u = truth"}]
+    "boundary",
+    [
+        {"default": "u = truth"},
+        {"x_min": "3*dn(u) + u = 3*dn(truth) + truth", "default": "u = truth"},
+    ],
 )
 def test_a_full_pattern_gives_the_dense_losses(comm, boundary):
-    keys = {"kernel": {"nu": 3.5, "lengthscale": 0.3, "amplitude": 2, "nugget": 0}, "learning": {"loss": "kernel-flow"}}
+    keys = {
+        "kernel": {"nu": 3.5, "lengthscale": 0.3, "amplitude": 2, "nugget": 0},
+        "learning": {"loss": "kernel-flow"},
+    }
     problem = manufactured("-(2 + x)*lap(u) + u^3", points=60, boundary=boundary, **keys)
     sparse, dense = (
         in_full(comm, problem.updated(solver=solver)).trial({}).losses
-        for solver in ({"neighbours": 70, "tolerance": 1e-8}, {"method": "dense", "tolerance": 1e-8})
+        for solver in (
+            {"neighbours": 70, "tolerance": 1e-8},
+            {"method": "dense", "tolerance": 1e-8},
+        )
     )
     assert sparse == pytest.approx(dense, rel=1e-5) and 0 < dense["kernel-flow"] < 1
 
 
 def test_the_dense_losses_are_the_formulas():
     points, values = field(40, nu=1.5, lengthscale=0.5)
-    s, centred = math.sqrt(3) * np.linalg.norm(points[:, None] - points, axis=2) / 0.5, values - values.mean()
+    s, centred = (
+        math.sqrt(3) * np.linalg.norm(points[:, None] - points, axis=2) / 0.5,
+        values - values.mean(),
+    )
     gram = 4 * (1 + s) * np.exp(-s)
     norm, volume = centred @ np.linalg.solve(gram, centred), np.linalg.slogdet(gram)[1]
     kernel = {"nu": 1.5, "amplitude": 2, "nugget": 0}
     learnt = gpmpi.learn_scattered(
-        points, values, kernel=kernel, solver={"method": "dense"}, learning={"lengthscale": [0.5, 0.6]}
+        points,
+        values,
+        kernel=kernel,
+        solver={"method": "dense"},
+        learning={"lengthscale": [0.5, 0.6]},
     )
     found = losses_at(learnt, {"lengthscale": 0.5})
-    assert (found["bayes"], found["profiled"]) == pytest.approx((norm + volume, 40 * math.log(norm / 40) + volume))
+    assert (found["bayes"], found["profiled"]) == pytest.approx(
+        (norm + volume, 40 * math.log(norm / 40) + volume)
+    )
 
 
 @pytest.mark.parametrize("loss", ["profiled", "bayes", "kernel-flow"])
 def test_sparse_and_dense_minimisers_agree_for_equations(comm, loss):
     learning = {"loss": loss, "subsamples": 2, "lengthscale": [0.125, 2]}
-    problem = manufactured(truth=WAVY, points=250, kernel={"nu": 5.5, "amplitude": 30}, learning=learning)
-    sparse, dense = (gpmpi.learn(problem, comm, solver={"method": method}) for method in ("sparse", "dense"))
+    problem = manufactured(
+        truth=WAVY, points=250, kernel={"nu": 5.5, "amplitude": 30}, learning=learning
+    )
+    sparse, dense = (
+        gpmpi.learn(problem, comm, solver={"method": method}) for method in ("sparse", "dense")
+    )
     assert sparse.values["lengthscale"] == pytest.approx(dense.values["lengthscale"], rel=0.2)
     assert not dense.on_bound
 
@@ -111,8 +150,12 @@ def test_sparse_and_dense_minimisers_agree_for_data(comm, loss):
 def test_a_field_gives_back_its_kernel():
     points, values = field(1500, nu=2.5, lengthscale=(0.06, 0.2), amplitude=3)
     kernel = {"nu": "learn", "lengthscale": {"x": "learn", "y": "learn"}}
-    found = gpmpi.learn_scattered(points, 300 + values, kernel=kernel, learning={"nu": [1.5, 3.5]}).kernel
-    assert found["nu"] == 2.5 and found["lengthscale"] == pytest.approx({"x": 0.06, "y": 0.2}, rel=0.25)
+    found = gpmpi.learn_scattered(
+        points, 300 + values, kernel=kernel, learning={"nu": [1.5, 3.5]}
+    ).kernel
+    assert found["nu"] == 2.5 and found["lengthscale"] == pytest.approx(
+        {"x": 0.06, "y": 0.2}, rel=0.25
+    )
     assert found["amplitude"] == pytest.approx(3, rel=0.4)
 
 
@@ -140,13 +183,18 @@ def test_a_run_learns_on_a_coarse_subset(comm, folder):
     problem = manufactured(truth=WAVY, points=2500)
     solution = gpmpi.solve(problem, comm, kernel={"lengthscale": "learn"}, out=folder / "r.h5")
     learning = solution.summary["learning"]
-    assert learning["points"] == 1000 and solution.summary["kernel"]["lengthscale"] == learning["values"]["lengthscale"]
+    assert (
+        learning["points"] == 1000
+        and solution.summary["kernel"]["lengthscale"] == learning["values"]["lengthscale"]
+    )
     assert error(solution) < 1.5 * error(gpmpi.solve(problem, comm))
     assert gpmpi.load(folder / "r.h5", comm).problem.kernel.lengthscale == "learn"
 
 
 def test_the_subset_grows_until_it_resolves_the_solution():
-    problem = manufactured(dimension=1, truth="sin(1300*x)", points=6000, kernel={"lengthscale": "learn"})
+    problem = manufactured(
+        dimension=1, truth="sin(1300*x)", points=6000, kernel={"lengthscale": "learn"}
+    )
     assert gpmpi.solve(problem).summary["learning"]["points"] == 4000
 
 
@@ -160,7 +208,8 @@ def test_lengthscales_by_coordinate_follow_the_solution():
 def test_the_choice_does_not_depend_on_units_and_the_amplitude_does():
     kernel = {"lengthscale": "learn", "amplitude": "learn", "nu": 3.5}
     one, other = (
-        gpmpi.learn(manufactured("-lap(u)", truth=f"{size}*({WAVY})", points=300, kernel=kernel)) for size in (1, 1000)
+        gpmpi.learn(manufactured("-lap(u)", truth=f"{size}*({WAVY})", points=300, kernel=kernel))
+        for size in (1, 1000)
     )
     assert other.values == pytest.approx(one.values | {"amplitude": 1000 * one.values["amplitude"]})
 
@@ -173,7 +222,12 @@ def test_each_unknown_of_a_system_gets_its_own():
         domain=LINE,
         boundary={"default": ["u = a", "v = b"]},
         points=120,
-        kernel={"nu": 3.5, "amplitude": "learn", "u": {"lengthscale": "learn"}, "v": {"lengthscale": 0.3}},
+        kernel={
+            "nu": 3.5,
+            "amplitude": "learn",
+            "u": {"lengthscale": "learn"},
+            "v": {"lengthscale": 0.3},
+        },
         exact={"u": "a", "v": "b"},
     )
     solution = gpmpi.solve(problem)
@@ -185,7 +239,9 @@ def test_each_unknown_of_a_system_gets_its_own():
 def test_a_stepped_run_learns_from_its_first_step():
     time = {"end": 0.01, "initial": "u = sin(6*pi*x)"}
     keys = {"domain": LINE, "points": 80, "exact": {"u": "exp(-36*pi^2*t)*sin(6*pi*x)"}}
-    solution = gpmpi.solve(poisson("diff(u, t) = lap(u)", time=time, kernel={"lengthscale": "learn"}, **keys))
+    solution = gpmpi.solve(
+        poisson("diff(u, t) = lap(u)", time=time, kernel={"lengthscale": "learn"}, **keys)
+    )
     assert 0.2 < solution.summary["kernel"]["lengthscale"] < 2 and error(solution) < 1e-6
 
 
@@ -193,16 +249,27 @@ def test_an_inverse_problem_learns_its_regularity(tmp_path):
     x = scattered(30, 1)[:, 0]
     rows = np.column_stack([x, np.sinh(3 * x) + np.random.default_rng(0).normal(0, 0.01, 30)])
     np.savetxt(tmp_path / "o.csv", rows, delimiter=",", header="x,u", comments="")
-    keys = {"domain": LINE, "boundary": {"default": "u = sinh(3*x)"}, "parameters": {"k": {"guess": 2}}, "points": 40}
+    keys = {
+        "domain": LINE,
+        "boundary": {"default": "u = sinh(3*x)"},
+        "parameters": {"k": {"guess": 2}},
+        "points": 40,
+    }
     seen = [{"file": tmp_path / "o.csv", "column": "u", "of": "u", "noise": 0.01}]
     kernel = {"nu": "learn", "lengthscale": "learn"}
-    summary = gpmpi.solve(poisson("lap(u) = k^2*u", observations=seen, kernel=kernel, **keys)).summary
+    summary = gpmpi.solve(
+        poisson("lap(u) = k^2*u", observations=seen, kernel=kernel, **keys)
+    ).summary
     assert summary["learning"]["values"] == {"nu": 6.5} and summary["kernel"]["nu"] == 6.5
-    assert abs(summary["parameters"]["k"]["value"] - 3) < 3 * summary["parameters"]["k"]["std"] < 0.02
+    assert (
+        abs(summary["parameters"]["k"]["value"] - 3) < 3 * summary["parameters"]["k"]["std"] < 0.02
+    )
 
 
 def test_an_optimum_on_a_bound_is_reported(caplog):
-    problem = manufactured(points=200, kernel={"lengthscale": "learn"}, learning={"lengthscale": [0.2, 0.3]})
+    problem = manufactured(
+        points=200, kernel={"lengthscale": "learn"}, learning={"lengthscale": [0.2, 0.3]}
+    )
     assert gpmpi.solve(problem).summary["learning"]["on_bound"] == ["lengthscale"]
     assert "kernel.lengthscale is best at the end of its range, 0.3" in caplog.text
 

@@ -10,7 +10,7 @@ from gpmpi.linear import multigrid
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.normal import normal_rows
 from gpmpi.parallel.collective import share
-from gpmpi.parallel.ghosts import SplitMatrix
+from gpmpi.parallel.split import SplitMatrix
 from gpmpi.solver.memory import Memory
 
 MULTIGRID = {"linear": "multigrid", "steps": 1}
@@ -20,14 +20,22 @@ def test_block_products_match_scipy(comm):
     left, mine = random_array((90, 90), density=0.2, rng=0, format="csr"), share(comm, 90)
     left.sort_indices()
     rows = left[mine]
-    split = SplitMatrix(comm, rows.indptr.astype(np.int64), rows.indices.copy(), rows.data.copy(), rows.shape[0])
+    split = SplitMatrix(
+        comm, rows.indptr.astype(np.int64), rows.indices.copy(), rows.data.copy(), rows.shape[0]
+    )
     right = random_array((rows.shape[0], 11), density=0.3, rng=comm.rank, format="csr")
     jacobian = Jacobian.of_local(split, np.arange(rows.shape[0]) // 11, right)
     whole = (left @ block_diag(comm.allgather(right))).toarray()
-    x, r, own = np.sin(np.arange(whole.shape[1])), np.cos(np.arange(90)), slice(11 * comm.rank, 11 * comm.rank + 11)
+    x, r, own = (
+        np.sin(np.arange(whole.shape[1])),
+        np.cos(np.arange(90)),
+        slice(11 * comm.rank, 11 * comm.rank + 11),
+    )
     np.testing.assert_allclose(gathered(comm, jacobian.transposed(r[mine])), whole.T @ r)
     np.testing.assert_allclose(gathered(comm, jacobian.normal(x[own])), whole.T @ whole @ x)
-    np.testing.assert_allclose(vstack(comm.allgather(normal_rows(jacobian).summed())).toarray(), whole.T @ whole)
+    np.testing.assert_allclose(
+        vstack(comm.allgather(normal_rows(jacobian).summed())).toarray(), whole.T @ whole
+    )
     split.mat.destroy()
 
 
@@ -44,7 +52,9 @@ def test_multigrid_agrees_with_direct(comm, monkeypatch, operator, dimension, mo
 
 
 def test_multigrid_iterations_hardly_grow():
-    small, large = (gpmpi.solve(manufactured("-lap(u)", points=n, solver=MULTIGRID)) for n in (4000, 32_000))
+    small, large = (
+        gpmpi.solve(manufactured("-lap(u)", points=n, solver=MULTIGRID)) for n in (4000, 32_000)
+    )
     assert large.summary["krylov_iterations"][0] < 1.5 * small.summary["krylov_iterations"][0]
 
 
@@ -79,9 +89,15 @@ def test_the_distributed_factor_serves_three_dimensions(caplog):
 
 
 def test_very_close_points_do_no_harm():
-    assert error(gpmpi.solve(manufactured(points={"count": 5000, "layout": "random", "seed": 3}))) < 2e-8
+    assert (
+        error(gpmpi.solve(manufactured(points={"count": 5000, "layout": "random", "seed": 3})))
+        < 2e-8
+    )
 
 
 def test_a_misspelt_petsc_option_is_pointed_out(caplog):
     gpmpi.solve(manufactured(points=100, solver={"petsc": "-ksp_max_it 30 -ksp_max_itt 30"}))
-    assert "-ksp_max_itt in solver.petsc means nothing" in caplog.text and "-ksp_max_it " not in caplog.text
+    assert (
+        "-ksp_max_itt in solver.petsc means nothing" in caplog.text
+        and "-ksp_max_it " not in caplog.text
+    )

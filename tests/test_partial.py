@@ -10,7 +10,9 @@ import gpmpi
 from gpmpi.solver.elimination import NewtonFailure
 from gpmpi.stepping.stepper import Stepper
 
-FRONT = gpmpi.read_problem(CONFIGS / "burgers_adaptive.toml", ["define.nu=0.01", "points.count=200"])
+FRONT = gpmpi.read_problem(
+    CONFIGS / "burgers_adaptive.toml", ["define.nu=0.01", "points.count=200"]
+)
 BLOW_UP = poisson(
     "diff(u, t) = lap(u) + u^2",
     domain=gpmpi.Box(x=(0, 1), periodic="x"),
@@ -30,7 +32,10 @@ def test_a_failure_just_after_the_points_moved(tmp_path, monkeypatch, method):
             raise NewtonFailure("It failed")
         return original(self, *arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(gpmpi.ConvergenceError, match="steps so far"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(gpmpi.ConvergenceError, match="steps so far"),
+    ):
         patch.setattr(Stepper, method, failing)
         gpmpi.solve(FRONT, out=tmp_path / "r.h5")
     partial = gpmpi.load(tmp_path / "r.h5")
@@ -43,10 +48,18 @@ def test_every_reader_says_that_a_result_is_partial(tmp_path, gpmpi_command, cap
     with pytest.raises(gpmpi.ConvergenceError) as failure:
         gpmpi.solve(BLOW_UP, out=tmp_path / "r.h5")
     stored = gpmpi.load(tmp_path / "r.h5")
-    assert stored.partial == failure.value.solution.partial == f"its run stopped at t = {stored.times[-1]:g} of 2"
+    assert (
+        stored.partial
+        == failure.value.solution.partial
+        == f"its run stopped at t = {stored.times[-1]:g} of 2"
+    )
     assert "r.h5 is partial" in caplog.text and str(stored).startswith("Partial")
     (tmp_path / "at.csv").write_text(f"x,t\n0.5,{stored.times[-1]}\n")
-    for words in (["eval", "r.h5", "at.csv"], ["export", "r.h5", "r.vtu"], ["plot", "r.h5", "--json"]):
+    for words in (
+        ["eval", "r.h5", "at.csv"],
+        ["export", "r.h5", "r.vtu"],
+        ["plot", "r.h5", "--json"],
+    ):
         status, printed, said = gpmpi_command(*words)
         assert status == 0 and "r.h5 is partial: its run stopped" in said
     assert json.loads(printed)["partial"] == stored.partial
@@ -54,26 +67,37 @@ def test_every_reader_says_that_a_result_is_partial(tmp_path, gpmpi_command, cap
 
 def test_a_finished_result_is_not_partial(tmp_path, caplog):
     gpmpi.solve(BLOW_UP, out=tmp_path / "r.h5", time={"end": 0.3})
-    gpmpi.solve(manufactured(points=200, solver={"method": "dense", "samples": 10}), out=tmp_path / "steady.h5")
+    gpmpi.solve(
+        manufactured(points=200, solver={"method": "dense", "samples": 10}),
+        out=tmp_path / "steady.h5",
+    )
     assert [gpmpi.load(path).partial for path in tmp_path.iterdir()] == [None, None]
     assert "partial" not in caplog.text
 
 
-@pytest.mark.parametrize("step", ["gpmpi.solver.levels._check_closely", "gpmpi.inference.solve.with_error_bars"])
+@pytest.mark.parametrize(
+    "step", ["gpmpi.solver.levels._check_closely", "gpmpi.inference.solve.with_error_bars"]
+)
 def test_a_solve_outlives_an_interruption_after_it(comm, folder, monkeypatch, step):
     def interrupted(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(step, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        gpmpi.solve(manufactured(points=200, solver={"method": "dense", "samples": 10}), comm, out=folder / "r.h5")
+        gpmpi.solve(
+            manufactured(points=200, solver={"method": "dense", "samples": 10}),
+            comm,
+            out=folder / "r.h5",
+        )
     kept = gpmpi.load(folder / "r.partial.h5", comm)
     assert kept.partial and error(kept) < min(1e-3, 3 * kept.summary["error_estimate"]["u"])
     assert not (folder / "r.h5").exists()
 
 
 def test_a_solve_that_fails_its_check_is_kept(tmp_path):
-    with pytest.raises(gpmpi.ConvergenceError, match=r"(?s)does not settle.*r\.partial\.h5") as failure:
+    with pytest.raises(
+        gpmpi.ConvergenceError, match=r"(?s)does not settle.*r\.partial\.h5"
+    ) as failure:
         gpmpi.solve(poisson("-lap(u) = sin(70*x)*sin(70*y)"), out=tmp_path / "r.h5")
     kept = gpmpi.load(tmp_path / "r.partial.h5")
     assert kept.partial == "it has not passed its error check"
@@ -93,7 +117,10 @@ def test_the_estimate_counts_what_given_steps_leave(method, steps):
 def test_enough_given_steps_solve(comm):
     for problem, steps in ((manufactured(points=300), 4), (manufactured("-lap(u)", points=300), 1)):
         solution = gpmpi.solve(problem, comm, solver={"steps": steps})
-        assert str(solution).startswith("Solved") and error(solution) < solution.summary["error_estimate"]["u"] < 1e-3
+        assert (
+            str(solution).startswith("Solved")
+            and error(solution) < solution.summary["error_estimate"]["u"] < 1e-3
+        )
 
 
 def test_given_steps_on_a_problem_with_no_solution():

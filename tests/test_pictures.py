@@ -12,14 +12,18 @@ import gpmpi
 from gpmpi.pictures.curves import draw_sweep
 from gpmpi.results.export import export
 
-HOLED = gpmpi.Box(x=(0, 1), y=(0, 1), holes={"hole": {"ball": {"center": [0.5, 0.5], "radius": 0.25}}})
+HOLED = gpmpi.Box(
+    x=(0, 1), y=(0, 1), holes={"hole": {"ball": {"center": [0.5, 0.5], "radius": 0.25}}}
+)
 
 
 @pytest.fixture
 def figures(monkeypatch):
     """The figures that were saved."""
     saved, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *a, **k: (save(figure, *a, **k), saved.append(figure)))
+    monkeypatch.setattr(
+        Figure, "savefig", lambda figure, *a, **k: (save(figure, *a, **k), saved.append(figure))
+    )
     return saved
 
 
@@ -40,16 +44,25 @@ def titles(panels):
 
 def heat(dimension=1, **tables):
     time = {"end": 0.04, "save_every": 0.01, "step": 0.01, "initial": "u = sin(pi*x)"}
-    keys = {"domain": gpmpi.Box(**dict.fromkeys("xy"[:dimension], (0, 1))), "points": 30 * dimension**3}
+    keys = {
+        "domain": gpmpi.Box(**dict.fromkeys("xy"[:dimension], (0, 1))),
+        "points": 30 * dimension**3,
+    }
     return poisson(
-        "diff(u, t) = lap(u)", time=time, boundary={"default": "u = exp(-pi^2*t)*sin(pi*x)"}, **keys | tables
+        "diff(u, t) = lap(u)",
+        time=time,
+        boundary={"default": "u = exp(-pi^2*t)*sin(pi*x)"},
+        **keys | tables,
     )
 
 
 def test_a_map_leaves_holes_empty_and_shows_the_error(plot):
     value, error = panels = plot(manufactured(domain=HOLED, points=500))
     drawn, (x, y) = value.collections[0].get_array(), np.meshgrid(*[np.linspace(0, 1, 320)] * 2)
-    assert titles(panels) == ["u", "error(u)"] and (drawn.mask == (np.hypot(x - 0.5, y - 0.5) < 0.25)).all()
+    assert (
+        titles(panels) == ["u", "error(u)"]
+        and (drawn.mask == (np.hypot(x - 0.5, y - 0.5) < 0.25)).all()
+    )
     assert np.abs(drawn - np.sin(3 * x + 1) * np.cos(2 * y)).max() == pytest.approx(
         error.collections[0].norm.vmax, rel=1e-6
     )
@@ -74,21 +87,34 @@ def test_steps_in_two_dimensions_give_frames(plot):
 def test_three_dimensions_give_slices(plot):
     panels = plot(manufactured(dimension=3, points=400, exact={}))
     assert titles(panels) == ["u at z = 0.5", "u at y = 0.5", "u at x = 0.5"]
-    assert panels[1].collections[0].get_array()[-1, 0] == pytest.approx(np.sin(1) * np.cos(1) * np.e, abs=1e-4)
+    assert panels[1].collections[0].get_array()[-1, 0] == pytest.approx(
+        np.sin(1) * np.cos(1) * np.e, abs=1e-4
+    )
 
 
 def test_observations_and_uncertainty_are_shown(plot):
     curves, value, _, spread = panels = plot(gpmpi.read_problem(CONFIGS / "diffusivity.toml"))
-    assert titles(panels) == ["u", "u", "std(u)", "std(u)"] and "D = 0.19" in value.figure.get_suptitle()
-    assert len(value.collections[1].get_offsets()) == 60 and len(curves.collections) == len(curves.lines)
+    assert (
+        titles(panels) == ["u", "u", "std(u)", "std(u)"]
+        and "D = 0.19" in value.figure.get_suptitle()
+    )
+    assert len(value.collections[1].get_offsets()) == 60 and len(curves.collections) == len(
+        curves.lines
+    )
     assert 1e-4 < spread.collections[0].get_array().max() < 1e-2
 
 
 def test_a_sweep_has_readable_axes_and_plain_labels(figures, tmp_path):
-    rows = [{"n": n, "f": "$\\x$", "status": "solved", "error(u)": 1 / int(n), "seconds": 1} for n in ("10", "1000")]
+    rows = [
+        {"n": n, "f": "$\\x$", "status": "solved", "error(u)": 1 / int(n), "seconds": 1}
+        for n in ("10", "1000")
+    ]
     draw_sweep(str(tmp_path / "s.png"), ["n", "f"], rows)
     errors, seconds = figures[0].axes
-    assert "0.01" in [label.get_text() for label in errors.get_yticklabels()] and seconds.get_xscale() == "log"
+    assert (
+        "0.01" in [label.get_text() for label in errors.get_yticklabels()]
+        and seconds.get_xscale() == "log"
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +137,10 @@ def test_bad_arguments(gpmpi_command, tmp_path, words, message):
 def pieces(path):
     if path.suffix == ".vtu":
         return [meshio.read(path)]
-    return [meshio.read(path.with_name(each.get("Source"))) for each in ElementTree.parse(path).iter("Piece")]
+    return [
+        meshio.read(path.with_name(each.get("Source")))
+        for each in ElementTree.parse(path).iter("Piece")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +160,9 @@ def test_exported_cells_fill_the_domain(comm, folder, tables, volume, tolerance)
     assert sizes.min() > 0 and sizes.sum() == pytest.approx(volume, abs=tolerance)
     for mesh in meshes:
         truth = solution.evaluate(mesh.points[:, :d], "truth")
-        np.testing.assert_allclose(mesh.point_data["u"] - mesh.point_data["error(u)"], truth, atol=1e-12)
+        np.testing.assert_allclose(
+            mesh.point_data["u"] - mesh.point_data["error(u)"], truth, atol=1e-12
+        )
         np.testing.assert_allclose(mesh.point_data[awkward], 3 * truth, atol=1e-3)
 
 
@@ -139,9 +170,13 @@ def test_a_time_series_is_exported(gpmpi_command, tmp_path):
     gpmpi.solve(heat(2), out=tmp_path / "r.h5")
     assert gpmpi_command("export", "r.h5", "a & b.vtu")[:2] == (0, "Wrote a & b.pvd\n")
     listed = list(ElementTree.parse(tmp_path / "a & b.pvd").iter("DataSet"))
-    assert [float(each.get("timestep")) for each in listed] == pytest.approx([0, 0.01, 0.02, 0.03, 0.04])
+    assert [float(each.get("timestep")) for each in listed] == pytest.approx(
+        [0, 0.01, 0.02, 0.03, 0.04]
+    )
     for each in listed:
         mesh, time = meshio.read(tmp_path / each.get("file")), float(each.get("timestep"))
         np.testing.assert_allclose(
-            mesh.point_data["u"], np.exp(-(np.pi**2) * time) * np.sin(np.pi * mesh.points[:, 0]), atol=1e-4
+            mesh.point_data["u"],
+            np.exp(-(np.pi**2) * time) * np.sin(np.pi * mesh.points[:, 0]),
+            atol=1e-4,
         )

@@ -11,10 +11,24 @@ from mpi4py import MPI
 
 import gpmpi
 
-SETTINGS = ["define.nu=0.01", "points.count=300", "time.end=0.6", "time.save_every=0.1", "time.checkpoint_seconds=0"]
+SETTINGS = [
+    "define.nu=0.01",
+    "points.count=300",
+    "time.end=0.6",
+    "time.save_every=0.1",
+    "time.checkpoint_seconds=0",
+]
 FILE = CONFIGS / "burgers_adaptive.toml"
 PROBLEM = gpmpi.read_problem(FILE, SETTINGS)
-COMMAND = ["-m", "gpmpi", "run", FILE, "--out", "r.h5", *(word for each in SETTINGS for word in ("--set", each))]
+COMMAND = [
+    "-m",
+    "gpmpi",
+    "run",
+    FILE,
+    "--out",
+    "r.h5",
+    *(word for each in SETTINGS for word in ("--set", each)),
+]
 
 
 def history(solution):
@@ -42,7 +56,9 @@ def test_a_pause_and_other_ranks_change_nothing(comm, folder, unbroken):
 
 def test_a_finished_run_goes_on_to_a_later_end(tmp_path, unbroken):
     gpmpi.solve(PROBLEM, out=tmp_path / "r.h5", time={"end": 0.3})
-    np.testing.assert_allclose(history(gpmpi.solve(PROBLEM, out=tmp_path / "r.h5", resume=True)), unbroken, atol=1e-4)
+    np.testing.assert_allclose(
+        history(gpmpi.solve(PROBLEM, out=tmp_path / "r.h5", resume=True)), unbroken, atol=1e-4
+    )
 
 
 def started(folder, ranks, *words):
@@ -50,7 +66,10 @@ def started(folder, ranks, *words):
     checkpoint = folder / "r.h5.run" / "checkpoint.h5"
     before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
     job = subprocess.Popen(
-        [*launcher(ranks), *map(str, COMMAND), *words], cwd=folder, env=ENVIRONMENT, stdin=subprocess.DEVNULL
+        [*launcher(ranks), *map(str, COMMAND), *words],
+        cwd=folder,
+        env=ENVIRONMENT,
+        stdin=subprocess.DEVNULL,
     )
     while not checkpoint.exists() or checkpoint.stat().st_mtime_ns == before:
         assert job.poll() is None
@@ -60,7 +79,11 @@ def started(folder, ranks, *words):
 
 def test_kill_during_a_write_and_signals(tmp_path, unbroken):
     job = started(tmp_path, 2)
-    ranks = [each for each in psutil.Process(job.pid).children(recursive=True) if "gpmpi" in each.cmdline()]
+    ranks = [
+        each
+        for each in psutil.Process(job.pid).children(recursive=True)
+        if "gpmpi" in each.cmdline()
+    ]
     while not list((tmp_path / "r.h5.run").glob(".*.part")):
         assert job.poll() is None
     for rank in ranks:
@@ -68,7 +91,11 @@ def test_kill_during_a_write_and_signals(tmp_path, unbroken):
     assert job.wait() != 0
     for number in (signal.SIGUSR1, signal.SIGTERM):
         job = started(tmp_path, 1, "--resume")
-        (rank,) = (each for each in psutil.Process(job.pid).children(recursive=True) if "gpmpi" in each.cmdline())
+        (rank,) = (
+            each
+            for each in psutil.Process(job.pid).children(recursive=True)
+            if "gpmpi" in each.cmdline()
+        )
         rank.send_signal(number)
         assert job.wait() == 75
     done = launch(2, *COMMAND, "--resume", "--json", cwd=tmp_path)

@@ -49,7 +49,14 @@ def slurm():
 def sbatch(slurm, tmp_path):
     def run(options, script, *words):
         log = tmp_path / "job.log"
-        command = "sbatch", "--parsable", f"--output={log}", *options.split(), f"jobs/{script}.sbatch", *words
+        command = (
+            "sbatch",
+            "--parsable",
+            f"--output={log}",
+            *options.split(),
+            f"jobs/{script}.sbatch",
+            *words,
+        )
         job = slurm.run(*command, cwd=ROOT, env={"SQUEUE_PARTITION": "other"})
         record = slurm.finish(job.stdout.strip())
         assert record["JobState"] == "COMPLETED", log.read_text()
@@ -63,7 +70,11 @@ def settings(texts):
 
 
 def working_in(folder):
-    return [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(folder))]
+    return [
+        each
+        for each in psutil.process_iter(["cwd"])
+        if (each.info["cwd"] or "").startswith(str(folder))
+    ]
 
 
 def assert_unbroken(result):
@@ -72,7 +83,13 @@ def assert_unbroken(result):
 
 
 def test_every_script_is_tested():
-    assert {path.stem for path in (ROOT / "jobs").iterdir()} == {"solve", "requeue", "sweep", "weak", "strong"}
+    assert {path.stem for path in (ROOT / "jobs").iterdir()} == {
+        "solve",
+        "requeue",
+        "sweep",
+        "weak",
+        "strong",
+    }
 
 
 def test_one_solve_on_two_nodes(sbatch, tmp_path):
@@ -82,8 +99,17 @@ def test_one_solve_on_two_nodes(sbatch, tmp_path):
 
 
 def test_a_run_short_of_time_pauses_and_is_requeued(sbatch, tmp_path):
-    record = sbatch("--time=2", "requeue", CONFIGS / "burgers.toml", *settings(TWO_STEPS), "--out", tmp_path / "r.h5")
-    assert record["Restarts"] == "1" and "Resuming at t = 0.01" in (tmp_path / "job.log").read_text()
+    record = sbatch(
+        "--time=2",
+        "requeue",
+        CONFIGS / "burgers.toml",
+        *settings(TWO_STEPS),
+        "--out",
+        tmp_path / "r.h5",
+    )
+    assert (
+        record["Restarts"] == "1" and "Resuming at t = 0.01" in (tmp_path / "job.log").read_text()
+    )
     assert_unbroken(tmp_path / "r.h5")
 
 
@@ -97,14 +123,23 @@ def test_a_sweep_in_one_job(sbatch, tmp_path):
 def test_scaling(sbatch, tmp_path, kind, growth):
     sbatch("", kind, "--points", 1250, "--out", tmp_path)
     one, two = json.loads((tmp_path / f"{kind}.json").read_text())
-    assert (one["ranks"], two["ranks"]) == (1, 2) and two["points"] == pytest.approx(growth * one["points"], rel=0.05)
+    assert (one["ranks"], two["ranks"]) == (1, 2) and two["points"] == pytest.approx(
+        growth * one["points"], rel=0.05
+    )
     assert two["errors"]["u"]["rms"] < 1.01 * one["errors"]["u"]["rms"] < 1e-6
 
 
 def test_submit_keeps_awkward_names_as_text(slurm, tmp_path):
     (folder := tmp_path / "it's $(touch a) `touch b`\n#SBATCH --hold").mkdir()
     (folder / "-; touch c.toml").write_bytes((CONFIGS / "burgers.toml").read_bytes())
-    options = "--nodes=2", "--time=1", "--margin=60", "--partition=all", "--out=$HOME x.h5", *settings(TWO_STEPS)
+    options = (
+        "--nodes=2",
+        "--time=1",
+        "--margin=60",
+        "--partition=all",
+        "--out=$HOME x.h5",
+        *settings(TWO_STEPS),
+    )
     done = slurm.run(*GPMPI, "submit", *options, "--", "-; touch c.toml", cwd=folder, env=PROFILE)
     record = slurm.finish(job := re.search(r"job (\d+)", done.stdout + done.stderr)[1])
     assert (record["JobState"], record["NumNodes"], record["Restarts"]) == ("COMPLETED", "2", "1")
@@ -119,7 +154,11 @@ def test_submit_keeps_awkward_names_as_text(slurm, tmp_path):
 
 def test_plain_srun_is_caught_before_anything_is_written(slurm, tmp_path):
     done = slurm.run("srun", "--mpi=none", "-n2", *GPMPI, "run", SERIES, cwd=tmp_path)
-    assert done.returncode == 2 and done.stderr.count("sees each one alone") == 1 and not list(tmp_path.iterdir())
+    assert (
+        done.returncode == 2
+        and done.stderr.count("sees each one alone") == 1
+        and not list(tmp_path.iterdir())
+    )
 
 
 def test_the_prompt_of_srun_pty_is_one_process_and_keeps_the_guard(slurm, tmp_path):
@@ -132,7 +171,17 @@ def test_the_prompt_of_srun_pty_is_one_process_and_keeps_the_guard(slurm, tmp_pa
     }
     keyboard, terminal = pty.openpty()
     with open(keyboard, "w") as keys, open(terminal) as attached:
-        step = "srun", "--pty", "--mpi=pmi2", "-n2", "bash", "--norc", "--noediting", "+o", "history"
+        step = (
+            "srun",
+            "--pty",
+            "--mpi=pmi2",
+            "-n2",
+            "bash",
+            "--norc",
+            "--noediting",
+            "+o",
+            "history",
+        )
         shell = slurm.start(*step, cwd=tmp_path, stdin=attached, stdout=attached)
         lines = [f"{line} &> {name}; echo status $? >> {name}" for name, line in typed.items()]
         wait_until(slurm.queue)
@@ -140,27 +189,44 @@ def test_the_prompt_of_srun_pty_is_one_process_and_keeps_the_guard(slurm, tmp_pa
         shell.communicate(timeout=PATIENCE)
     assert re.fullmatch("#!/bin/bash.*status 0\n", (tmp_path / "submit").read_text(), re.DOTALL)
     assert (tmp_path / "start").read_text() == "1\nstatus 0\n"
-    assert re.search("sees each one alone.*status 2\n", (tmp_path / "nested").read_text(), re.DOTALL)
+    assert re.search(
+        "sees each one alone.*status 2\n", (tmp_path / "nested").read_text(), re.DOTALL
+    )
 
 
 def test_workers_as_jobs(slurm, tmp_path):
     options = "--slurm", "--interface=lo", "--ranks=2", "--nodes=2", "--partition=all", "--out=$x y"
-    (launcher := tmp_path / "launcher").write_text('#!/bin/sh\nenv > environment\nexec mpiexec "$@"\n')
+    (launcher := tmp_path / "launcher").write_text(
+        '#!/bin/sh\nenv > environment\nexec mpiexec "$@"\n'
+    )
     launcher.chmod(0o755)
     words = "sweep", SERIES, "--set=points.count=1200", f"--launcher={launcher}", *options
-    done = slurm.run(*GPMPI, *words, cwd=tmp_path, env=PROFILE | {"HYDRA_LAUNCHER_EXTRA_ARGS": "--quiet"})
+    done = slurm.run(
+        *GPMPI, *words, cwd=tmp_path, env=PROFILE | {"HYDRA_LAUNCHER_EXTRA_ARGS": "--quiet"}
+    )
     assert done.returncode == 0, done.stderr
     (result,) = tmp_path.glob("$x y/*/result.h5")
     summary = gpmpi.load(result).summary
     assert summary["ranks"] == 2 and summary["errors"]["u"]["rms"] < 1e-6
     environment = (tmp_path / "$x y" / "environment").read_text()
-    assert "HYDRA_LAUNCHER_EXTRA_ARGS=--quiet" in environment and "SLURM_CPUS_PER_TASK" not in environment
-    assert "tls://127.0.0." in next(tmp_path.glob("*/worker-*.log")).read_text() and not list(tmp_path.glob("*/.dask*"))
+    assert (
+        "HYDRA_LAUNCHER_EXTRA_ARGS=--quiet" in environment
+        and "SLURM_CPUS_PER_TASK" not in environment
+    )
+    assert "tls://127.0.0." in next(tmp_path.glob("*/worker-*.log")).read_text() and not list(
+        tmp_path.glob("*/.dask*")
+    )
     wait_until(lambda: not slurm.queue() and not working_in(tmp_path))
 
 
 def test_a_lost_worker_is_replaced_and_an_interrupt_cancels_it(slurm, tmp_path):
-    words = "sweep", CONFIGS / "burgers.toml", *settings([*TWO_STEPS, "time.end=1e4"]), "--slurm", "--interface=lo"
+    words = (
+        "sweep",
+        CONFIGS / "burgers.toml",
+        *settings([*TWO_STEPS, "time.end=1e4"]),
+        "--slurm",
+        "--interface=lo",
+    )
     sweep = slurm.start(*GPMPI, *words, "--partition=all", cwd=tmp_path, env=PROFILE)
     wait_until(lambda: list(tmp_path.glob("*/*/log.txt")))
     slurm.run("scancel", first := slurm.queue()[0])
@@ -191,7 +257,9 @@ def test_jobs_that_keep_ending_are_not_replaced_for_ever(tmp_path):
 @pytest.mark.parametrize("command", [["submit"], ["sweep", "--slurm", "--interface=lo"]])
 def test_what_slurm_refuses_is_explained(slurm, tmp_path, command):
     done = slurm.run(*GPMPI, *command, SERIES, "--partition=none", cwd=tmp_path)
-    assert done.returncode == 2 and re.fullmatch("error: sbatch refused: .*nvalid partition.*\n", done.stderr)
+    assert done.returncode == 2 and re.fullmatch(
+        "error: sbatch refused: .*nvalid partition.*\n", done.stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -220,7 +288,9 @@ def test_a_dry_run_only_prints(gpmpi_command, tmp_path):
         and subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0
     )
     assert (
-        "#SBATCH --ntasks=8\n" in script and "#SBATCH --account=lab\n" in script and "\nsrun --mpi=pmix -n " in script
+        "#SBATCH --ntasks=8\n" in script
+        and "#SBATCH --account=lab\n" in script
+        and "\nsrun --mpi=pmix -n " in script
     )
 
 
@@ -236,7 +306,9 @@ def mock_job(tmp_path):
         written = job_script([], ["srun"], ["true"], [], margin=60)
         script = written if source == "submit" else (ROOT / "jobs" / "requeue.sbatch").read_text()
         job = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "1", "SLURM_NTASKS": "2"}
-        return subprocess.run(["bash", "-c", script], cwd=tmp_path, env=job, capture_output=True, text=True)
+        return subprocess.run(
+            ["bash", "-c", script], cwd=tmp_path, env=job, capture_output=True, text=True
+        )
 
     return run
 
@@ -251,20 +323,27 @@ def test_a_job_that_cannot_learn_its_end_stops(mock_job, source, end):
 @pytest.mark.parametrize("source", ["submit", "jobs"])
 def test_srun_is_told_to_end_the_ranks_that_outlive_one(mock_job, source):
     done = mock_job(source, "2000000000")
-    assert done.returncode == 0 and {"SLURM_WAIT=60", "SLURM_KILL_BAD_EXIT=0"} <= set(done.stdout.splitlines())
+    assert done.returncode == 0 and {"SLURM_WAIT=60", "SLURM_KILL_BAD_EXIT=0"} <= set(
+        done.stdout.splitlines()
+    )
 
 
 def test_a_killed_job_leaves_no_shared_memory_for_its_next_start(slurm):
     """Under pmi2, MPICH names it after the job and the step, which a requeued job repeats."""
-    script = (
-        "from gpmpi.parallel.launch import world; import os; world().Barrier(); print('up', flush=True); os._exit(9)"
-    )
+    script = "from gpmpi.parallel.launch import world; import os; world().Barrier(); print('up', flush=True); os._exit(9)"
     done = slurm.run("srun", "--mpi=pmi2", "--nodes=1", "-n2", sys.executable, "-c", script)
     assert "up" in done.stdout and "mpich" not in slurm.run("ls", "/dev/shm").stdout
 
 
 def test_time_limits_are_read_as_slurm_reads_them():
-    forms = {"90": 5400, "1:30": 90, "2:00:05": 7205, "1-2": 93600, "1-2:03": 93780, "1-0:0:7": 86407}
+    forms = {
+        "90": 5400,
+        "1:30": 90,
+        "2:00:05": 7205,
+        "1-2": 93600,
+        "1-2:03": 93780,
+        "1-0:0:7": 86407,
+    }
     assert {text: Allocation(1, text).seconds for text in forms} == forms
 
 

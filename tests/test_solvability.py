@@ -14,7 +14,11 @@ def channel(outflow, inflow=PROFILE):
         equations=["diff(w, t) + grad(p) = lap(w)", "div(w) = 0"],
         define={"w": "[u, v]"},
         domain=gpmpi.Box(x=(0, 2), y=(0, 1)),
-        boundary={"x_min": [f"u = {inflow}", "v = 0"], "x_max": [f"u = {outflow}", "v = 0"], "default": "w = 0"},
+        boundary={
+            "x_min": [f"u = {inflow}", "v = 0"],
+            "x_max": [f"u = {outflow}", "v = 0"],
+            "default": "w = 0",
+        },
         points=200,
         time={"end": 1, "step": 0.125, "initial": "w = 0"},
     )
@@ -49,7 +53,9 @@ def test_more_inflow_than_outflow(comm):
 def test_an_imbalance_that_begins_later_keeps_the_steps_before():
     with pytest.raises(gpmpi.ConvergenceError, match=r"must balance.*after t = 0\.5") as failure:
         gpmpi.solve(channel(f"{PROFILE}*min(1, 1.5 - t)"))
-    assert failure.value.solution.evaluate([1, 0.5, 0.5], "u")[0] == pytest.approx(1 - np.exp(-5), abs=0.01)
+    assert failure.value.solution.evaluate([1, 0.5, 0.5], "u")[0] == pytest.approx(
+        1 - np.exp(-5), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("inflow", ["5/6*(1 - (2*y - 1)^4)", "pi/3*sin(pi*y)"])
@@ -98,17 +104,29 @@ FADED = np.exp(-0.1 * np.pi**2)
     ("problem", "of", "value"),
     [
         (potential("-lap(f) = c", "dn(f) = 0"), "f", FADED * np.cos(np.pi / 4) / np.pi**2),
-        (potential("-lap(f) = c + exp(-((x - 0.37)/0.02)^2)", "dn(f) = -1e-4*f"), "f", 100 * np.sqrt(np.pi)),
-        (potential("-lap(f) - 9.869*f = sin(pi*x)", "f = 0"), "f", np.sqrt(0.5) / (np.pi**2 - 9.869)),
+        (
+            potential("-lap(f) = c + exp(-((x - 0.37)/0.02)^2)", "dn(f) = -1e-4*f"),
+            "f",
+            100 * np.sqrt(np.pi),
+        ),
+        (
+            potential("-lap(f) - 9.869*f = sin(pi*x)", "f = 0"),
+            "f",
+            np.sqrt(0.5) / (np.pi**2 - 9.869),
+        ),
         (plasma(1), "n - 1", 0.02 * np.cos(0.25) * np.cos(0.2)),
     ],
     ids=["neutral", "narrow source and weak leak", "near resonance", "plasma"],
 )
 def test_their_twins_are_solved(problem, of, value):
-    assert gpmpi.solve(problem).evaluate([0.25, problem.time.end], of)[0] == pytest.approx(value, rel=2e-3)
+    assert gpmpi.solve(problem).evaluate([0.25, problem.time.end], of)[0] == pytest.approx(
+        value, rel=2e-3
+    )
 
 
 def test_a_potential_inherits_the_error_of_its_charge():
-    problem = potential("-lap(f) = c", "dn(f) = 0").updated(exact={"f": "exp(-0.1*pi^2*t)*cos(pi*x)/pi^2"})
+    problem = potential("-lap(f) = c", "dn(f) = 0").updated(
+        exact={"f": "exp(-0.1*pi^2*t)*cos(pi*x)/pi^2"}
+    )
     summary = gpmpi.solve(problem).summary
     assert 1 / 3 < summary["error_estimate"]["f"] / summary["errors"]["f"]["rms"] < 100

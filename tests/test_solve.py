@@ -27,16 +27,23 @@ def test_convergence_rate(dimension, nu, sides, order, finest):
 def test_sparse_equals_dense_on_a_full_pattern(comm, ordering):
     problem = manufactured(points=100, kernel={"nu": 3.5, "lengthscale": 0.4, "nugget": 0})
     dense = gpmpi.solve(problem, comm, solver={"method": "dense", "tolerance": 1e-10})
-    sparse = gpmpi.solve(problem, comm, solver={"neighbours": 100, "ordering": ordering, "tolerance": 1e-10})
+    sparse = gpmpi.solve(
+        problem, comm, solver={"neighbours": 100, "ordering": ordering, "tolerance": 1e-10}
+    )
     assert error(dense) > 1e-4  # So they agree far better than either does with the truth.
     for of in ("u", "diff(u, x, y)"):
-        np.testing.assert_allclose(sparse.evaluate(scattered(50), of), dense.evaluate(scattered(50), of), atol=1e-6)
+        np.testing.assert_allclose(
+            sparse.evaluate(scattered(50), of), dense.evaluate(scattered(50), of), atol=1e-6
+        )
 
 
 def test_sparse_approaches_dense_with_rho():
     problem = manufactured(points=500, kernel={"nu": 3.5, "lengthscale": 0.3, "nugget": 0})
     dense = gpmpi.solve(problem, solver={"method": "dense"}).values["u"]
-    gaps = [rms(gpmpi.solve(problem, solver={"rho": rho, "supernode": 1}).values["u"] - dense) for rho in (3, 5, 8)]
+    gaps = [
+        rms(gpmpi.solve(problem, solver={"rho": rho, "supernode": 1}).values["u"] - dense)
+        for rho in (3, 5, 8)
+    ]
     assert np.all(np.diff(gaps) < 0) and gaps[-1] < gaps[0] / 8, gaps
 
 
@@ -45,7 +52,10 @@ def test_sparse_approaches_dense_with_rho():
     "tables",
     [
         {"points": 1500},
-        {"points": {"count": 1200, "layout": "random"}, "solver": {"rho": 4, "ordering": "values-first"}},
+        {
+            "points": {"count": 1200, "layout": "random"},
+            "solver": {"rho": 4, "ordering": "values-first"},
+        },
         {"points": 5000, "solver": {"linear": "multigrid"}},
         {"points": 300, "kernel": {"family": "gaussian", "nugget": 1e-10}},
     ],
@@ -64,7 +74,9 @@ def test_a_rank_may_own_no_points(monkeypatch, linear):
     from gpmpi.solver import discretise as driver
 
     comm, partition = MPI.COMM_WORLD, driver.Partition
-    monkeypatch.setattr(driver, "Partition", lambda *arguments: partition(*arguments[:4], comm.size - 1))
+    monkeypatch.setattr(
+        driver, "Partition", lambda *arguments: partition(*arguments[:4], comm.size - 1)
+    )
     solution = gpmpi.solve(manufactured(points=1500, solver={"linear": linear}))
     assert comm.allgather(len(solution.points))[-1] == 0
     assert rms(solution.evaluate(scattered(40), "u - truth")) < 1e-7
@@ -124,10 +136,14 @@ def test_error_estimate_counts_rounding(truth, points):
 def test_evaluation_is_as_good_between_the_points(comm):
     solution = gpmpi.solve(manufactured(points=2500), comm)
     points = np.vstack([scattered(300, seed=comm.rank), [[0, 0], [1, 0.5]]])
-    values, slopes, curvatures = solution.evaluate(points, ["u - truth", "diff(u - truth, x)", "lap(u - truth)"]).T
+    values, slopes, curvatures = solution.evaluate(
+        points, ["u - truth", "diff(u - truth, x)", "lap(u - truth)"]
+    ).T
     assert rms(values) < 2 * error(solution) and rms(slopes) < 1e-6 and rms(curvatures) < 1e-4
     np.testing.assert_allclose(solution.evaluate(solution.points), solution.values["u"], atol=1e-12)
-    assert solution.evaluate({"x": 0.5, "y": [0.0, 1.0]}) == pytest.approx(np.sin(2.5) * np.cos([0, 2]))
+    assert solution.evaluate({"x": 0.5, "y": [0.0, 1.0]}) == pytest.approx(
+        np.sin(2.5) * np.cos([0, 2])
+    )
     with pytest.raises(gpmpi.InputError, match=r"x = 1\.01, y = 0\.5 is outside"):
         solution.evaluate([[1.01, 0.5]] if comm.rank == 0 else np.empty((0, 2)))
 
@@ -135,10 +151,16 @@ def test_evaluation_is_as_good_between_the_points(comm):
 def test_a_lengthscale_for_each_coordinate_equals_a_change_of_units():
     keys = {"points": {"count": 30, "layout": "grid"}, "dimension": 1}
     plain = gpmpi.solve(manufactured(**keys, kernel={"lengthscale": 0.3}))
-    scaled = manufactured("-100*lap(u) + u^3", truth="sin(0.3*x + 1)", **keys, domain=gpmpi.Box(x=(0, 10)))
-    assert error(gpmpi.solve(scaled, kernel={"lengthscale": {"x": 3}})) == pytest.approx(error(plain), rel=0.3)
+    scaled = manufactured(
+        "-100*lap(u) + u^3", truth="sin(0.3*x + 1)", **keys, domain=gpmpi.Box(x=(0, 10))
+    )
+    assert error(gpmpi.solve(scaled, kernel={"lengthscale": {"x": 3}})) == pytest.approx(
+        error(plain), rel=0.3
+    )
     stripes = manufactured(truth="sin(20*x)*exp(y)", points=400, kernel={"family": "gaussian"})
-    suited, unsuited = (gpmpi.solve(stripes, kernel={"lengthscale": {"x": 0.15, "y": y}}) for y in (0.8, 0.15))
+    suited, unsuited = (
+        gpmpi.solve(stripes, kernel={"lengthscale": {"x": 0.15, "y": y}}) for y in (0.8, 0.15)
+    )
     assert error(suited) < error(unsuited) / 10
 
 
@@ -157,7 +179,10 @@ def test_the_guess_picks_the_branch():
 
 
 def test_python_functions_as_data(comm):
-    problem = poisson("-lap(u) = f", define={"f": lambda x, y: 2 * np.pi**2 * np.sin(np.pi * x) * np.sin(np.pi * y)})
+    problem = poisson(
+        "-lap(u) = f",
+        define={"f": lambda x, y: 2 * np.pi**2 * np.sin(np.pi * x) * np.sin(np.pi * y)},
+    )
     assert gpmpi.solve(problem, comm).evaluate([0.5, 0.5])[0] == pytest.approx(1, abs=1e-5)
 
 
@@ -168,7 +193,9 @@ def test_zero_is_a_solution():
 
 def test_disagreeing_corners_are_reported(caplog):
     with caplog.at_level(logging.WARNING):
-        solution = gpmpi.solve(poisson("lap(u) = 0", boundary={"y_max": "u = 1", "default": "u = 0"}, points=2500))
+        solution = gpmpi.solve(
+            poisson("lap(u) = 0", boundary={"y_max": "u = 1", "default": "u = 0"}, points=2500)
+        )
     assert "boundary.y_max disagrees with boundary.default, which was used" in caplog.text
     assert solution.evaluate([0.5, 0.5])[0] == pytest.approx(0.25, abs=1e-3)
 
@@ -182,7 +209,10 @@ def test_disagreeing_corners_are_reported(caplog):
         (poisson("lap(u) + 2*pi^2*u = 1", points=900), "settle|no solution"),
         (poisson("-lap(u) = sin(200*x*y)", points=100), "settle"),
         (poisson("-lap(u) = 6*exp(u)", solver={"max_steps": 1}), "did not converge in 1 steps"),
-        (poisson(points=3000, solver={"linear": "multigrid", "petsc": "-ksp_max_it 2"}), "multigrid stalled"),
+        (
+            poisson(points=3000, solver={"linear": "multigrid", "petsc": "-ksp_max_it 2"}),
+            "multigrid stalled",
+        ),
     ],
 )
 def test_no_trustworthy_solution(comm, problem, message):
@@ -193,7 +223,10 @@ def test_no_trustworthy_solution(comm, problem, message):
 @pytest.mark.parametrize(
     ("problem", "message"),
     [
-        (poisson("-lap(u) = sqrt(x - 0.02)", points=4000), r"equation 1 is not finite \(nan\) at x = 0\.01"),
+        (
+            poisson("-lap(u) = sqrt(x - 0.02)", points=4000),
+            r"equation 1 is not finite \(nan\) at x = 0\.01",
+        ),
         (poisson(boundary={"default": "u = log(x)"}), r"boundary\.default is not finite"),
         (poisson(guess={"u": "1/x"}), r"guess\.u is not finite"),
         (poisson(exact={"u": "log(y)"}), r"exact\.u is not finite"),

@@ -28,7 +28,9 @@ def squares(points, centre, period=np.inf):
 def check_ordering(comm, points, periodic=None):
     cloud = cloud_of(comm, points, periodic)
     ordering = maximin(cloud)
-    points, place, scale = (gathered(comm, rows) for rows in (cloud.points, ordering.place, ordering.scale))
+    points, place, scale = (
+        gathered(comm, rows) for rows in (cloud.points, ordering.place, ordering.scale)
+    )
     distance, tie = np.full(len(points), np.inf), scramble(np.arange(len(points)))
     chosen = np.argmin(squares(points, (points.min(axis=0) + points.max(axis=0)) / 2))
     for k in range(len(points)):
@@ -51,7 +53,9 @@ def test_ordering_wraps_around(comm):
 @pytest.mark.parametrize("ranks", [4, 5])
 def test_ordering_on_more_ranks(ranks):
     done = launch(ranks, "-m", "mpi4py", __file__)
-    assert (done.returncode, done.stdout) == (0, f"{len(SETS)} sets on {ranks} ranks\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, f"{len(SETS)} sets on {ranks} ranks\n"), (
+        done.stderr
+    )
 
 
 @pytest.mark.parametrize("name", SETS)

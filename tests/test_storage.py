@@ -18,8 +18,13 @@ def test_a_result_reads_back_on_any_ranks(comm, folder, kernel):
     wanted = solution.evaluate(scattered(30), ["u", "diff(u, y)"])
     for readers in (comm, MPI.COMM_SELF):
         stored = gpmpi.load(folder / "r.h5", readers)
-        np.testing.assert_allclose(stored.evaluate(scattered(30), ["u", "diff(u, y)"]), wanted, atol=1e-9)
-        assert stored.summary == solution.summary and stored.problem.as_keys() == solution.problem.as_keys()
+        np.testing.assert_allclose(
+            stored.evaluate(scattered(30), ["u", "diff(u, y)"]), wanted, atol=1e-9
+        )
+        assert (
+            stored.summary == solution.summary
+            and stored.problem.as_keys() == solution.problem.as_keys()
+        )
 
 
 def test_the_file_describes_itself(tmp_path):
@@ -40,7 +45,9 @@ def test_results_of_format_1_still_open(name):
 
 def test_samples_of_format_1_still_give_error_bars():
     stored = gpmpi.load(ROOT / "tests" / "data" / "format-1-samples.h5")
-    miss, spread = (stored.evaluate([0.5], ["u - 2*exp(-3*x)", "k - 3"], std=std) for std in (False, True))
+    miss, spread = (
+        stored.evaluate([0.5], ["u - 2*exp(-3*x)", "k - 3"], std=std) for std in (False, True)
+    )
     assert (np.abs(miss) < 3 * spread).all() and (spread < 0.1).all()
 
 
@@ -48,12 +55,17 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     shutil.copytree(ROOT / "tests" / "data" / "format-1-paused.h5.run", tmp_path / "r.h5.run")
     problem = gpmpi.load(tmp_path / "r.h5.run" / "checkpoint.h5").problem
     solution = gpmpi.solve(problem, out=tmp_path / "r.h5", resume=True)
-    assert solution.times == pytest.approx([0, 0.05, 0.1]) and solution.summary["errors"]["u"]["rms"] < 1e-5
+    assert (
+        solution.times == pytest.approx([0, 0.05, 0.1])
+        and solution.summary["errors"]["u"]["rms"] < 1e-5
+    )
     assert solution.summary["newton_steps"] >= 5 * solution.summary["time_steps"] == 50
 
 
 def test_python_functions_are_named_but_not_stored(tmp_path):
-    gpmpi.save(gpmpi.solve(poisson("-lap(u) = f", define={"f": lambda x, y: 1.0})), tmp_path / "r.h5")
+    gpmpi.save(
+        gpmpi.solve(poisson("-lap(u) = f", define={"f": lambda x, y: 1.0})), tmp_path / "r.h5"
+    )
     stored = gpmpi.load(tmp_path / "r.h5")
     assert stored.evaluate([0.5, 0.5])[0] == pytest.approx(0.0736713, abs=1e-5)
     with pytest.raises(gpmpi.InputError, match="not stored"):
@@ -72,7 +84,9 @@ def test_a_failed_write_keeps_the_earlier_result(comm, folder, monkeypatch):
     with pytest.raises(gpmpi.InputError, match="No space left"):
         gpmpi.save(solution, folder / "r.h5")
     comm.Barrier()
-    assert (folder / "r.h5").read_bytes() == before and [path.name for path in folder.iterdir()] == ["r.h5"]
+    assert (folder / "r.h5").read_bytes() == before and [
+        path.name for path in folder.iterdir()
+    ] == ["r.h5"]
 
 
 def test_unreadable_results_are_explained(tmp_path):
@@ -81,7 +95,12 @@ def test_unreadable_results_are_explained(tmp_path):
     (tmp_path / "text.h5").write_text("x,y")
     with h5py.File(path, "r+") as file:
         file.attrs["format_version"] = 99
-    for name, message in {"cut": "damaged", "text": "not a gpmpi result", "none": "No such", "r": "Upgrade"}.items():
+    for name, message in {
+        "cut": "damaged",
+        "text": "not a gpmpi result",
+        "none": "No such",
+        "r": "Upgrade",
+    }.items():
         with pytest.raises(gpmpi.InputError, match=message):
             gpmpi.load(tmp_path / f"{name}.h5")
 
@@ -91,7 +110,11 @@ CONDUCTIVITY = 1 + np.linspace(0, 1, 9)
 
 def wall(**tables):
     """Its steady state is log(1 + x)/log(2)."""
-    keys = {"define": {"k": CONDUCTIVITY}, "boundary": {"x_min": "u = 0", "x_max": "u = 1"}, "points": 30}
+    keys = {
+        "define": {"k": CONDUCTIVITY},
+        "boundary": {"x_min": "u = 0", "x_max": "u = 1"},
+        "points": 30,
+    }
     equation = "diff(u, t) = div(k*grad(u))" if "time" in tables else "div(k*grad(u)) = 0"
     return poisson(equation, domain=gpmpi.Box(x=(0, 1)), **keys | tables)
 
@@ -103,7 +126,9 @@ def test_arrays_are_stored(comm, folder):
     gpmpi.solve(wall(), comm, out=folder / "r.h5")
     stored = gpmpi.load(folder / "r.h5", comm)
     np.testing.assert_array_equal(stored.problem.define["k"], CONDUCTIVITY)
-    np.testing.assert_allclose(stored.evaluate([0.2, 0.7], "k*diff(u, x)"), 1 / np.log(2), rtol=1e-4)
+    np.testing.assert_allclose(
+        stored.evaluate([0.2, 0.7], "k*diff(u, x)"), 1 / np.log(2), rtol=1e-4
+    )
 
 
 def test_format_1_with_an_array_that_it_did_not_store(tmp_path):
@@ -118,7 +143,9 @@ def test_format_1_with_an_array_that_it_did_not_store(tmp_path):
 
 def test_a_resume_refuses_a_changed_array_or_function(comm, folder):
     define = {"k": CONDUCTIVITY, "q": lambda x, t: x * t}
-    problem = wall(time=SETTLING, define=define).updated(equations="diff(u, t) = div(k*grad(u)) + q")
+    problem = wall(time=SETTLING, define=define).updated(
+        equations="diff(u, t) = div(k*grad(u)) + q"
+    )
     if comm.rank == 0:
         with pytest.raises(gpmpi.Paused):
             gpmpi.solve(problem, MPI.COMM_SELF, out=folder / "r.h5", until=1)
@@ -130,10 +157,14 @@ def test_a_resume_refuses_a_changed_array_or_function(comm, folder):
         ("q", CONDUCTIVITY),
     ]
     for name, value in changes:
-        with pytest.raises(gpmpi.InputError, match=rf"has changed, in define\.{name}|Python function"):
+        with pytest.raises(
+            gpmpi.InputError, match=rf"has changed, in define\.{name}|Python function"
+        ):
             gpmpi.solve(problem, comm, out=folder / "r.h5", resume=True, define={name: value})
     again = {"k": CONDUCTIVITY.copy(), "q": lambda x, t: t * x}
-    assert gpmpi.solve(problem, comm, out=folder / "r.h5", resume=True, define=again, time={"end": 3}).times == [3]
+    assert gpmpi.solve(
+        problem, comm, out=folder / "r.h5", resume=True, define=again, time={"end": 3}
+    ).times == [3]
 
 
 def test_a_checkpoint_on_other_points_is_carried_over(tmp_path, monkeypatch):
@@ -204,7 +235,11 @@ def test_without_locks_the_first_run_gives_way(tmp_path, monkeypatch):
 
     monkeypatch.setattr("fcntl.flock", unsupported)
     with pytest.raises(gpmpi.InputError, match="Another run has begun"):
-        gpmpi.solve(wall(time=SETTLING | {"checkpoint_seconds": 0}), out=tmp_path / "r.h5", interrupted=second_run)
+        gpmpi.solve(
+            wall(time=SETTLING | {"checkpoint_seconds": 0}),
+            out=tmp_path / "r.h5",
+            interrupted=second_run,
+        )
     assert not list(tmp_path.rglob("*.h5"))
 
 

@@ -97,7 +97,9 @@ def test_joints_leave_no_false_normals(seed):
     on_a_face = np.zeros(len(places), bool)
     for octant in np.ndindex(2, 2, 2):
         beside = places + 0.02 * (np.array(octant) - 0.5) * (normals == 0)
-        on_a_face |= is_filled(filled, beside - 0.01 * normals) & ~is_filled(filled, beside + 0.01 * normals)
+        on_a_face |= is_filled(filled, beside - 0.01 * normals) & ~is_filled(
+            filled, beside + 0.01 * normals
+        )
     assert len(on_a_face) > 24
     assert on_a_face.all()
 
@@ -113,13 +115,17 @@ def test_triangles_in_any_order_give_the_right_solid_or_an_error():
         except gpmpi.InputError:
             continue
         if shape.flaw is None:
-            assert np.array_equal(shape.inside(points, np.zeros(3), True), is_filled(filled, points))
+            assert np.array_equal(
+                shape.inside(points, np.zeros(3), True), is_filled(filled, points)
+            )
             read += 1
     assert read > 0
 
 
 def test_touching_bodies_with_their_triangles_mixed():
-    mesh = trimesh.util.concatenate([box(corner, np.add(corner, 1)) for corner in np.ndindex(2, 2, 1)])
+    mesh = trimesh.util.concatenate(
+        [box(corner, np.add(corner, 1)) for corner in np.ndindex(2, 2, 1)]
+    )
     mesh.faces = np.random.default_rng(0).permutation(mesh.faces)
     assert measures(stl(mesh)) == pytest.approx((4, 16))
 
@@ -127,12 +133,18 @@ def test_touching_bodies_with_their_triangles_mixed():
 def test_heat_crosses_a_joint(comm, folder):
     """The bar is insulated but for its ends, so a wall at either joint would stop the flow."""
     if comm.rank == 0:
-        (folder / "a.stl").write_bytes(stl(box(0, 1), box([1, 0, 0], [2, 1, 1]), box([1.5, 0, 0], [3, 1, 1])))
+        (folder / "a.stl").write_bytes(
+            stl(box(0, 1), box([1, 0, 0], [2, 1, 1]), box([1.5, 0, 0], [3, 1, 1]))
+        )
     comm.Barrier()
     domain = {"file": folder / "a.stl", "parts": {"cold": "x == 0", "hot": "x == 3"}}
     boundary = {"cold": "u = 0", "hot": "u = 3", "default": "dn(u) = 0"}
-    solution = gpmpi.solve(poisson("lap(u) = 0", domain=domain, boundary=boundary, points=600), comm)
-    assert solution.evaluate([[1, 0.5, 0.5], [1.75, 0.2, 0.4]], "u") == pytest.approx([1, 1.75], abs=1e-3)
+    solution = gpmpi.solve(
+        poisson("lap(u) = 0", domain=domain, boundary=boundary, points=600), comm
+    )
+    assert solution.evaluate([[1, 0.5, 0.5], [1.75, 0.2, 0.4]], "u") == pytest.approx(
+        [1, 1.75], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(("name", "volume", "area"), [("hollow", 0.875, 7.5), ("wall", 2, 10)])
@@ -151,7 +163,9 @@ def crossed():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        pytest.param(stl(box(0, 3), box(1, 2)), "could be a cavity or an overlapping body", id="nested"),
+        pytest.param(
+            stl(box(0, 3), box(1, 2)), "could be a cavity or an overlapping body", id="nested"
+        ),
         pytest.param(stl(crossed()), "crosses or touches itself", id="crossed"),
         pytest.param((BY_GMSH / "pin.stl").read_bytes(), "leaves cracks", id="cracked"),
     ],
@@ -163,7 +177,8 @@ def test_solids_in_doubt_are_refused(tmp_path, content, message):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "title"), [("cp1252", "Gehäuse"), ("shift_jis", "部品"), ("utf-8-sig", "Ø12"), ("utf-16", "Ø12")]
+    ("encoding", "title"),
+    [("cp1252", "Gehäuse"), ("shift_jis", "部品"), ("utf-8-sig", "Ø12"), ("utf-16", "Ø12")],
 )
 def test_text_in_any_encoding(encoding, title):
     mesh = box(0, [1, 2, 3])
@@ -178,7 +193,11 @@ def prism(outline, bottom):
     count = len(outline)
     lower = np.arange(count) - 2 * count
     upper = lower + count
-    faces = [lower[::-1], upper, *np.column_stack([lower, np.roll(lower, -1), np.roll(upper, -1), upper])]
+    faces = [
+        lower[::-1],
+        upper,
+        *np.column_stack([lower, np.roll(lower, -1), np.roll(upper, -1), upper]),
+    ]
     lines = [f"v {x} {y} {z}" for z in (bottom, bottom + 1) for x, y in outline]
     lines += ["vn 0 0 1", *("f " + " ".join(f"{index}//1" for index in face) for face in faces)]
     return "".join(f"{line}\n" for line in lines)
@@ -187,7 +206,9 @@ def prism(outline, bottom):
 ELL = [(2, 0), (2, 1), (1, 1), (1, 2), (0, 2), (0, 0)]
 
 
-@pytest.mark.parametrize("change", [("", ""), (" ", "\t"), ("\n", " # note\r\n  "), ("f ", "f \\\n")])
+@pytest.mark.parametrize(
+    "change", [("", ""), (" ", "\t"), ("\n", " # note\r\n  "), ("f ", "f \\\n")]
+)
 def test_obj_with_concave_faces_and_relative_indices(change):
     text = prism(ELL, 0) + prism(ELL, 1)
     assert measures(text.replace(*change).encode(), "obj") == pytest.approx((6, 22))

@@ -54,7 +54,11 @@ def sweep(tmp_path):
             (tmp_path / "sitecustomize.py").write_text(HOLD)
             environment |= {"PYTHONPATH": str(tmp_path), "HELD": str(tmp_path / "held")}
         command = [sys.executable, "-m", "gpmpi", "sweep", file, "--out", "out", *words]
-        jobs.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True))
+        jobs.append(
+            subprocess.Popen(
+                command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
+            )
+        )
         return jobs[-1]
 
     yield start
@@ -88,19 +92,42 @@ def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(sweep, t
     )
     assert sweep(*words).wait() == 0
     good, bad = table(tmp_path / "out" / "sweep.csv")
-    assert float(good["error(u)"]) < 1e-5 and (bad["status"], bad["define.f"]) == ("failed", "'-max(x, sorce)")
-    assert "unknown name 'sorce'" in bad["reason"] and imread(tmp_path / "out" / "sweep.png").std() > 0.05
+    assert float(good["error(u)"]) < 1e-5 and (bad["status"], bad["define.f"]) == (
+        "failed",
+        "'-max(x, sorce)",
+    )
+    assert (
+        "unknown name 'sorce'" in bad["reason"]
+        and imread(tmp_path / "out" / "sweep.png").std() > 0.05
+    )
     result = tmp_path / "out" / good["folder"] / "result.h5"
     written = result.stat().st_mtime_ns
-    assert "1 are already solved" in sweep(*words).communicate()[1] and result.stat().st_mtime_ns == written
+    assert (
+        "1 are already solved" in sweep(*words).communicate()[1]
+        and result.stat().st_mtime_ns == written
+    )
 
 
 def test_a_worker_killed_mid_window_changes_nothing(sweep, tmp_path):
-    job = sweep(BURGERS, "--windows", "2", "--ranks", "2", *(f"--set={each}" for each in SETTINGS), held=True)
+    job = sweep(
+        BURGERS,
+        "--windows",
+        "2",
+        "--ranks",
+        "2",
+        *(f"--set={each}" for each in SETTINGS),
+        held=True,
+    )
     ranks = ranks_at_work(job, tmp_path)
-    ports = [c.laddr.ip for c in psutil.Process(job.pid).net_connections() if c.status == psutil.CONN_LISTEN]
+    ports = [
+        c.laddr.ip
+        for c in psutil.Process(job.pid).net_connections()
+        if c.status == psutil.CONN_LISTEN
+    ]
     assert len(ranks) == 2 and set(ports) <= {"127.0.0.1"}
-    next(each for each in ranks[0].parents() if "gpmpi.sweep.guard" in each.cmdline()).parent().kill()
+    next(
+        each for each in ranks[0].parents() if "gpmpi.sweep.guard" in each.cmdline()
+    ).parent().kill()
     wait_until(lambda: all(map(has_ended, ranks)))
     assert job.wait() == 0, job.stderr.read()
     (result,) = tmp_path.glob("out/*/result.h5")
@@ -123,7 +150,11 @@ def test_an_interrupt_leaves_nothing_running(sweep, tmp_path):
 @pytest.mark.parametrize("spread", [False, True])
 def test_a_job_gets_its_own_identity_and_no_binding(monkeypatch, spread):
     of_a_rank = {"PMI_FD": "5", "PMIX_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1"}
-    of_an_allocation = {"SLURM_JOB_ID": "7", "HYDRA_BOOTSTRAP": "slurm", "HYDRA_LAUNCHER_EXTRA_ARGS": "--x"}
+    of_an_allocation = {
+        "SLURM_JOB_ID": "7",
+        "HYDRA_BOOTSTRAP": "slurm",
+        "HYDRA_LAUNCHER_EXTRA_ARGS": "--x",
+    }
     of_the_user = {"PMIX_MCA_gds": "hash", "OMPI_MCA_hwloc_base_binding_policy": "socket"}
     monkeypatch.setattr(os, "environ", of_a_rank | of_an_allocation | of_the_user)
     environment = tasks._environment(tasks.Launcher(("mpiexec",), 1, spread))
@@ -140,7 +171,9 @@ def test_a_window_is_kept_where_there_are_no_hard_links(monkeypatch, tmp_path):
     monkeypatch.setattr(tasks, "_launch", lambda *_: (gpmpi.Paused.status, ""))
     (tmp_path / "result.h5.run").mkdir()
     (tmp_path / "result.h5.run" / "checkpoint.h5").write_text("so far")
-    outcome = tasks.run_window(tasks.Point("point", (), tmp_path, tasks.Launcher(("mpiexec",), 1)), 1, 0.5, None)
+    outcome = tasks.run_window(
+        tasks.Point("point", (), tmp_path, tasks.Launcher(("mpiexec",), 1)), 1, 0.5, None
+    )
     assert outcome["status"] == "paused" and (tmp_path / "window-1.h5").read_text() == "so far"
 
 
@@ -156,7 +189,12 @@ def test_no_more_ranks_than_cores(gpmpi_command):
 
 def test_a_running_scheduler_is_used_and_not_crowded(sweep, tmp_path):
     words = CONFIGS / "series.toml", "--set", "points.count=1200"
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False, "protocol": "tcp"}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "processes": False,
+        "protocol": "tcp",
+    }
     with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
         crowded = sweep(*words, "--scheduler", cluster.scheduler_address, "--ranks", "4096")
         assert crowded.wait() == 2 and "would start 4096 ranks" in crowded.stderr.read()
@@ -179,18 +217,33 @@ def test_the_local_cluster_is_private(tmp_path, asked):
             with suppress(ssl.SSLError, ConnectionError):
                 greeting = stranger.wrap_socket(plain).recv(1)
         assert greeting == b""  # A client with the credentials is greeted at once.
-        pages = HTTPConnection("127.0.0.1", port if asked else pool.client.cluster.scheduler.http_server.port)
+        pages = HTTPConnection(
+            "127.0.0.1", port if asked else pool.client.cluster.scheduler.http_server.port
+        )
         pages.request("GET", "/status")
         assert pages.getresponse().status == (200 if asked else 404)
 
 
 def test_learn_spreads_its_candidates_and_resumes(tmp_path):
     settings = ["points.count=300", "kernel.nu=3.5", "learning.lengthscale=[1, 1.2]"]
-    command = [sys.executable, "-m", "gpmpi", "learn", CONFIGS / "elliptic.toml", *(f"--set={s}" for s in settings)]
-    first, second = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True) for _ in range(2))
+    command = [
+        sys.executable,
+        "-m",
+        "gpmpi",
+        "learn",
+        CONFIGS / "elliptic.toml",
+        *(f"--set={s}" for s in settings),
+    ]
+    first, second = (
+        subprocess.run(command, cwd=tmp_path, capture_output=True, text=True) for _ in range(2)
+    )
     alone = gpmpi.learn(gpmpi.read_problem(CONFIGS / "elliptic.toml", settings))
-    assert tomllib.loads(first.stdout)["kernel"] == alone.kernel and second.stdout == first.stdout, first.stderr
+    assert (
+        tomllib.loads(first.stdout)["kernel"] == alone.kernel and second.stdout == first.stdout
+    ), first.stderr
     assert ": done" in first.stderr and ": done" not in second.stderr
     losses = [float(row["profiled"]) for row in table(tmp_path / "elliptic-learn" / "learn.csv")]
-    assert sorted(losses) == pytest.approx(sorted(trial.losses["profiled"] for trial in alone.trials))
+    assert sorted(losses) == pytest.approx(
+        sorted(trial.losses["profiled"] for trial in alone.trials)
+    )
     assert imread(tmp_path / "elliptic-learn" / "learn.png").std() > 0.05

@@ -25,7 +25,9 @@ def test_a_line_stays_between_the_rows_on_either_side(shape, even):
     found = on_grid([line], values, np.zeros(1), np.ones(1))(x[:, None], (0,))
     after = np.searchsorted(line, x)
     around = np.sort([values[after - 1], values[after]], axis=0)
-    assert (found >= around[0] * (1 - 1e-9) - 1e-14).all() and (found <= around[1] * (1 + 1e-9) + 1e-14).all()
+    assert (found >= around[0] * (1 - 1e-9) - 1e-14).all() and (
+        found <= around[1] * (1 + 1e-9) + 1e-14
+    ).all()
 
 
 def test_an_inclusion_stays_in_range_on_a_grid_and_at_scattered_points():
@@ -40,7 +42,9 @@ def test_an_inclusion_stays_in_range_on_a_grid_and_at_scattered_points():
         on_points(scattered(300), inclusion(scattered(300)), *box),
     ):
         found = at(scattered(5000, seed=1), (0, 0))
-        assert found.min() == pytest.approx(1, abs=1e-9) and found.max() == pytest.approx(100, abs=1e-9)
+        assert found.min() == pytest.approx(1, abs=1e-9) and found.max() == pytest.approx(
+            100, abs=1e-9
+        )
 
 
 def test_smooth_values_keep_a_high_order():
@@ -69,7 +73,9 @@ def test_a_step_that_the_points_resolve_is_solved(tmp_path):
     solution = gpmpi.solve(wall(tmp_path, x, np.where(x < 0.5, 1, 10), 1500))
     fine = np.linspace(0, 1, 100_001)
     resistance = np.cumsum(1 / solution.evaluate((fine[1:] + fine[:-1]) / 2, "k"))
-    np.testing.assert_allclose(solution.evaluate(fine[1::5000]), resistance[::5000] / resistance[-1], atol=1e-5)
+    np.testing.assert_allclose(
+        solution.evaluate(fine[1::5000]), resistance[::5000] / resistance[-1], atol=1e-5
+    )
     assert solution.evaluate([0.6])[0] == pytest.approx(0.51 / 0.55, abs=3e-3)
 
 
@@ -97,7 +103,9 @@ def test_a_peak_between_the_points_is_refused(comm, folder, kind):
     places = np.stack(np.meshgrid(line, line, indexing="ij"), axis=-1).reshape(-1, 2)
     values = np.where((np.abs(places - [0.37, 0.61]) < 1e-9).all(axis=1), 1e4, 1.0)
     rows = np.column_stack([places, values])[kind == "scattered" :]
-    np.savetxt(file := folder / f"{comm.rank}.csv", rows, delimiter=",", header="x,y,f", comments="")
+    np.savetxt(
+        file := folder / f"{comm.rank}.csv", rows, delimiter=",", header="x,y,f", comments=""
+    )
     source = values.reshape(101, 101) if kind == "array" else {"file": str(file), "column": "f"}
     with pytest.raises(gpmpi.InputError, match=r"peak near x = 0\.37, y = 0\.61"):
         gpmpi.solve(poisson("-lap(u) = f", define={"f": source}), comm)
@@ -112,4 +120,7 @@ def test_a_small_peak_is_counted_and_one_outside_the_domain_is_not():
     exact = x * (1 - x) / 2 + 0.01 * np.minimum(x * (1 - 0.3712), 0.3712 * (1 - x))
     assert 1 / 5 < solution.summary["error_estimate"]["u"] / rms(solution.values["u"] - exact) < 5
     holed = gpmpi.Box(x=(0, 1), holes={"gap": {"box": {"x": (0.3, 0.4)}}})
-    assert gpmpi.solve(poisson("-lap(u) = f", domain=holed, **keys)).summary["error_estimate"]["u"] < 1e-5
+    assert (
+        gpmpi.solve(poisson("-lap(u) = f", domain=holed, **keys)).summary["error_estimate"]["u"]
+        < 1e-5
+    )

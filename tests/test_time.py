@@ -26,15 +26,24 @@ MOVING = ("u = truth", "diff(u, t) = diff(truth, t)")
 
 def test_the_default_scheme_is_l_stable():
     table = SCHEMES["esdirk4"].table
-    growth = [abs(np.linalg.solve(np.eye(6) - z * table, np.ones(6))[-1]) for z in (*1j * np.logspace(-2, 4, 99), -1e7)]
+    growth = [
+        abs(np.linalg.solve(np.eye(6) - z * table, np.ones(6))[-1])
+        for z in (*1j * np.logspace(-2, 4, 99), -1e7)
+    ]
     assert max(growth) <= 1 + 1e-12 and growth[-1] < 1e-5
 
 
 @pytest.mark.parametrize(("scheme", "order"), [("crank-nicolson", 2), ("esdirk4", 4)])
 @pytest.mark.parametrize(("operator", "initial"), [(HEAT, MOVING[:1]), (WAVE, MOVING)])
 def test_order_of_each_scheme(scheme, order, operator, initial):
-    steps, keys = np.array([10, 20, 40]), {"initial": initial, "periodic": "x", "scheme": scheme, "points": 300}
-    errors = [error(gpmpi.solve(evolving(operator, "sin(2*pi*x - 3*t)", step=1 / n, **keys))) for n in steps]
+    steps, keys = (
+        np.array([10, 20, 40]),
+        {"initial": initial, "periodic": "x", "scheme": scheme, "points": 300},
+    )
+    errors = [
+        error(gpmpi.solve(evolving(operator, "sin(2*pi*x - 3*t)", step=1 / n, **keys)))
+        for n in steps
+    ]
     assert slope(steps, errors) == pytest.approx(order, abs=0.4), errors
 
 
@@ -42,14 +51,23 @@ def test_order_of_each_scheme(scheme, order, operator, initial):
 def test_tolerance_controls_the_error_with_moving_boundary_data(comm, dimension, points):
     truth = f"sin({' + '.join('xyz'[:dimension])} - 3*t)"
     loose, tight = (
-        gpmpi.solve(evolving(HEAT, truth, dimension, points=points, tolerance=t), comm) for t in (1e-3, 1e-5)
+        gpmpi.solve(evolving(HEAT, truth, dimension, points=points, tolerance=t), comm)
+        for t in (1e-3, 1e-5)
     )
-    assert error(loose) < 1e-3 and error(tight) < 2e-5 and tight.summary["time_steps"] > loose.summary["time_steps"]
+    assert (
+        error(loose) < 1e-3
+        and error(tight) < 2e-5
+        and tight.summary["time_steps"] > loose.summary["time_steps"]
+    )
     assert error(tight) < 3 * tight.summary["error_estimate"]["u"]
 
 
-ADVECTION = evolving("diff({u}, t) + diff({u}, x)", "sin(2*pi*(x - t))", periodic="x", points=40, end=50, step=0.04)
-STANDING = evolving(WAVE, "sin(pi*x)*sin(pi*y)*cos(sqrt(2)*pi*t)", 2, MOVING, points=300, end=50 * 2**0.5, step=0.07)
+ADVECTION = evolving(
+    "diff({u}, t) + diff({u}, x)", "sin(2*pi*(x - t))", periodic="x", points=40, end=50, step=0.04
+)
+STANDING = evolving(
+    WAVE, "sin(pi*x)*sin(pi*y)*cos(sqrt(2)*pi*t)", 2, MOVING, points=300, end=50 * 2**0.5, step=0.07
+)
 
 
 @pytest.mark.parametrize("problem", [ADVECTION, STANDING], ids=["advection", "wave"])
@@ -81,7 +99,10 @@ def test_a_system_with_a_constraint():
 
 def test_a_start_from_nothing():
     problem = poisson(
-        "diff(u, t) = lap(u) + 1", domain=gpmpi.Box(x=(0, 1)), points=50, time={"end": 3, "initial": "u = 0"}
+        "diff(u, t) = lap(u) + 1",
+        domain=gpmpi.Box(x=(0, 1)),
+        points=50,
+        time={"end": 3, "initial": "u = 0"},
     )
     assert gpmpi.solve(problem).evaluate([0.5, 3])[0] == pytest.approx(1 / 8, abs=1e-6)
 
@@ -91,15 +112,25 @@ def test_a_wave_driven_from_rest_with_a_free_end():
         {"end": 0.9, "initial": ["u = 0", "diff(u, t) = 0"]},
         {"x_min": "u = sin(4*t)^6", "x_max": "dn(u) = 0"},
     )
-    problem = poisson("diff(u, t, 2) = lap(u)", domain=gpmpi.Box(x=(0, 1)), boundary=boundary, points=200, time=time)
+    problem = poisson(
+        "diff(u, t, 2) = lap(u)",
+        domain=gpmpi.Box(x=(0, 1)),
+        boundary=boundary,
+        points=200,
+        time=time,
+    )
     assert error(gpmpi.solve(problem, exact={"u": "sin(4*max(t - x, 0))^6"})) < 1e-4
 
 
 def test_snapshots(comm, folder):
     gpmpi.solve(evolving(HEAT, "sin(x - t)", save_every=0.3), comm, out=folder / "r.h5")
     stored = gpmpi.load(folder / "r.h5", comm)
-    assert stored.times == pytest.approx([0, 0.3, 0.6, 0.9, 1]) and [p.name for p in folder.iterdir()] == ["r.h5"]
-    assert rms(stored.evaluate({"x": scattered(9, 1), "t": stored.times}, "diff(u - truth, x)")) < 1e-4
+    assert stored.times == pytest.approx([0, 0.3, 0.6, 0.9, 1]) and [
+        p.name for p in folder.iterdir()
+    ] == ["r.h5"]
+    assert (
+        rms(stored.evaluate({"x": scattered(9, 1), "t": stored.times}, "diff(u - truth, x)")) < 1e-4
+    )
     with pytest.raises(gpmpi.InputError, match=r"t = 0\.5 was not saved.*0\.6"):
         stored.evaluate([0.5, 0.5])
 
@@ -107,7 +138,9 @@ def test_snapshots(comm, folder):
 @pytest.mark.parametrize("stepping", [{"step": 0.02}, {"tolerance": 1e-3}])
 def test_a_blow_up_keeps_the_steps_so_far(tmp_path, stepping):
     time = {"end": 2, "initial": "u = 1", "save_every": 0.5} | stepping
-    problem = poisson("diff(u, t) = lap(u) + u^2", domain=gpmpi.Box(x=(0, 1), periodic="x"), points=20, time=time)
+    problem = poisson(
+        "diff(u, t) = lap(u) + u^2", domain=gpmpi.Box(x=(0, 1), periodic="x"), points=20, time=time
+    )
     for name in ("r.h5", "r.partial.h5"):
         with pytest.raises(gpmpi.ConvergenceError, match=rf"blew up.* t = (0\.9|1).*{name}"):
             gpmpi.solve(problem, out=tmp_path / "r.h5")

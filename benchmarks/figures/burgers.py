@@ -20,14 +20,18 @@ def draw(figure):
     ):
         figure.colorbar(axes.pcolormesh(x, t, values))
         axes.set(title=title, xlabel="x", ylabel="t")
-    stepped = gpmpi.solve(gpmpi.read_problem(ROOT / "configs" / "burgers.toml"), time={"save_every": 0.25})
+    stepped = gpmpi.solve(
+        gpmpi.read_problem(ROOT / "configs" / "burgers.toml"), time={"save_every": 0.25}
+    )
     x = stepped.points[:, 0].copy()
     x.sort()
     for time in stepped.times[1:]:
         error = (u := stepped.evaluate({"x": x, "t": time})) - burgers(x, time, 1e-3)
         curves[0].plot(x, u, label=f"t = {time:g}")
         curves[1].semilogy(x, np.maximum(np.abs(error), 1e-9))
-    print(f"Stepped, viscosity 0.001, at t = 1: RMS {rms(error):.1e}, largest {np.abs(error).max():.1e}")
+    print(
+        f"Stepped, viscosity 0.001, at t = 1: RMS {rms(error):.1e}, largest {np.abs(error).max():.1e}"
+    )
     curves[0].set(title="Viscosity 0.001, 2,001 points, steps of 0.01", xlabel="x")
     curves[1].set(title="Its error", xlabel="x")
     curves[0].legend()

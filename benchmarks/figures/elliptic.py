@@ -37,7 +37,11 @@ def errors(stated, method=DenseMethod):
     level = discretise(MPI.COMM_SELF, model, plan, samples, quiet)
     try:
         z = gauss_newton(
-            level, method(level, plan.kernels, quiet), np.zeros(level.layout.size), Stopping(steps=7), quiet
+            level,
+            method(level, plan.kernels, quiet),
+            np.zeros(level.layout.size),
+            Stopping(steps=7),
+            quiet,
         ).z
     except gpmpi.ConvergenceError:
         z = np.full(level.layout.size, np.nan)
@@ -46,7 +50,9 @@ def errors(stated, method=DenseMethod):
 
 def by_differences(side, cubic):
     def source(x, y):
-        waves = 2 * np.sin(np.pi * x) * np.sin(np.pi * y) + 128 * np.sin(4 * np.pi * x) * np.sin(4 * np.pi * y)
+        waves = 2 * np.sin(np.pi * x) * np.sin(np.pi * y) + 128 * np.sin(4 * np.pi * x) * np.sin(
+            4 * np.pi * y
+        )
         return np.pi**2 * waves + cubic * truth(x, y) ** 3
 
     line, u = elliptic(side, source, cubic=cubic)
@@ -56,13 +62,22 @@ def by_differences(side, cubic):
 def draw(figure):
     figure.set_size_inches(14, 4.2)
     first, *others = figure.subplots(1, 3)
-    runs = [errors(problem(points=RANDOM | {"seed": seed}, kernel={"family": "gaussian"})) for seed in range(5)]
-    print("900 + 124 random points, RMS over five seeds:", *(f"{rms(error):.1e}" for _, error in runs))
+    runs = [
+        errors(problem(points=RANDOM | {"seed": seed}, kernel={"family": "gaussian"}))
+        for seed in range(5)
+    ]
+    print(
+        "900 + 124 random points, RMS over five seeds:", *(f"{rms(error):.1e}" for _, error in runs)
+    )
     figure.colorbar(first.scatter(*runs[0][0].T, c=np.abs(runs[0][1]), s=12))
     first.set(title="Error at 900 + 124 random points", aspect="equal")
     for cubic, axes in enumerate(others):
         curves = {"finite differences": [by_differences(side, cubic) for side in SIDES]}
-        for name, lengths in {"0.1": [0.1] * 6, "0.2": [0.2] * 6, "N^(-1/4)": np.power(SIDES, -0.5)}.items():
+        for name, lengths in {
+            "0.1": [0.1] * 6,
+            "0.2": [0.2] * 6,
+            "N^(-1/4)": np.power(SIDES, -0.5),
+        }.items():
             curves[f"l = {name}"] = [
                 errors(
                     problem(
@@ -74,8 +89,16 @@ def draw(figure):
                 for side, length in zip(SIDES, lengths, strict=True)
             ]
         for k, (name, found) in enumerate(curves.items()):
-            axes.loglog(np.square(SIDES), [rms(error) for error in found], "o-", color=f"C{k}", label=name)
-            axes.loglog(np.square(SIDES), [np.abs(error).max() for error in found], ":", color=f"C{k}")
-            print(f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 {rms(found[4]):.1e} {np.abs(found[4]).max():.1e}")
-        axes.set(title=f"τ(u) = {'u³' if cubic else 0}: L² (solid) and L∞ (dotted)", xlabel="points N")
+            axes.loglog(
+                np.square(SIDES), [rms(error) for error in found], "o-", color=f"C{k}", label=name
+            )
+            axes.loglog(
+                np.square(SIDES), [np.abs(error).max() for error in found], ":", color=f"C{k}"
+            )
+            print(
+                f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 {rms(found[4]):.1e} {np.abs(found[4]).max():.1e}"
+            )
+        axes.set(
+            title=f"τ(u) = {'u³' if cubic else 0}: L² (solid) and L∞ (dotted)", xlabel="points N"
+        )
         axes.legend()

@@ -9,8 +9,12 @@ SIDES, RHOS = (26, 51, 101, 201), (2, 3, 4, 5, 6)
 
 def solved(side, nu=None, rho=None):
     """With ``nu``, in the paper's setting; else with the defaults."""
-    paper = {"kernel": {"nu": nu, "lengthscale": 0.3}, "solver": {"rho": rho, "steps": 3}} if nu else {}
-    summary = gpmpi.solve(gpmpi.read_problem(SERIES), points={"count": side**2, "layout": "grid"}, **paper).summary
+    paper = (
+        {"kernel": {"nu": nu, "lengthscale": 0.3}, "solver": {"rho": rho, "steps": 3}} if nu else {}
+    )
+    summary = gpmpi.solve(
+        gpmpi.read_problem(SERIES), points={"count": side**2, "layout": "grid"}, **paper
+    ).summary
     return summary["errors"]["u"]["rms"], summary["seconds"]["solve"]
 
 
@@ -26,7 +30,10 @@ def draw(figure):
     for name, found in runs.items():
         print(
             f"{name}:",
-            *(f"{side**2}: {error:.1e}, {seconds:.2f} s;" for side, (error, seconds) in zip(SIDES, found, strict=True)),
+            *(
+                f"{side**2}: {error:.1e}, {seconds:.2f} s;"
+                for side, (error, seconds) in zip(SIDES, found, strict=True)
+            ),
         )
         for axes, values in zip(by_size, zip(*found, strict=True), strict=True):
             axes.loglog([side**2 for side in SIDES], values, "o-", label=name)

@@ -17,7 +17,8 @@ from gpmpi.solver.report import exact_values
 
 def _functional_text(unknown: str, functional: Functional, coordinates: list[str]) -> str:
     terms = [
-        f"{c:g}*" * (c != 1) + derivative_text(Jet(unknown, orders), coordinates) for orders, c in functional.terms
+        f"{c:g}*" * (c != 1) + derivative_text(Jet(unknown, orders), coordinates)
+        for orders, c in functional.terms
     ]
     return " + ".join(terms).replace("+ -", "- ")
 
@@ -30,14 +31,28 @@ def command(comm: Comm, arguments: Namespace) -> None:
     exact_values(comm, model, samples.coordinates)
     names, parts = [symbol.name for symbol in model.scope.coordinates], model.region.parts
     on_part = count_by_part(comm, model, samples)
-    count, inside = comm.allreduce(len(samples.parts)), comm.allreduce(int((samples.parts[:, 0] < 0).sum()))
-    reads = [_functional_text(model.unknowns[k], functional, names) for k, functional, _ in model.rule(()).variables]
-    lines = ["Equations:", *(f"  {equation_text(e.residual, model.unknowns, names)}" for e in model.equations)]
-    lines += [f"Measured at each interior point: {'; '.join(reads)}", f"Points: {count:,}, of which {inside:,} inside"]
+    count, inside = (
+        comm.allreduce(len(samples.parts)),
+        comm.allreduce(int((samples.parts[:, 0] < 0).sum())),
+    )
+    reads = [
+        _functional_text(model.unknowns[k], functional, names)
+        for k, functional, _ in model.rule(()).variables
+    ]
+    lines = [
+        "Equations:",
+        *(f"  {equation_text(e.residual, model.unknowns, names)}" for e in model.equations),
+    ]
+    lines += [
+        f"Measured at each interior point: {'; '.join(reads)}",
+        f"Points: {count:,}, of which {inside:,} inside",
+    ]
     for part, points, k in zip(parts, on_part, model.conditions_of, strict=True):
         if not points:
             continue
-        conditions = "; ".join(equation_text(e.residual, model.unknowns, names) for e in model.conditions[k])
+        conditions = "; ".join(
+            equation_text(e.residual, model.unknowns, names) for e in model.conditions[k]
+        )
         lines.append(f"  {part}: {points:,.0f} points, {conditions or 'no condition'}")
     unlearnt = problem.kernel.unlearnt
     lines += [

@@ -29,7 +29,10 @@ def command(comm: Comm, arguments: Namespace) -> None:
         line = comm.bcast(lines[error.args[0]] if comm.rank == 0 else None)
         raise InputError(f"{arguments.points}, line {line}: {error}") from None
     if arguments.std:
-        values, of = np.hstack([values, solution.evaluate(points, of, std=True)]), [*of, *(f"std({e})" for e in of)]
+        values, of = (
+            np.hstack([values, solution.evaluate(points, of, std=True)]),
+            [*of, *(f"std({e})" for e in of)],
+        )
     with together(comm):
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise InputError(

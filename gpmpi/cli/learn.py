@@ -22,13 +22,27 @@ def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
     from gpmpi.sweep.graph import complete, single
     from gpmpi.sweep.tasks import Point
 
-    file, table = Path(arguments.file).absolute(), {key: getattr(arguments, key) for key in ("column", "coordinates")}
-    common = [*(f"--{key}={value}" for key, value in table.items() if value), *(f"--set={s}" for s in arguments.set)]
-    source = digest(common, [read_bytes(file)] if arguments.column else contents(read_problem(file, arguments.set)))
+    file, table = (
+        Path(arguments.file).absolute(),
+        {key: getattr(arguments, key) for key in ("column", "coordinates")},
+    )
+    common = [
+        *(f"--{key}={value}" for key, value in table.items() if value),
+        *(f"--set={s}" for s in arguments.set),
+    ]
+    source = digest(
+        common,
+        [read_bytes(file)] if arguments.column else contents(read_problem(file, arguments.set)),
+    )
     pool, launcher = make_pool(arguments, folder)
 
     def point(title: str, *options: str) -> Point:
-        return Point(title, ("loss", str(file), *common, *options), folder / digest([source, *options], []), launcher)
+        return Point(
+            title,
+            ("loss", str(file), *common, *options),
+            folder / digest([source, *options], []),
+            launcher,
+        )
 
     def evaluate(batch: list[Values]) -> list[Trial]:
         points = [
@@ -41,32 +55,47 @@ def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
         ]
         outcomes = zip(batch, complete(pool, points, single), strict=True)
         return [
-            Trial(values, **outcome.get("summary", {"reason": outcome.get("reason")})) for values, outcome in outcomes
+            Trial(values, **outcome.get("summary", {"reason": outcome.get("reason")}))
+            for values, outcome in outcomes
         ]
 
     with pool:
         (first,) = complete(pool, [point("the ranges", "--ranges")], single)
         if "summary" not in first:
-            raise (InputError if first.get("code") == InputError.status else ConvergenceError)(first["reason"])
-        question = Question(**first["summary"] | {"ranges": [Range(**each) for each in first["summary"]["ranges"]]})
+            raise (InputError if first.get("code") == InputError.status else ConvergenceError)(
+                first["reason"]
+            )
+        question = Question(
+            **first["summary"] | {"ranges": [Range(**each) for each in first["summary"]["ranges"]]}
+        )
         learnt = Learnt.of(question, evaluate)
-    logging.getLogger("gpmpi").info("\n".join([str(learnt), *(f"note: {note}" for note in learnt.notes)]))
+    logging.getLogger("gpmpi").info(
+        "\n".join([str(learnt), *(f"note: {note}" for note in learnt.notes)])
+    )
     return learnt
 
 
 def _report(learnt: Learnt, folder: Path, as_json: bool) -> None:
     rows = [trial.values | trial.losses | {"reason": trial.reason} for trial in learnt.trials]
-    write_rows(folder / "learn.csv", sorted(rows, key=lambda row: [row[path] for path in learnt.values]))
+    write_rows(
+        folder / "learn.csv", sorted(rows, key=lambda row: [row[path] for path in learnt.values])
+    )
     draw_losses(str(folder / "learn.png"), learnt)
     logging.getLogger("gpmpi").info(f"Wrote {folder / 'learn.csv'} and learn.png")
-    print(json.dumps(learnt.summary | {"kernel": learnt.kernel}) if as_json else as_toml("kernel", learnt.kernel))
+    print(
+        json.dumps(learnt.summary | {"kernel": learnt.kernel})
+        if as_json
+        else as_toml("kernel", learnt.kernel)
+    )
 
 
 def command(comm: Any, arguments: Namespace) -> None:
     """Under mpiexec the job's own ranks try the candidates in turn."""
     name = arguments.out or f"{Path(arguments.file).stem}-learn"
     if not arguments.column and Path(arguments.file).suffix.lower() in (".csv", ".tsv", ".txt"):
-        raise InputError(f"{arguments.file} is a table. Name the column of its values with --column.")
+        raise InputError(
+            f"{arguments.file} is a table. Name the column of its values with --column."
+        )
     if comm.size == 1:
         return _report(_with_dask(arguments, folder := make_folder(name)), folder, arguments.json)
     from gpmpi.cli.loss import read_subject

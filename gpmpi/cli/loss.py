@@ -19,10 +19,19 @@ from gpmpi.parallel.collective import Comm, share, together
 def _scattered(comm: Comm, arguments: Namespace, searching: bool) -> Scattered:
     with together(comm):
         keys = Tuning(**overridden({}, arguments.set))
-        names = [name.strip() for name in arguments.coordinates.split(",")] if arguments.coordinates else []
+        names = (
+            [name.strip() for name in arguments.coordinates.split(",")]
+            if arguments.coordinates
+            else []
+        )
         sheet = Sheet(arguments.file, read_bytes(arguments.file), [*names, arguments.column])
-        if not (names := names or [name for name in "xyzt" if sheet.has(name) and name != arguments.column.lower()]):
-            raise InputError(f"{arguments.file} has no column x, y, z or t. Name its coordinates with --coordinates.")
+        if not (
+            names := names
+            or [name for name in "xyzt" if sheet.has(name) and name != arguments.column.lower()]
+        ):
+            raise InputError(
+                f"{arguments.file} has no column x, y, z or t. Name its coordinates with --coordinates."
+            )
         table = sheet.numbers([*names, arguments.column])[share(comm, len(sheet.lines))]
     return Scattered(comm, table[:, :-1], table[:, -1], names, keys.opened() if searching else keys)
 
@@ -39,7 +48,9 @@ def command(comm: Comm, arguments: Namespace) -> None:
     subject = read_subject(comm, arguments, arguments.ranges)
     found = asdict(subject.question if arguments.ranges else subject.trial({}))
     if not arguments.ranges:
-        found["losses"] = {name: value for name, value in found["losses"].items() if math.isfinite(value)}
+        found["losses"] = {
+            name: value for name, value in found["losses"].items() if math.isfinite(value)
+        }
         del found["values"]
     if comm.rank == 0:
         print(json.dumps(found))

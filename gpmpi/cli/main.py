@@ -31,7 +31,9 @@ def _announce_compiling() -> None:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                logging.getLogger("gpmpi").info("Compiling for this machine; later runs will not need to.")
+                logging.getLogger("gpmpi").info(
+                    "Compiling for this machine; later runs will not need to."
+                )
 
         def on_end(self, _: Any) -> None:
             pass
@@ -91,8 +93,12 @@ def main() -> NoReturn:
     try:
         arguments = _parse(started)
         if started > 1 and arguments.command in _ONE_PROCESS:
-            comm.rank = 0  # Each says so, since it cannot know that the first was given this command.
-            raise InputError(f"gpmpi {arguments.command} runs as one process. Start it without mpiexec or srun.")
+            comm.rank = (
+                0  # Each says so, since it cannot know that the first was given this command.
+            )
+            raise InputError(
+                f"gpmpi {arguments.command} runs as one process. Start it without mpiexec or srun."
+            )
         with sigterm_deferred():  # MPI and BLAS start their threads here.
             if arguments.command not in _WITHOUT_MPI or started > 1:
                 comm = world()
@@ -107,7 +113,9 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except GpmpiError as error:
         if comm.rank == 0:
-            print_last(str(error) if isinstance(error, Paused) else f"error: {error}{_notes(error)}")
+            print_last(
+                str(error) if isinstance(error, Paused) else f"error: {error}{_notes(error)}"
+            )
         sys.exit(error.status)
     except BrokenPipeError:  # As in `gpmpi eval ... | head`.
         discard(sys.stdout.fileno())
@@ -118,5 +126,9 @@ def main() -> NoReturn:
             message = f"Rank {comm.rank} ran out of memory. Use fewer points or more nodes.{_notes(error)}"
             _abort(comm, message, InputError.status)
         traceback.print_exc()
-        _abort(comm, f"Rank {comm.rank} failed unexpectedly with {error!r}. Please report it, with the above.", 1)
+        _abort(
+            comm,
+            f"Rank {comm.rank} failed unexpectedly with {error!r}. Please report it, with the above.",
+            1,
+        )
     sys.exit(0)

@@ -30,7 +30,9 @@ def standard_output_reserved() -> Iterator[None]:
         return
     original.flush()
     # Names may hold what the locale cannot.
-    reserved = os.fdopen(os.dup(original.fileno()), "w", encoding=original.encoding, errors="backslashreplace")
+    reserved = os.fdopen(
+        os.dup(original.fileno()), "w", encoding=original.encoding, errors="backslashreplace"
+    )
     sys.stdout = reserved
     sys.__stdout__ = reserved  # type: ignore[misc]  # If these differ, petsc4py sends PETSc's text to sys.stdout.
     os.dup2(sys.__stderr__.fileno(), original.fileno())

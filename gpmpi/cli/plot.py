@@ -19,7 +19,16 @@ def _held(option: str) -> tuple[str, float]:
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
-    solution, out = load(arguments.result, comm), arguments.out or str(Path(arguments.result).with_suffix(".png"))
-    draw_result(solution, out, arguments.of or solution.model.unknowns, dict(map(_held, arguments.at)))
+    solution, out = (
+        load(arguments.result, comm),
+        arguments.out or str(Path(arguments.result).with_suffix(".png")),
+    )
+    draw_result(
+        solution, out, arguments.of or solution.model.unknowns, dict(map(_held, arguments.at))
+    )
     if comm.rank == 0:
-        print(json.dumps(solution.summary | {"partial": solution.partial}) if arguments.json else f"Wrote {out}")
+        print(
+            json.dumps(solution.summary | {"partial": solution.partial})
+            if arguments.json
+            else f"Wrote {out}"
+        )

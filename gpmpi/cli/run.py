@@ -27,13 +27,23 @@ def _watch_for_warnings() -> list[int]:
 def command(comm: Comm, arguments: Namespace) -> None:
     with together(comm):
         problem = read_problem(arguments.file, arguments.set)
-    out, received = arguments.out or f"{Path(arguments.file).stem}.h5", _watch_for_warnings() if problem.time else []
+    out, received = (
+        arguments.out or f"{Path(arguments.file).stem}.h5",
+        _watch_for_warnings() if problem.time else [],
+    )
     deadline = psutil.Process().create_time() + arguments.pause_after
 
     def interrupted() -> bool:
         return bool(received) or time.time() > deadline
 
-    solution = solve(problem, comm, out=out, resume=arguments.resume, until=arguments.until, interrupted=interrupted)
+    solution = solve(
+        problem,
+        comm,
+        out=out,
+        resume=arguments.resume,
+        until=arguments.until,
+        interrupted=interrupted,
+    )
     if comm.rank == 0:
         report = f"{solution}\nWrote {out}"
         if arguments.json:

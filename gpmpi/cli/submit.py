@@ -21,7 +21,9 @@ def command(comm: Any, arguments: Namespace) -> None:
     wanted = allocation(arguments, arguments.tasks or arguments.nodes or 1)
     out = arguments.out or f"{file.stem}.h5"
     if not Path(out).absolute().parent.is_dir():
-        raise InputError(f"Cannot write {out}: its folder does not exist. Make it, or choose another --out.")
+        raise InputError(
+            f"Cannot write {out}: its folder does not exist. Make it, or choose another --out."
+        )
     run = [str(file.absolute()), f"--out={out}", *(f"--set={each}" for each in arguments.set)]
     if arguments.resume:
         run.append("--resume")
@@ -29,10 +31,14 @@ def command(comm: Any, arguments: Namespace) -> None:
     if problem.time:
         margin = arguments.margin or min(_MOST_MARGIN, max(wanted.seconds // 10, _LEAST_MARGIN))
     options = job_options(file.stem, wanted, requeued=margin is not None)
-    script = job_script(options, launcher_words(arguments), [sys.executable, "-m", "gpmpi"], run, margin)
+    script = job_script(
+        options, launcher_words(arguments), [sys.executable, "-m", "gpmpi"], run, margin
+    )
     if arguments.dry_run:
         print(script, end="")
         return
     job = call("sbatch", "--parsable", *options, text=script).partition(";")[0]
     Path(f"slurm-{job}.sbatch").write_text(script, errors="surrogateescape")
-    print(f"Submitted job {job}, from slurm-{job}.sbatch. It logs to slurm-{job}.out and writes {out}")
+    print(
+        f"Submitted job {job}, from slurm-{job}.sbatch. It logs to slurm-{job}.out and writes {out}"
+    )

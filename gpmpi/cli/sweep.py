@@ -22,16 +22,23 @@ def _choices(option: str) -> list[str]:
     """Split KEY=V1,V2 into settings, at the commas that no bracket or quote encloses."""
     key, equals, text = option.partition("=")
     if not equals or not text.strip(", "):
-        raise InputError(f"Cannot use --vary {excerpt(option)}. Write it like points.count=1000,4000.")
+        raise InputError(
+            f"Cannot use --vary {excerpt(option)}. Write it like points.count=1000,4000."
+        )
     values = [""]
     for piece in text.split(","):
         values[-1] += piece
-        still_open = sum(map(values[-1].count, "([{")) > sum(map(values[-1].count, ")]}")) or values[-1].count('"') % 2
+        still_open = (
+            sum(map(values[-1].count, "([{")) > sum(map(values[-1].count, ")]}"))
+            or values[-1].count('"') % 2
+        )
         values[-1:] = [values[-1] + ","] if still_open else [values[-1], ""]
     return list(dict.fromkeys(f"{key.strip()}={value.strip()}" for value in values if value))
 
 
-def _point(arguments: Namespace, folder: Path, launcher: Launcher, chosen: tuple[str, ...]) -> Point:
+def _point(
+    arguments: Namespace, folder: Path, launcher: Launcher, chosen: tuple[str, ...]
+) -> Point:
     file, settings, inputs, stops = (
         Path(arguments.file).absolute(),
         [*arguments.set, *chosen],
@@ -40,15 +47,27 @@ def _point(arguments: Namespace, folder: Path, launcher: Launcher, chosen: tuple
     )
     with suppress(InputError):  # Its run will say why.
         inputs = contents(problem := read_problem(file, settings))
-        stops = [problem.time.end * k / arguments.windows for k in range(1, arguments.windows) if problem.time]
+        stops = [
+            problem.time.end * k / arguments.windows
+            for k in range(1, arguments.windows)
+            if problem.time
+        ]
     words = "run", str(file), *(f"--set={setting}" for setting in settings)
-    return Point(" ".join(chosen) or file.name, words, folder / digest(settings, inputs), launcher, tuple(stops))
+    return Point(
+        " ".join(chosen) or file.name,
+        words,
+        folder / digest(settings, inputs),
+        launcher,
+        tuple(stops),
+    )
 
 
 def command(comm: Any, arguments: Namespace) -> None:
     axes = [_choices(option) for option in arguments.vary]
     if math.prod(map(len, axes)) * arguments.windows > MOST_POINTS:
-        raise InputError(f"The sweep has more than the limit of {MOST_POINTS:,} points and windows. Vary less.")
+        raise InputError(
+            f"The sweep has more than the limit of {MOST_POINTS:,} points and windows. Vary less."
+        )
     read_problem(arguments.file, [*arguments.set, *(axis[0] for axis in axes)])
     folder, combinations = (
         make_folder(arguments.out or f"{Path(arguments.file).stem}-sweep"),
@@ -58,7 +77,12 @@ def command(comm: Any, arguments: Namespace) -> None:
     points = [_point(arguments, folder, launcher, chosen) for chosen in combinations]
     with pool:
         outcomes = complete(pool, points, chain)
-    report(folder, [dict(setting.split("=", 1) for setting in chosen) for chosen in combinations], points, outcomes)
+    report(
+        folder,
+        [dict(setting.split("=", 1) for setting in chosen) for chosen in combinations],
+        points,
+        outcomes,
+    )
     if not (solved := sum(outcome["status"] == "solved" for outcome in outcomes)):
         raise ConvergenceError(f"No point was solved. The reasons are in {folder / 'sweep.csv'}.")
     print(f"Solved {solved} of {len(points)} points. Wrote {folder / 'sweep.csv'} and sweep.png")

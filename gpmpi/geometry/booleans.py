@@ -28,7 +28,10 @@ def _moved(vertices: Floats, cells: Ints, normals: Floats, distances: Floats) ->
     pulls = np.zeros((count, dimension))
     np.add.at(matrices, cells, (normals[:, :, None] * normals[:, None, :])[:, None])
     np.add.at(pulls, cells, distances[:, :, None] * normals[:, None])
-    return vertices + (np.linalg.pinv(matrices, _PARALLEL, hermitian=True) @ pulls[:, :, None])[:, :, 0]
+    return (
+        vertices
+        + (np.linalg.pinv(matrices, _PARALLEL, hermitian=True) @ pulls[:, :, None])[:, :, 0]
+    )
 
 
 def grown(body: Polyhedron, distance: float) -> Polyhedron:
@@ -36,7 +39,9 @@ def grown(body: Polyhedron, distance: float) -> Polyhedron:
     if distance == 0:
         return body
     trusted = body.normals * (body.widths > abs(distance))[:, None]
-    return body._replace(vertices=_moved(body.vertices, body.cells, trusted, np.full(body.cells.shape, distance)))
+    return body._replace(
+        vertices=_moved(body.vertices, body.cells, trusted, np.full(body.cells.shape, distance))
+    )
 
 
 def solid(body: Polyhedron, first_facet: int = 0) -> Any:
@@ -54,9 +59,15 @@ def _in_space(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
 
     firsts = accumulate((len(body.cells) for body in operands), initial=0)
     solids = list(map(solid, operands, firsts))
-    kind = {"union": OpType.Add, "difference": OpType.Subtract, "intersection": OpType.Intersect}[operation]
+    kind = {"union": OpType.Add, "difference": OpType.Subtract, "intersection": OpType.Intersect}[
+        operation
+    ]
     mesh = Manifold.batch_boolean(solids, kind).to_mesh64()
-    return np.array(mesh.vert_properties), np.array(mesh.tri_verts, np.int64), np.array(mesh.face_id, np.int64)
+    return (
+        np.array(mesh.vert_properties),
+        np.array(mesh.tri_verts, np.int64),
+        np.array(mesh.face_id, np.int64),
+    )
 
 
 def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats, Ints, Ints]:
@@ -64,18 +75,24 @@ def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
     import shapely
 
     outlines = [shapely.linestrings(body.corners) for body in operands]
-    areas = [shapely.build_area(shapely.node(shapely.multilinestrings(outline))) for outline in outlines]
+    areas = [
+        shapely.build_area(shapely.node(shapely.multilinestrings(outline))) for outline in outlines
+    ]
     pieces = shapely.get_parts(reduce(getattr(shapely, operation), areas))
     rings = shapely.get_rings(shapely.orient_polygons(pieces))
     vertices, ring = shapely.get_coordinates(rings, return_index=True)
     starts = np.flatnonzero(ring[:-1] == ring[1:])
     cells = np.column_stack([starts, starts + 1])
-    sources = shapely.STRtree(np.concatenate(outlines)).nearest(shapely.points(vertices[cells].mean(axis=1)))
+    sources = shapely.STRtree(np.concatenate(outlines)).nearest(
+        shapely.points(vertices[cells].mean(axis=1))
+    )
     vertices, numbers = np.unique(vertices, axis=0, return_inverse=True)
     return vertices, numbers.ravel()[cells], sources
 
 
-def _combined(operation: Operation, operands: list[Polyhedron], growths: list[float], tolerance: float) -> Polyhedron:
+def _combined(
+    operation: Operation, operands: list[Polyhedron], growths: list[float], tolerance: float
+) -> Polyhedron:
     exact = Polyhedron.joined(operands)
     engine = _in_plane if exact.cells.shape[1] == 2 else _in_space
     vertices, cells, sources = engine(operation, list(map(grown, operands, growths)))

@@ -49,9 +49,16 @@ class Candidates:
         self.shapes = [shape for shape, _ in region.surfaces]
         self._extent = (region.high - region.low) / region.unit
         # Interior points come tile by tile, so that a dense spot does not slow the rest.
-        side = min((self._extent.prod() / max(1, min(1024, points.count // 100))) ** (1 / d), self._extent.min())
+        side = min(
+            (self._extent.prod() / max(1, min(1024, points.count // 100))) ** (1 / d),
+            self._extent.min(),
+        )
         self._tiles = np.round(self._extent / side).astype(np.int64)
-        self._probes = kronecker(np.arange(_PROBES), d) if d > 1 else (np.arange(_PROBES)[:, None] + 0.5) / _PROBES
+        self._probes = (
+            kronecker(np.arange(_PROBES), d)
+            if d > 1
+            else (np.arange(_PROBES)[:, None] + 0.5) / _PROBES
+        )
         at = region.low + self._probes * (region.high - region.low)
         within = region.inside(at, np.zeros(d), True)
         if within.sum() < 30:
@@ -59,7 +66,9 @@ class Candidates:
         self._weights = np.zeros(_PROBES)
         self._weights[within] = self.density(at[within])
         self.volume = float(self._weights.mean() * self._extent.prod())
-        self._paths = [[(path, *self._measure(path)) for path in shape.paths()] for shape in self.shapes]
+        self._paths = [
+            [(path, *self._measure(path)) for path in shape.paths()] for shape in self.shapes
+        ]
         self._surfaces = [self._survey(shape) for shape in self.shapes if d == 3]
         lengths = sum(marks[-1] for paths in self._paths for _, _, marks in paths)
         self.area = [2.0, lengths, sum(area for area, _ in self._surfaces)][d - 1]
@@ -80,34 +89,56 @@ class Candidates:
         t = np.linspace(0, 1, 33)
         for _ in range(2):
             rim = path.at(t)
-            steps = np.linalg.norm(np.diff(rim.samples.coordinates, axis=0) / self._region.unit, axis=1)
-            table, t = t, np.linspace(0, 1, 17 + int(4096 * min(steps.sum() / self._extent.max(), 50)))
+            steps = np.linalg.norm(
+                np.diff(rim.samples.coordinates, axis=0) / self._region.unit, axis=1
+            )
+            table, t = (
+                t,
+                np.linspace(0, 1, 17 + int(4096 * min(steps.sum() / self._extent.max(), 50))),
+            )
         weight = self._on_boundary(rim) ** (1 / self._dimension)
         return table, np.append(0, np.cumsum(steps * (weight[1:] + weight[:-1]) / 2))
 
     def _survey(self, shape: Shape) -> tuple[float, float]:
         """Return the weighted area of a surface, and the largest weight."""
-        weight = self._on_boundary(shape.surface(self._probes[: _PROBES // 8], self._region.unit)) ** (2 / 3)
+        weight = self._on_boundary(
+            shape.surface(self._probes[: _PROBES // 8], self._region.unit)
+        ) ** (2 / 3)
         return shape.area(self._region.unit) * weight.mean(), weight.max()
 
     def boundary(self, comm: Comm, k: int, spacing: float) -> Iterator[tuple[int, Rim]]:
         """Yield the candidates on shape k, with their kind; each piece numbers its own."""
         shape, unit, seed = self.shapes[k], self._region.unit, self._points.seed
         corners = shape.corners()
-        yield CORNER, _part(corners, np.arange(len(corners.probes))[share(comm, len(corners.probes))])
+        yield (
+            CORNER,
+            _part(corners, np.arange(len(corners.probes))[share(comm, len(corners.probes))]),
+        )
         for path, t, marks in self._paths[k]:
             steps = max(round(marks[-1] / spacing), 6 if path.closed else 1)
             for numbers in _numbers(comm, steps - (not path.closed)):
-                rim = path.at(np.interp((numbers + (not path.closed)) / steps * marks[-1], marks, t))
+                rim = path.at(
+                    np.interp((numbers + (not path.closed)) / steps * marks[-1], marks, t)
+                )
                 yield PATH, rim._replace(samples=rim.samples._replace(identity=numbers))
         for _, densest in self._surfaces[k : k + 1]:
             count = max(60, math.ceil(_SURFACE_EXCESS * densest * shape.area(unit) / spacing**2))
             pieces = []
             for numbers in _numbers(comm, count):
-                rim = shape.surface(np.column_stack([(numbers + 0.5) / count, kronecker(numbers, 2, seed)]), unit)
+                rim = shape.surface(
+                    np.column_stack([(numbers + 0.5) / count, kronecker(numbers, 2, seed)]), unit
+                )
                 keep = uniform(numbers, seed) * densest < self._on_boundary(rim) ** (2 / 3)
-                pieces.append(_part(rim._replace(samples=rim.samples._replace(identity=numbers)), keep))
-            yield SURFACE, Rim(Samples.joined([p.samples for p in pieces]), np.concatenate([p.probes for p in pieces]))
+                pieces.append(
+                    _part(rim._replace(samples=rim.samples._replace(identity=numbers)), keep)
+                )
+            yield (
+                SURFACE,
+                Rim(
+                    Samples.joined([p.samples for p in pieces]),
+                    np.concatenate([p.probes for p in pieces]),
+                ),
+            )
 
     def _fractions(self, comm: Comm, spacing: float) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Yield numbers, places in the bounding box, and the least density at which each point is wanted."""
@@ -116,18 +147,26 @@ class Candidates:
             marks = np.append(0, np.cumsum(self._weights))
             steps = max(2, round(self.volume / spacing))
             for numbers in _numbers(comm, steps):
-                fractions = np.interp(numbers / steps * marks[-1], marks, np.linspace(0, 1, len(marks)))
+                fractions = np.interp(
+                    numbers / steps * marks[-1], marks, np.linspace(0, 1, len(marks))
+                )
                 yield numbers, fractions[:, None], np.zeros(len(numbers))
             return
         lattice = self._density is None and layout != "random"
-        cells = np.maximum(1, np.round(self._extent / spacing)).astype(np.int64) if lattice else self._tiles
+        cells = (
+            np.maximum(1, np.round(self._extent / spacing)).astype(np.int64)
+            if lattice
+            else self._tiles
+        )
         each, offsets = spacing**d / (self._extent / cells).prod(), np.zeros(1, np.int64)
         if not lattice:
             from scipy.ndimage import maximum_filter
 
             densest = np.zeros(cells)
             np.maximum.at(densest, tuple((self._probes * cells).astype(np.int64).T), self._weights)
-            offsets = starts(np.ceil(1.1 * maximum_filter(densest, 3).ravel() / each).astype(np.int64))
+            offsets = starts(
+                np.ceil(1.1 * maximum_filter(densest, 3).ravel() / each).astype(np.int64)
+            )
         for numbers in _numbers(comm, math.prod(cells.tolist()) if lattice else int(offsets[-1])):
             chance = np.column_stack([uniform(numbers, d * seed + axis) for axis in range(d)])
             cell = numbers if lattice else np.searchsorted(offsets, numbers, side="right") - 1
@@ -136,7 +175,11 @@ class Candidates:
                 within = JITTER * (2 * chance - 1) * (layout == "even")
             else:
                 within = chance if layout == "random" else kronecker(turn, d, seed)
-            yield numbers, (np.column_stack(np.unravel_index(cell, cells)) + within) / cells % 1.0, turn * each
+            yield (
+                numbers,
+                (np.column_stack(np.unravel_index(cell, cells)) + within) / cells % 1.0,
+                turn * each,
+            )
 
     def interior(self, comm: Comm, spacing: float) -> Samples:
         region, pieces = self._region, []

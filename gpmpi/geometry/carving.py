@@ -16,9 +16,16 @@ from gpmpi.geometry.shapes import ARITHMETIC, Ball, Rim, Shape
 
 _EXACT = 1e-9  # Of the window: typed faces that are nearer than this are meant to coincide.
 _COARSEST = 1e-4  # Of the window: no file's rounding excuses a thicker film.
-_OVERSIZED = 10  # In windows. A shape's own tolerances, which go by its size, are too coarse beyond this.
-_SEGMENTS = {2: 512, 3: 96}  # Around a circle and a sphere, which are then right to 2e-5 and 1e-3 of the radius.
-_LENS = 3  # In radii of the window: the radius and depth of the piece that stands for a larger ball.
+_OVERSIZED = (
+    10  # In windows. A shape's own tolerances, which go by its size, are too coarse beyond this.
+)
+_SEGMENTS = {
+    2: 512,
+    3: 96,
+}  # Around a circle and a sphere, which are then right to 2e-5 and 1e-3 of the radius.
+_LENS = (
+    3  # In radii of the window: the radius and depth of the piece that stands for a larger ball.
+)
 _NEWTON_STEPS = 8  # From an error of 1e-3, and slowly where surfaces meet at a small angle.
 _SETTLED = 1e-4  # Of the tolerance: a point this near to its surfaces is on them up to rounding.
 _TANGENT = 1e-4  # Surfaces that meet at a smaller angle count as one.
@@ -42,7 +49,9 @@ def _unit_sphere(dimension: int) -> tuple[Floats, Ints]:
     if dimension == 2:
         numbers = np.arange(count)
         angles = 2 * np.pi * numbers / count
-        return np.column_stack([np.cos(angles), np.sin(angles)]), np.column_stack([numbers, np.roll(numbers, -1)])
+        return np.column_stack([np.cos(angles), np.sin(angles)]), np.column_stack(
+            [numbers, np.roll(numbers, -1)]
+        )
     from manifold3d import Manifold
 
     mesh = Manifold.sphere(1.0, count).to_mesh64()
@@ -62,8 +71,12 @@ def _inscribed(centre: Floats, radius: float, window: Floats) -> Polyhedron:
     axes = np.linalg.svd(way[None])[2]
     axes[0] *= np.sign(axes[0] @ way)
     sideways = _LENS * reach * directions[:, 1:]
-    heights = np.sqrt(radius**2 - np.square(sideways).sum(axis=1)) + _LENS * reach * np.minimum(directions[:, 0], 0)
-    return Polyhedron.of(centre + np.column_stack([heights, sideways]) @ axes, turned(cells, np.linalg.det(axes) < 0))
+    heights = np.sqrt(radius**2 - np.square(sideways).sum(axis=1)) + _LENS * reach * np.minimum(
+        directions[:, 0], 0
+    )
+    return Polyhedron.of(
+        centre + np.column_stack([heights, sideways]) @ axes, turned(cells, np.linalg.det(axes) < 0)
+    )
 
 
 def _circumscribed(ball: Ball, window: Floats) -> Polyhedron:
@@ -71,7 +84,9 @@ def _circumscribed(ball: Ball, window: Floats) -> Polyhedron:
     centres = inner.corners.mean(axis=1)
     heights = ((centres - ball.centre) * inner.normals).sum(axis=1)
     # A lens has a back, which is not meant to follow the sphere.
-    near = np.linalg.norm(centres - window.mean(axis=0), axis=1) < 0.75 * np.linalg.norm(np.ptp(window, axis=0))
+    near = np.linalg.norm(centres - window.mean(axis=0), axis=1) < 0.75 * np.linalg.norm(
+        np.ptp(window, axis=0)
+    )
     sag = (ball.radius - heights[near & (heights > 0)]).max(initial=0.0)
     return _inscribed(ball.centre, ball.radius + 1.1 * sag, window)
 
@@ -96,14 +111,23 @@ def trimmed(shape: Shape, window: Floats) -> Shape:
 def _remainder(outer: Shape, holes: dict[int, Shape], window: Floats) -> Polyhedron:
     """Return a polyhedron that holds the outer shape less the holes. A hole's facets get its key as their label."""
     inner_window = _padded(window, 0.05)
-    outer_window = _padded(window, 0.1)  # Larger, so that trimming a hole leaves nothing of the outer shape behind.
+    outer_window = _padded(
+        window, 0.1
+    )  # Larger, so that trimming a hole leaves nothing of the outer shape behind.
     cutters = []
     for label, hole in holes.items():
-        whole = _inscribed(hole.centre, hole.radius, outer_window) if isinstance(hole, Ball) else _body(hole)
+        whole = (
+            _inscribed(hole.centre, hole.radius, outer_window)
+            if isinstance(hole, Ball)
+            else _body(hole)
+        )
         cutter = _within(whole, outer_window)
         if len(cutter.cells):
             cutters.append(cutter._replace(labels=np.full(len(cutter.cells), label)))
-    body = _within(_circumscribed(outer, inner_window) if isinstance(outer, Ball) else _body(outer), inner_window)
+    body = _within(
+        _circumscribed(outer, inner_window) if isinstance(outer, Ball) else _body(outer),
+        inner_window,
+    )
     if cutters and len(body.cells):
         body = difference(body, cutters, _tolerance(window, [outer, *holes.values()]))
     if len(body.cells) == 0:
@@ -135,7 +159,9 @@ def shrunk_window(outer: Shape, holes: list[Shape], window: Floats, fixed: Flags
     """Shrink the window to what the holes leave, if that halves it along some axis, except along ``fixed`` axes."""
     for _ in range(_MOST_SHRINKS):
         left = (
-            _ends_left(holes, window) if len(fixed) == 1 else _remainder(outer, dict(enumerate(holes)), window).bounds
+            _ends_left(holes, window)
+            if len(fixed) == 1
+            else _remainder(outer, dict(enumerate(holes)), window).bounds
         )
         left = np.where(fixed, window, left.clip(*window))
         if (np.ptp(left, axis=0) > np.ptp(window, axis=0) / 2).all():
@@ -164,13 +190,19 @@ def stand_clear(outer: Shape, is_box: bool, holes: list[Shape], window: Floats) 
         return alone & ((low > outer.low) & (high < outer.high)).all(axis=1)
     if isinstance(outer, Ball):
         return alone & (np.linalg.norm(centres - outer.centre, axis=1) + radii < outer.radius)
-    return alone & outer.inside(centres, np.zeros(low.shape[1]), True) & ~outer.near(centres, radii, False)
+    return (
+        alone
+        & outer.inside(centres, np.zeros(low.shape[1]), True)
+        & ~outer.near(centres, radii, False)
+    )
 
 
 class Carved(Faceted):
     """The boundary of the outer shape less some holes, each under its place in ``parts``. It is for placing points."""
 
-    def __init__(self, outer: Shape, holes: dict[int, Shape], parts: list[str], window: Floats) -> None:
+    def __init__(
+        self, outer: Shape, holes: dict[int, Shape], parts: list[str], window: Floats
+    ) -> None:
         super().__init__(_remainder(outer, holes, window), parts)
         self._centres = np.zeros((len(parts), len(self.low)))
         self._radii = np.zeros(len(parts))  # Zero for a flat part, and negative for a hole.
@@ -178,7 +210,9 @@ class Carved(Faceted):
             if isinstance(shape, Ball):
                 self._centres[label] = shape.centre
                 self._radii[label] = -shape.radius if label in holes else shape.radius
-        self._slack = _tolerance(window, [outer, *holes.values()]) + 8 * np.spacing(np.abs(self._radii).max())
+        self._slack = _tolerance(window, [outer, *holes.values()]) + 8 * np.spacing(
+            np.abs(self._radii).max()
+        )
 
     def _heights(self, points: Floats, facets: Ints) -> tuple[Floats, Floats]:
         """Return how far outside the true surface of each of its facets a point is, and the normal there."""
@@ -204,12 +238,16 @@ class Carved(Faceted):
             heights, normals = self._heights(points[rows], facets[rows])
             unsettled = (np.abs(heights) > _SETTLED * self._slack).any(axis=1)
             rows = rows[unsettled]
-            points[rows] -= (np.linalg.pinv(normals[unsettled], _TANGENT) @ heights[unsettled, :, None])[:, :, 0]
+            points[rows] -= (
+                np.linalg.pinv(normals[unsettled], _TANGENT) @ heights[unsettled, :, None]
+            )[:, :, 0]
         return points
 
     def _rim(self, coordinates: Floats, facets: Ints) -> Rim:
         samples, probes = rim = super()._rim(coordinates, facets)
-        rows = np.flatnonzero(((self._radii[self.body.labels[facets]] != 0) & (facets >= 0)).any(axis=1))
+        rows = np.flatnonzero(
+            ((self._radii[self.body.labels[facets]] != 0) & (facets >= 0)).any(axis=1)
+        )
         facets = facets[rows]
         points = self._projected(coordinates[rows], facets)
         heights, normals = self._heights(points, facets)

@@ -9,7 +9,16 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.facets import Facets
-from gpmpi.geometry.polyhedra import Polyhedron, Ridges, components, is_proper, oriented, spans, unit_normals, welded
+from gpmpi.geometry.polyhedra import (
+    Polyhedron,
+    Ridges,
+    components,
+    is_proper,
+    oriented,
+    spans,
+    unit_normals,
+    welded,
+)
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.shapes import NUDGE, Path, Rim
 from gpmpi.geometry.slivers import Slivers
@@ -39,7 +48,9 @@ def _chains(segments: Ints, stops: set[int]) -> Iterator[tuple[list[int], list[i
 class Faceted:
     """The labels of ``body`` are places in ``parts``."""
 
-    def __init__(self, body: Polyhedron, parts: list[str], precision: float = 0.0, flaw: str | None = None) -> None:
+    def __init__(
+        self, body: Polyhedron, parts: list[str], precision: float = 0.0, flaw: str | None = None
+    ) -> None:
         self.body = body
         self.parts = parts
         self.precision = precision
@@ -53,7 +64,9 @@ class Faceted:
         self._corners = body.corners
         # A facet that a Boolean operation made lies in its source's plane only up to rounding. Rays need its own.
         planes = unit_normals(self._corners)
-        planes = np.where((planes * self._normals).sum(axis=1, keepdims=True) > SMOOTH, planes, self._normals)
+        planes = np.where(
+            (planes * self._normals).sum(axis=1, keepdims=True) > SMOOTH, planes, self._normals
+        )
         self._facets = {False: Facets(self._corners, planes), True: Facets(self._corners, -planes)}
         ridges = Ridges(self._cells)
         sides = ridges.in_order() if flaw else ridges.opposed()
@@ -69,7 +82,9 @@ class Faceted:
         result = self._facets[False].encloses(points)
         if margin.any():
             unsure = np.flatnonzero(result != outward)
-            touching = self._facets[False].touches(points[unsure], np.broadcast_to(margin, points.shape)[unsure])
+            touching = self._facets[False].touches(
+                points[unsure], np.broadcast_to(margin, points.shape)[unsure]
+            )
             result[unsure[touching]] = outward
         return result
 
@@ -107,7 +122,9 @@ class Faceted:
             length = np.linalg.norm(across / extent, axis=2, keepdims=True)
             nudges += NUDGE * across / np.where(length > 0, length, 1.0)
         length = np.linalg.norm(way / extent, axis=2, keepdims=True)
-        return np.where(nudges.any(axis=2, keepdims=True), nudges, way * NUDGE / np.maximum(length, NUDGE))
+        return np.where(
+            nudges.any(axis=2, keepdims=True), nudges, way * NUDGE / np.maximum(length, NUDGE)
+        )
 
     def _stops(self) -> Ints:
         """Return the vertices at which paths end."""
@@ -119,7 +136,9 @@ class Faceted:
         bend = np.zeros_like(self._vertices)
         np.add.at(bend, edges, np.stack([way, -way], axis=1))
         degree = np.bincount(edges.ravel(), minlength=len(bend))
-        return np.flatnonzero((degree > 0) & ((degree != 2) | (np.square(bend).sum(axis=1) > 2 - 2 * SMOOTH)))
+        return np.flatnonzero(
+            (degree > 0) & ((degree != 2) | (np.square(bend).sum(axis=1) > 2 - 2 * SMOOTH))
+        )
 
     def corners(self) -> Rim:
         stops, count = self._stops(), len(self._cells)
@@ -135,17 +154,24 @@ class Faceted:
         return self._placed(self._vertices[stops], facets)
 
     def _along(self, vertices: Floats, facets: Ints, t: Floats) -> Rim:
-        marks = np.append(0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0) / (self.high - self.low), axis=1)))
+        marks = np.append(
+            0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0) / (self.high - self.low), axis=1))
+        )
         k = np.clip(np.searchsorted(marks, t * marks[-1]) - 1, 0, len(facets) - 1)
         fraction = (t * marks[-1] - marks[k]) / np.diff(marks)[k]
-        return self._placed(vertices[k] + fraction[:, None] * (vertices[k + 1] - vertices[k]), facets[k])
+        return self._placed(
+            vertices[k] + fraction[:, None] * (vertices[k + 1] - vertices[k]), facets[k]
+        )
 
     def paths(self) -> list[Path]:
         stops, flat = set(self._stops().tolist()), self._cells.shape[1] == 2
         segments = self._cells if flat else self._ridges[self._sharp]
         facets = np.arange(len(segments))[:, None] if flat else self._pairs[self._sharp]
         return [
-            Path(partial(self._along, self._vertices[vertices], facets[used]), vertices[0] not in stops)
+            Path(
+                partial(self._along, self._vertices[vertices], facets[used]),
+                vertices[0] not in stops,
+            )
             for vertices, used in _chains(segments, stops)
         ]
 
@@ -158,9 +184,13 @@ class Faceted:
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
         areas = self._areas(unit)
         facets = np.searchsorted(areas, fractions[:, 0] * areas[-1])
-        weights = np.where(fractions[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - fractions[:, 1:], fractions[:, 1:])
+        weights = np.where(
+            fractions[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - fractions[:, 1:], fractions[:, 1:]
+        )
         corners = self._corners[facets]
-        coordinates = corners[:, 0] + (weights[..., None] * (corners[:, 1:] - corners[:, :1])).sum(axis=1)
+        coordinates = corners[:, 0] + (weights[..., None] * (corners[:, 1:] - corners[:, :1])).sum(
+            axis=1
+        )
         return self._placed(coordinates, facets[:, None])
 
 
@@ -168,11 +198,19 @@ def polygon(name: str, vertices: Floats) -> Faceted:
     import shapely
 
     vertices = vertices[:-1] if (vertices[0] == vertices[-1]).all() else vertices
-    reason = shapely.is_valid_reason(shapely.Polygon(vertices)) if len(vertices) > 2 else "Too few points"
+    reason = (
+        shapely.is_valid_reason(shapely.Polygon(vertices))
+        if len(vertices) > 2
+        else "Too few points"
+    )
     if reason != "Valid Geometry":
-        raise InputError(f"{name} is not a simple polygon: {reason}. List its corners in order around it.")
+        raise InputError(
+            f"{name} is not a simple polygon: {reason}. List its corners in order around it."
+        )
     edges = np.arange(len(vertices))
     distinct, numbers = welded(vertices, 0.0)
     cells = np.column_stack([numbers, np.roll(numbers, -1)])
     proper = is_proper(cells)
-    return Faceted(oriented(distinct, cells[proper], edges[proper]), [f"edge_{k + 1}" for k in edges])
+    return Faceted(
+        oriented(distinct, cells[proper], edges[proper]), [f"edge_{k + 1}" for k in edges]
+    )

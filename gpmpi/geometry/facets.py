@@ -19,7 +19,9 @@ def _volume(corners: Floats, f: int, j: int, k: int, a: Floats, b: Floats, i: in
     for x in range(3):
         y, z = (x + 1) % 3, (x + 2) % 3
         twist = (corners[f, j, y] - a[i, y]) * (corners[f, k, z] - a[i, z])
-        volume += (b[i, x] - a[i, x]) * (twist - (corners[f, j, z] - a[i, z]) * (corners[f, k, y] - a[i, y]))
+        volume += (b[i, x] - a[i, x]) * (
+            twist - (corners[f, j, z] - a[i, z]) * (corners[f, k, y] - a[i, y])
+        )
     return volume
 
 
@@ -45,7 +47,10 @@ def _meets_box(tree: Tree, node: int, a: Floats, b: Floats, i: int) -> bool:
     enter, leave = -0.01, 1.01
     for axis in range(a.shape[1]):
         step = b[i, axis] - a[i, axis] or 1e-300
-        near, far = (tree.low[node, axis] - a[i, axis]) / step, (tree.high[node, axis] - a[i, axis]) / step
+        near, far = (
+            (tree.low[node, axis] - a[i, axis]) / step,
+            (tree.high[node, axis] - a[i, axis]) / step,
+        )
         enter, leave = max(enter, near if step > 0 else far), min(leave, far if step > 0 else near)
     return enter <= leave
 
@@ -102,7 +107,11 @@ def _trace(
 
 @jit
 def _near(tree: Tree, points: Floats, squares: Floats) -> Flags:
-    stack, found, near = np.empty(STACK, np.int64), np.empty(1, np.int64), np.empty(len(points), np.bool_)
+    stack, found, near = (
+        np.empty(STACK, np.int64),
+        np.empty(1, np.int64),
+        np.empty(len(points), np.bool_),
+    )
     for i in range(len(points)):
         near[i] = reaches(tree, points, i, squares[i], stack, found) > 0
     return near
@@ -115,7 +124,9 @@ class Facets:
         self._origin, dimension = corners.min(axis=(0, 1)), corners.shape[1]
         self._extent = corners.max(axis=(0, 1)) - self._origin
         corners = corners - self._origin
-        order = np.argsort(Curve(self._extent.max(), dimension).keys(corners.mean(axis=1)), kind="stable")
+        order = np.argsort(
+            Curve(self._extent.max(), dimension).keys(corners.mean(axis=1)), kind="stable"
+        )
         self._corners, self._normals, pad = corners[order], normals[order], 1e-6 * self._extent
         low, high = self._corners.min(axis=1) - pad, self._corners.max(axis=1) + pad
         self._tree = build_tree(low, high, np.full(dimension, np.inf), leaf_size=2)
@@ -138,7 +149,9 @@ class Facets:
     def touches(self, points: Floats, margin: Floats) -> Flags:
         """Tell which points meet the boundary within ``margin`` along some axis."""
         steps = (margin * axis for axis in np.eye(points.shape[1]))
-        return np.any([self._trace(points - step, points + step, 1e-6)[0] for step in steps], axis=(0, 2))
+        return np.any(
+            [self._trace(points - step, points + step, 1e-6)[0] for step in steps], axis=(0, 2)
+        )
 
     def near(self, points: Floats, radius: Floats) -> Flags:
         return _near(self._tree, np.ascontiguousarray(points - self._origin), np.square(radius))
@@ -149,5 +162,7 @@ class Facets:
         chords = np.flatnonzero(outward.any(axis=1) & ~blocked)
         shift = 0.3 * np.linalg.norm((b - a)[chords], axis=1, keepdims=True) * outward[chords]
         beyond = 0.3 * (b - a)[chords]
-        blocked[chords] = self._trace(a[chords] - shift - beyond, b[chords] - shift + beyond, 1e-6)[1]
+        blocked[chords] = self._trace(a[chords] - shift - beyond, b[chords] - shift + beyond, 1e-6)[
+            1
+        ]
         return blocked

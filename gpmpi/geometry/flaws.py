@@ -10,7 +10,9 @@ from gpmpi.geometry.shells import MERGE
 from gpmpi.geometry.slivers import Slivers
 
 _MOST_TANGLED = 1e-3  # Of the area. Scans often have a few crossed triangles, which do no harm.
-_PROBE_DEPTH = 4  # In contact gaps, so that a probe beside a face is clear of any face that touches it.
+_PROBE_DEPTH = (
+    4  # In contact gaps, so that a probe beside a face is clear of any face that touches it.
+)
 # Three places in a triangle, as weights of its corners. They are not round, since other faces cross at round ones.
 _PROBE_WEIGHTS = np.array([np.roll([0.6137, 0.2291, 0.1572], turn) for turn in range(3)])
 
@@ -35,12 +37,18 @@ def crack(name: str, body: Polyhedron) -> str | None:
     first, second = pairs.T
     agreement = (normals[first] * normals[second]).sum(axis=1)
     centres = body.corners.mean(axis=1)
-    concave = ((centres[second] - centres[first]) * (normals[first] - normals[second])).sum(axis=1) > 0
+    concave = ((centres[second] - centres[first]) * (normals[first] - normals[second])).sum(
+        axis=1
+    ) > 0
     folded = concave & (agreement < -SMOOTH)
     wall = components(pairs[agreement >= SMOOTH], len(normals))
     lengths = body.side_lengths.ravel()[sides[:, 0]]
     folds_less_edges = np.zeros(wall.max() + 1)
-    np.add.at(folds_less_edges, wall[pairs], (lengths * np.where(folded, 1, -1) * (agreement < SMOOTH))[:, None])
+    np.add.at(
+        folds_less_edges,
+        wall[pairs],
+        (lengths * np.where(folded, 1, -1) * (agreement < SMOOTH))[:, None],
+    )
     directed_areas = np.zeros((wall.max() + 1, 3))
     np.add.at(directed_areas, wall, normals * body.sizes[:, None])
     is_flat = np.linalg.norm(directed_areas, axis=1) > SMOOTH * np.bincount(wall, body.sizes)

@@ -48,7 +48,9 @@ def _on_faces(coordinates: Floats, identity: Ints, at_low: Flags, at_high: Flags
     return samples
 
 
-def box_points(comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points) -> Samples:
+def box_points(
+    comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points
+) -> Samples:
     """Return this rank's share of the points. Parts 2a and 2a + 1 are the ends of axis a. Not collective."""
     extent, closed = high - low, (~periodic).astype(np.int64)
 
@@ -61,7 +63,9 @@ def box_points(comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Fl
     rim = core = _steps(extent / unit, whole, points.count, 2)
     if points.boundary is not None:
         if len(extent) > 1 and closed.any():
-            rim = _steps(extent / unit, lambda steps: whole(steps) - inner(steps), points.boundary, 1)
+            rim = _steps(
+                extent / unit, lambda steps: whole(steps) - inner(steps), points.boundary, 1
+            )
         core = _steps(extent / unit, inner, points.count - int(whole(rim) - inner(rim)), 2)
 
     pieces, start = [], 0
@@ -79,7 +83,9 @@ def box_points(comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Fl
     if points.layout == "random":
         sizes = np.array([max(1, points.count - start)] + [1] * (len(extent) - 1))
     nodes, identity = _nodes(comm, closed, sizes, start)
-    chance = np.column_stack([uniform(identity, len(extent) * points.seed + axis) for axis in range(len(extent))])
+    chance = np.column_stack(
+        [uniform(identity, len(extent) * points.seed + axis) for axis in range(len(extent))]
+    )
     jitter = JITTER * (2 * chance - 1) if points.layout == "even" else 0.0
     fraction = chance if points.layout == "random" else (nodes + jitter) / core % 1.0
     return Samples.joined([*pieces, Samples.inside(low + extent * fraction, identity)])

@@ -32,7 +32,14 @@ _FACES = {
     "tetrahedron": [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]],
     "pyramid": [[0, 1, 2, 3], [0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]],
     "prism": [[0, 1, 2], [3, 4, 5], [0, 1, 4, 3], [1, 2, 5, 4], [2, 0, 3, 5]],
-    "hexahedron": [[0, 1, 2, 3], [4, 5, 6, 7], [0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [3, 0, 4, 7]],
+    "hexahedron": [
+        [0, 1, 2, 3],
+        [4, 5, 6, 7],
+        [0, 1, 5, 4],
+        [1, 2, 6, 5],
+        [2, 3, 7, 6],
+        [3, 0, 4, 7],
+    ],
 }
 _ROUNDING = 1e-10  # Of the mesh's size: nodes that Gmsh puts in one place differ by less.
 _CORNER_PROBE = 0.1  # How far towards a facet's centre it is probed from each corner.
@@ -40,9 +47,7 @@ _UNJOINED = (
     "{name} has pieces that touch or overlap without sharing their nodes, near {place}. Join them in Gmsh with "
     "BooleanFragments or Coherence, or leave a gap if they are meant to be apart, and mesh it again."
 )
-_PARTIAL = (
-    "{name} holds only one partition of a mesh. Save the whole mesh in one file, with Mesh.PartitionSplitMeshFiles = 0."
-)
+_PARTIAL = "{name} holds only one partition of a mesh. Save the whole mesh in one file, with Mesh.PartitionSplitMeshFiles = 0."
 _SAVE_CELLS = (
     "Put the whole body in a Physical Surface (2-D) or Physical Volume (3-D), since Gmsh saves only what is in a "
     "group. A 2-D mesh must lie in a plane of constant z."
@@ -76,7 +81,9 @@ def _facets_of(block: Block) -> Ints:
 def _dimension(name: str, mesh: Mesh) -> int:
     """Return how many coordinates the elements of highest dimension need. Stray points and curves do not count."""
     highest = max(block.dimension for block in mesh.blocks)
-    nodes = np.concatenate([_corners(block).ravel() for block in mesh.blocks if block.dimension == highest])
+    nodes = np.concatenate(
+        [_corners(block).ravel() for block in mesh.blocks if block.dimension == highest]
+    )
     extent = np.ptp(mesh.points[nodes], axis=0)
     dimension = 1 + np.flatnonzero(extent > _ROUNDING * extent.max()).max(initial=0)
     if highest == 0 or not highest <= dimension <= highest + 1:
@@ -94,7 +101,9 @@ def _free_faces(points: Floats, blocks: list[Block]) -> tuple[Ints, Floats]:
         own = [simplex for face in _FACES[shape] for simplex in _simplices(cells[:, face])]
         faces += own
         centres += [points[cells].mean(axis=1)] * len(own)
-    facets, first, counts = np.unique(np.sort(np.concatenate(faces), axis=1), True, False, True, axis=0)
+    facets, first, counts = np.unique(
+        np.sort(np.concatenate(faces), axis=1), True, False, True, axis=0
+    )
     return facets[counts == 1], np.concatenate(centres)[first[counts == 1]]
 
 
@@ -115,7 +124,9 @@ def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[in
             member[rows, names.index(name_of[tag])] = True
     memberships, labels = np.unique(member[own, ::-1], axis=0, return_inverse=True)
     groups: dict[str, list[int]] = {name: [] for name in mesh.names.values()}
-    groups |= {name: np.flatnonzero(memberships[:, -1 - k]).tolist() for k, name in enumerate(names)}
+    groups |= {
+        name: np.flatnonzero(memberships[:, -1 - k]).tolist() for k, name in enumerate(names)
+    }
     parts = [" & ".join(names[k] for k in np.flatnonzero(row[::-1])) for row in memberships]
     if "" in parts:
         parts[0] = "ungrouped" if groups.get("surface") else "surface"
@@ -130,14 +141,24 @@ def _interval(name: str, points: Floats, ends: Ints, labels: Ints, parts: list[s
             "and use [domain.holes] for any gap."
         )
     low, high = np.sort(points[ends[:, 0], 0])
-    return Ball(np.array([(low + high) / 2]), (high - low) / 2, parts, labels[np.argsort(points[ends[:, 0], 0])])
+    return Ball(
+        np.array([(low + high) / 2]),
+        (high - low) / 2,
+        parts,
+        labels[np.argsort(points[ends[:, 0], 0])],
+    )
 
 
 def _contact(body: Polyhedron, cell_centres: Floats | None) -> Floats | None:
     """Return a place where the boundary has material on both its sides, or None."""
     corners = body.corners
     centres = corners.mean(axis=1)
-    places = np.array([centres, *(corner + _CORNER_PROBE * (centres - corner) for corner in corners.swapaxes(0, 1))])
+    places = np.array(
+        [
+            centres,
+            *(corner + _CORNER_PROBE * (centres - corner) for corner in corners.swapaxes(0, 1)),
+        ]
+    )
     wrong = enclosed_beside(corners, places) | ~enclosed_beside(corners, places, side=-1)
     wrong &= body.normals.any(axis=1)
     if wrong.any():
@@ -152,7 +173,12 @@ def _contact(body: Polyhedron, cell_centres: Floats | None) -> Floats | None:
 
 
 def _faceted(
-    name: str, points: Floats, facets: Ints, labels: Ints, parts: list[str], cell_centres: Floats | None
+    name: str,
+    points: Floats,
+    facets: Ints,
+    labels: Ints,
+    parts: list[str],
+    cell_centres: Floats | None,
 ) -> Faceted:
     used, cells = np.unique(facets, return_inverse=True)
     cells = cells.reshape(facets.shape)
@@ -181,7 +207,11 @@ def read_gmsh(name: str, content: bytes) -> Grouped:
     if cells := [block for block in mesh.blocks if block.dimension == dimension]:
         facets, cell_centres = _free_faces(points, cells)
     else:
-        walls = [_facets_of(block) for block in mesh.blocks if block.dimension == dimension - 1 and not block.interior]
+        walls = [
+            _facets_of(block)
+            for block in mesh.blocks
+            if block.dimension == dimension - 1 and not block.interior
+        ]
         facets = np.unique(np.concatenate([np.empty((0, dimension), np.int64), *walls]), axis=0)
         cell_centres = None
     if len(facets) == 0:

@@ -40,7 +40,9 @@ class Block(NamedTuple):
     shape: str
     nodes: Ints
     groups: tuple[int, ...]  # The physical groups that all of them are in.
-    interior: bool = False  # Whether the file says that they lie between two entities of the next dimension.
+    interior: bool = (
+        False  # Whether the file says that they lie between two entities of the next dimension.
+    )
 
     @property
     def dimension(self) -> int:
@@ -96,7 +98,9 @@ def _sections(content: bytes) -> Iterator[tuple[str, bytes]]:
 
 def _node_count(kind: int) -> int:
     if kind not in _NODE_COUNT:
-        raise ValueError(f"it has elements of type {kind}, and only the usual shapes up to order 5 are read")
+        raise ValueError(
+            f"it has elements of type {kind}, and only the usual shapes up to order 5 are read"
+        )
     return _NODE_COUNT[kind]
 
 
@@ -119,8 +123,12 @@ class _Reader:
 class _Format4(_Reader):
     groups: dict[Key, tuple[int, ...]] = field(default_factory=dict)
     bounded: Counter[Key] = field(default_factory=Counter)  # How many entities each one bounds.
-    parents: dict[Key, Key] = field(default_factory=dict)  # The entity that a partition's entity is a piece of.
-    owners: dict[Key, list[int]] = field(default_factory=dict)  # The partitions that an entity lies in.
+    parents: dict[Key, Key] = field(
+        default_factory=dict
+    )  # The entity that a partition's entity is a piece of.
+    owners: dict[Key, list[int]] = field(
+        default_factory=dict
+    )  # The partitions that an entity lies in.
     ghosts: set[int] = field(default_factory=set)
 
     def read(self, section: str, body: bytes) -> None:
@@ -176,7 +184,9 @@ class _Format4(_Reader):
             is_ghost = tag in self.ghosts and key not in self.groups
             # Where partitions meet, Gmsh makes entities of lower dimension that carry their parent's groups.
             if parent[0] == dimension and not is_ghost:
-                self.blocks.append(Block(_SHAPE[kind], nodes, self.groups.get(key, ()), self.bounded[parent] > 1))
+                self.blocks.append(
+                    Block(_SHAPE[kind], nodes, self.groups.get(key, ()), self.bounded[parent] > 1)
+                )
                 self.partitions.update(self.owners.get(key, []))
 
 
@@ -186,7 +196,9 @@ def _node_starts(words: Ints, count: int, dimension_at: int, lengths: Ints) -> I
     starts = np.empty(count, np.int64)
     position = 0
     for node in range(count):
-        if position + dimension_at >= len(words) or not 0 <= words[position + dimension_at] < len(lengths):
+        if position + dimension_at >= len(words) or not 0 <= words[position + dimension_at] < len(
+            lengths
+        ):
             return starts[:node]
         starts[node] = position
         position += lengths[words[position + dimension_at]]
@@ -228,7 +240,11 @@ class _Format2(_Reader):
             return
         heading, _, body = (body if self.dtypes else body.lstrip()).partition(b"\n")
         count = int(heading)
-        words = np.frombuffer(body, self.dtypes["int"], len(body) // 4) if self.dtypes else np.fromstring(body, sep=" ")
+        words = (
+            np.frombuffer(body, self.dtypes["int"], len(body) // 4)
+            if self.dtypes
+            else np.fromstring(body, sep=" ")
+        )
         if not 0 <= count <= len(words):
             raise ValueError(_CUT_SHORT)
         if section == "Elements":
@@ -248,7 +264,9 @@ class _Format2(_Reader):
             raise ValueError(_CUT_SHORT)
         coordinates = words[starts[:, None] + np.arange(1, length)]
         self.tags.append(words[starts].astype(np.int64))
-        self.points.append(coordinates.view(self.dtypes["double"]).astype(float) if self.dtypes else coordinates)
+        self.points.append(
+            coordinates.view(self.dtypes["double"]).astype(float) if self.dtypes else coordinates
+        )
 
     def _elements(self, words: Ints, count: int) -> None:
         """The tags are (group, entity, number of partitions, partition, ...). An element is repeated for each group."""
@@ -260,7 +278,11 @@ class _Format2(_Reader):
             for group in np.unique(groups[kinds == kind]).tolist():
                 first_nodes = (starts + tag_counts)[(kinds == kind) & (groups == group)]
                 self.blocks.append(
-                    Block(_SHAPE[kind], words[first_nodes[:, None] + columns], (group,) if group else ())
+                    Block(
+                        _SHAPE[kind],
+                        words[first_nodes[:, None] + columns],
+                        (group,) if group else (),
+                    )
                 )
         if len(kinds) < count:
             raise ValueError(_CUT_SHORT)

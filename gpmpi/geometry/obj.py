@@ -11,7 +11,9 @@ import numpy as np
 from gpmpi.arrays import Floats, Ints, starts
 from gpmpi.geometry.polyhedra import spans
 
-_STATEMENT = re.compile(r"^[ \t\ufeff]*([vf])[ \t]+([^#\r\n]*)", re.M)  # The first may follow a byte order mark.
+_STATEMENT = re.compile(
+    r"^[ \t\ufeff]*([vf])[ \t]+([^#\r\n]*)", re.M
+)  # The first may follow a byte order mark.
 _CONTINUATION = re.compile(r"\\\r?\n")
 _TEXTURE_AND_NORMAL = re.compile(r"/\S*")
 
@@ -36,19 +38,25 @@ def _triangles(vertices: Floats, corners: Ints, counts: Ints) -> Ints:
     normals = np.add.reduceat(directed_areas, first_triangle[:-1])
     for k in np.unique(face[(directed_areas * normals[face]).sum(axis=1) < 0]):
         own = corners[first_corner[k] : first_corner[k + 1]]
-        cells[first_triangle[k] : first_triangle[k + 1]] = own[_concave_triangles(vertices[own], normals[k])]
+        cells[first_triangle[k] : first_triangle[k + 1]] = own[
+            _concave_triangles(vertices[own], normals[k])
+        ]
     return cells
 
 
 def read_obj(text: str) -> tuple[Floats, Ints]:
     """Return the vertices and triangles. Raises ValueError for a damaged file."""
-    keywords, values = np.array(_STATEMENT.findall(_CONTINUATION.sub(" ", text)), object).reshape(-1, 2).T
+    keywords, values = (
+        np.array(_STATEMENT.findall(_CONTINUATION.sub(" ", text)), object).reshape(-1, 2).T
+    )
     is_vertex = keywords == "v"
     if is_vertex.all() or not is_vertex.any():
         raise ValueError("it has no vertices or no faces")
     vertices = np.loadtxt(values[is_vertex], usecols=(0, 1, 2), ndmin=2)
     # Indices start at 1, so a 0 can end each face.
-    indices = np.array(_TEXTURE_AND_NORMAL.sub("", " 0 ".join([*values[~is_vertex], ""])).split(), np.int64)
+    indices = np.array(
+        _TEXTURE_AND_NORMAL.sub("", " 0 ".join([*values[~is_vertex], ""])).split(), np.int64
+    )
     counts = np.diff(np.flatnonzero(indices == 0), prepend=-1) - 1
     if len(counts) != (~is_vertex).sum() or counts.min() < 3:
         raise ValueError("a face has fewer than three vertices, or one numbered 0")

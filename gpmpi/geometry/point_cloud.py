@@ -12,7 +12,9 @@ from gpmpi.geometry.samples import Samples
 
 _AXES = ("x", "y", "z")
 
-type Columns = tuple[Floats, np.ndarray, Floats]  # Coordinates, part names ("" inside), normals or NaN.
+type Columns = tuple[
+    Floats, np.ndarray, Floats
+]  # Coordinates, part names ("" inside), normals or NaN.
 
 
 def _from_csv(name: str, content: bytes) -> Columns:
@@ -32,9 +34,19 @@ def _from_hdf5(name: str, content: bytes) -> Columns:
 
     try:
         with h5py.File(io.BytesIO(content)) as file:
-            coordinates, parts = np.array(file["points"], float), np.array(file["part"].asstr()[()], str)
-            normals = np.array(file["normals"], float) if "normals" in file else np.full(coordinates.shape, np.nan)
-        if not (coordinates.shape == normals.shape == (len(parts), coordinates.shape[1]) and coordinates.shape[1] <= 3):
+            coordinates, parts = (
+                np.array(file["points"], float),
+                np.array(file["part"].asstr()[()], str),
+            )
+            normals = (
+                np.array(file["normals"], float)
+                if "normals" in file
+                else np.full(coordinates.shape, np.nan)
+            )
+        if not (
+            coordinates.shape == normals.shape == (len(parts), coordinates.shape[1])
+            and coordinates.shape[1] <= 3
+        ):
             raise ValueError
     except (OSError, KeyError, TypeError, ValueError, IndexError):
         raise InputError(
@@ -55,7 +67,11 @@ class PointCloud:
     def __init__(self, name: str, content: bytes, hdf5: bool) -> None:
         rows, names, normals = (_from_hdf5 if hdf5 else _from_csv)(name, content)
         points, point = np.unique(rows + 0.0, axis=0, return_inverse=True)
-        self.low, self.high, edge = points.min(axis=0), points.max(axis=0), np.flatnonzero(names != "")
+        self.low, self.high, edge = (
+            points.min(axis=0),
+            points.max(axis=0),
+            np.flatnonzero(names != ""),
+        )
         if len(edge) == 0 or len(points) < 4 * rows.shape[1] or (self.low == self.high).any():
             raise InputError(
                 f"{name} needs boundary points, named in part, around points that fill all its coordinates."
@@ -64,20 +80,33 @@ class PointCloud:
         self.parts, lengths = parts.tolist(), np.linalg.norm(normals[edge], axis=1, keepdims=True)
         self.has_normals = bool((lengths > 0).all())
         if not self.has_normals and not np.isnan(normals).all():
-            raise InputError(f"{name} has a boundary point whose normal is zero or missing. Give each one.")
+            raise InputError(
+                f"{name} has a boundary point whose normal is zero or missing. Give each one."
+            )
         self._walls = rows[edge], np.nan_to_num(normals[edge] / lengths)
         sides = np.unique(np.column_stack([point.ravel()[edge], labels, self._walls[1]]), axis=0)
         owner = sides[:, 0].astype(np.int64)
         self.samples = Samples.inside(points, np.arange(len(points)))
-        side = np.minimum(np.arange(len(owner)) - np.searchsorted(owner, owner), self.samples.parts.shape[1] - 1)
-        self.samples.parts[owner, side], self.samples.normals[owner, side] = sides[:, 1], sides[:, 2:]
+        side = np.minimum(
+            np.arange(len(owner)) - np.searchsorted(owner, owner), self.samples.parts.shape[1] - 1
+        )
+        self.samples.parts[owner, side], self.samples.normals[owner, side] = (
+            sides[:, 1],
+            sides[:, 2:],
+        )
         self._tree, self._edge_tree = KDTree(points), KDTree(self._walls[0])
         self._facets = self._patches() if self.has_normals and rows.shape[1] > 1 else None
-        if self.has_normals and self._depth(self._walls[0], points[self._tree.query(self._walls[0], 8)[1]]).mean() > 0:
+        if (
+            self.has_normals
+            and self._depth(self._walls[0], points[self._tree.query(self._walls[0], 8)[1]]).mean()
+            > 0
+        ):
             raise InputError(f"The normals in {name} point into the domain. Reverse them.")
 
     def _depth(self, origins: Floats, others: Floats) -> Floats:
-        return np.sign(((others - origins[:, None]) * self._walls[1][:, None]).sum(axis=2).mean(axis=1))
+        return np.sign(
+            ((others - origins[:, None]) * self._walls[1][:, None]).sum(axis=2).mean(axis=1)
+        )
 
     def pitch(self, points: Floats) -> Floats:
         """Return the spacing of the cloud around these points, up to a constant."""
@@ -86,8 +115,12 @@ class PointCloud:
     def _patches(self) -> Facets:
         """Return a small piece of tangent plane at each boundary point, overlapping its neighbours'."""
         centres, normals = self._walls
-        tangents = np.linalg.svd(normals[:, None])[2][:, 1:] * 0.4 * self.pitch(centres)[:, None, None]
-        spokes = [[1.0], [-1.0]] if centres.shape[1] == 2 else [[2.0, 0.0], [-1.0, 1.7], [-1.0, -1.7]]
+        tangents = (
+            np.linalg.svd(normals[:, None])[2][:, 1:] * 0.4 * self.pitch(centres)[:, None, None]
+        )
+        spokes = (
+            [[1.0], [-1.0]] if centres.shape[1] == 2 else [[2.0, 0.0], [-1.0, 1.7], [-1.0, -1.7]]
+        )
         return Facets(centres[:, None] + np.array(spokes) @ tangents, normals)
 
     def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
@@ -100,7 +133,11 @@ class PointCloud:
         return boxed & (distance < self.pitch(self._tree.data[closest])) & ~beyond
 
     def near(self, points: Floats, radius: Floats, hole: bool) -> Flags:
-        return np.zeros(len(points), bool) if self._facets is None else self._facets.near(points, radius)
+        return (
+            np.zeros(len(points), bool)
+            if self._facets is None
+            else self._facets.near(points, radius)
+        )
 
     def blocks(self, a: Floats, b: Floats, hole: bool) -> Flags:
         return np.zeros(len(a), bool) if self._facets is None else self._facets.blocks(a, b)

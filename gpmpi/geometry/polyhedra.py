@@ -14,15 +14,23 @@ from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.facets import Facets
 
-_PROBE_STEP = 1e-7  # Of the extent: far above rounding, and below any wall or slit that points could resolve.
+_PROBE_STEP = (
+    1e-7  # Of the extent: far above rounding, and below any wall or slit that points could resolve.
+)
 _NOISE = 1e-12  # A smaller component of a unit normal is rounding.
-NO_SURFACE = "{name} holds no surface. Check that it is whole, and in the format that its name says."
+NO_SURFACE = (
+    "{name} holds no surface. Check that it is whole, and in the format that its name says."
+)
 
 
 def spans(corners: Floats) -> Floats:
     """Return a normal to each facet whose length is the facet's size."""
     edges = corners[:, 1:] - corners[:, :1]
-    return edges[:, 0, ::-1] * [1, -1] if corners.shape[1] == 2 else np.cross(edges[:, 0], edges[:, 1]) / 2
+    return (
+        edges[:, 0, ::-1] * [1, -1]
+        if corners.shape[1] == 2
+        else np.cross(edges[:, 0], edges[:, 1]) / 2
+    )
 
 
 def unit_normals(corners: Floats) -> Floats:
@@ -50,14 +58,18 @@ class Polyhedron(NamedTuple):
         """Make one from cells that face outward, leaving out unused vertices."""
         used, numbers = np.unique(cells, return_inverse=True)
         labels = np.full(len(cells), labels)
-        return cls(vertices[used], numbers.reshape(cells.shape), unit_normals(vertices[cells]), labels)
+        return cls(
+            vertices[used], numbers.reshape(cells.shape), unit_normals(vertices[cells]), labels
+        )
 
     @classmethod
     def joined(cls, pieces: list["Polyhedron"]) -> "Polyhedron":
         firsts = np.cumsum([0, *(len(piece.vertices) for piece in pieces[:-1])])
         return cls(
             np.concatenate([piece.vertices for piece in pieces]),
-            np.concatenate([piece.cells + first for piece, first in zip(pieces, firsts, strict=True)]),
+            np.concatenate(
+                [piece.cells + first for piece, first in zip(pieces, firsts, strict=True)]
+            ),
             np.concatenate([piece.normals for piece in pieces]),
             np.concatenate([piece.labels for piece in pieces]),
             max(piece.grain for piece in pieces),
@@ -94,7 +106,9 @@ def components(pairs: Ints, count: int) -> Ints:
     """Return a number for each of ``count`` items, the same for those that ``pairs`` link."""
     from scipy.sparse.csgraph import connected_components
 
-    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), False)[1].astype(np.int64)
+    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), False)[
+        1
+    ].astype(np.int64)
 
 
 def welded(vertices: Floats, tolerance: float) -> tuple[Floats, Ints]:
@@ -102,7 +116,9 @@ def welded(vertices: Floats, tolerance: float) -> tuple[Floats, Ints]:
     from scipy.spatial import KDTree
 
     distinct, number = np.unique(vertices + 0.0, axis=0, return_inverse=True)
-    group = components(KDTree(distinct).query_pairs(tolerance, output_type="ndarray"), len(distinct))
+    group = components(
+        KDTree(distinct).query_pairs(tolerance, output_type="ndarray"), len(distinct)
+    )
     return distinct[np.unique(group, return_index=True)[1]], group[number.ravel()]
 
 
@@ -165,9 +181,13 @@ class Ridges:
         count = len(self.of_side) // self._dimension
         first, second = (pairs // self._dimension).T
         clash = self.forward[pairs[:, 0]] == self.forward[pairs[:, 1]]
-        links = np.hstack([[first, second + count * clash], [first + count, second + count * ~clash]])
+        links = np.hstack(
+            [[first, second + count * clash], [first + count, second + count * ~clash]]
+        )
         as_it_is, turned_over = components(links.T, 2 * count).reshape(2, count)
-        return np.unique(np.minimum(as_it_is, turned_over), return_inverse=True)[1], turned_over < as_it_is
+        return np.unique(np.minimum(as_it_is, turned_over), return_inverse=True)[
+            1
+        ], turned_over < as_it_is
 
 
 def place(point: Floats) -> str:
@@ -198,7 +218,11 @@ def enclosed_beside(corners: Floats, places: Floats, side: int = 1) -> Flags:
     normals = unit_normals(corners)
     step = side * _PROBE_STEP * np.abs(normals) @ np.ptp(corners, axis=(0, 1))
     probes = places + step[:, None] * normals
-    return Facets(corners, normals).encloses(probes.reshape(-1, corners.shape[1])).reshape(places.shape[:-1])
+    return (
+        Facets(corners, normals)
+        .encloses(probes.reshape(-1, corners.shape[1]))
+        .reshape(places.shape[:-1])
+    )
 
 
 def oriented(vertices: Floats, cells: Ints, labels: Ints) -> Polyhedron:
@@ -220,4 +244,6 @@ def cuboid(low: Floats, high: Floats) -> Polyhedron:
     faces = [np.flatnonzero(ends[:, axis] == end) for axis in range(dimension) for end in (0, 1)]
     cells = np.array([face[k : k + dimension] for face in faces for k in range(dimension - 1)])
     inward = (spans(ends[cells]) * (ends[cells[:, 0]] - 0.5)).sum(axis=1) < 0
-    return Polyhedron.of(np.where(ends, high, low), turned(cells, inward), np.arange(len(cells)) // (dimension - 1))
+    return Polyhedron.of(
+        np.where(ends, high, low), turned(cells, inward), np.arange(len(cells)) // (dimension - 1)
+    )

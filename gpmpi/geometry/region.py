@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from gpmpi.geometry.point_cloud import PointCloud
 
 type Files = Callable[[str], bytes]
-type Groups = dict[str, list[int]]  # For each name that [boundary] may use, its places in a list of parts.
+type Groups = dict[
+    str, list[int]
+]  # For each name that [boundary] may use, its places in a list of parts.
 
 _PROBES = 512  # Enough to see that an ordinary domain spans most of its outer shape.
 
@@ -51,7 +53,9 @@ def _box(low: Floats, high: Floats, names: list[str], frame: Floats | None) -> S
     return faceted.Faceted(cuboid(low, high), _faces(names))
 
 
-def _shape(key: str, outline: Outline, files: Files, names: list[str], frame: Floats | None = None) -> Shape:
+def _shape(
+    key: str, outline: Outline, files: Files, names: list[str], frame: Floats | None = None
+) -> Shape:
     """For a hole, ``frame`` holds the lowest and the highest corner of the outer shape."""
     if outline.ball:
         return Ball(np.array(outline.ball.center, float), outline.ball.radius)
@@ -59,12 +63,16 @@ def _shape(key: str, outline: Outline, files: Files, names: list[str], frame: Fl
         return faceted.polygon(f"{key}.polygon", np.array(outline.polygon, float))
     if outline.box:
         if sorted(outline.box) != sorted(names) or len(names) > 3:
-            raise InputError(f"{key}.box must give a range for each of {', '.join(names)}, in at most 3 dimensions.")
+            raise InputError(
+                f"{key}.box must give a range for each of {', '.join(names)}, in at most 3 dimensions."
+            )
         return _box(*_bounds({name: outline.box[name] for name in names}), names, frame)
     name = str(outline.file)
     match kind := _suffix(outline):
         case "stl" | "obj":
-            return read_surface(name, files(name), kind, np.inf if frame is None else np.ptp(frame, axis=0).max())
+            return read_surface(
+                name, files(name), kind, np.inf if frame is None else np.ptp(frame, axis=0).max()
+            )
         case "msh":
             return read_gmsh(name, files(name)).shape
     raise InputError(
@@ -72,7 +80,9 @@ def _shape(key: str, outline: Outline, files: Files, names: list[str], frame: Fl
     )
 
 
-def _outer(domain: Domain, files: Files, graded: bool) -> "tuple[Shape | PointCloud | None, Groups | None]":
+def _outer(
+    domain: Domain, files: Files, graded: bool
+) -> "tuple[Shape | PointCloud | None, Groups | None]":
     """Return the outer shape, and its groups if they are other than one for each part."""
     names = list(domain.box or ())
     if domain.box and (len(names) > 3 or not (domain.holes or graded)):
@@ -99,13 +109,18 @@ class Region:
     def __init__(self, domain: Domain, files: Files, count: int, graded: bool) -> None:
         self.is_box = domain.box is not None
         self.outer, groups = _outer(domain, files, graded)
-        self.low, self.high = _bounds(domain.box) if domain.box else (self.outer.low, self.outer.high)  # type: ignore[union-attr]
+        self.low, self.high = (
+            _bounds(domain.box) if domain.box else (self.outer.low, self.outer.high)
+        )  # type: ignore[union-attr]
         self._frame = np.array([self.low, self.high])
         self.names = list(domain.box or ["x", "y", "z"][: len(self.low)])
         self.holes = [
-            _shape(f"domain.holes.{name}", hole, files, self.names, self._frame) for name, hole in domain.holes.items()
+            _shape(f"domain.holes.{name}", hole, files, self.names, self._frame)
+            for name, hole in domain.holes.items()
         ]
-        if any(len(hole.low) != len(self.low) for hole in self.holes) or (self.holes and self.is_cloud):
+        if any(len(hole.low) != len(self.low) for hole in self.holes) or (
+            self.holes and self.is_cloud
+        ):
             raise InputError(
                 f"Holes must have the domain's {len(self.low)} dimensions, and a point cloud can have none."
             )
@@ -121,11 +136,17 @@ class Region:
         self.groups = groups or {part: [k] for k, part in enumerate(own)}
         for k, name in enumerate(self.parts[self.first_hole :], self.first_hole):
             if self.groups.get(name):
-                raise InputError(f"A hole or part has the name of another part, '{name}'. Rename it.")
+                raise InputError(
+                    f"A hole or part has the name of another part, '{name}'. Rename it."
+                )
             self.groups[name] = [k]
         if self.groups.pop("default", None):
-            raise InputError("A hole or part has the name default, which stands for all the others. Rename it.")
-        self.flaw = next((shape.flaw for shape in (self.outer, *self.holes) if shape and shape.flaw), None)
+            raise InputError(
+                "A hole or part has the name default, which stands for all the others. Rename it."
+            )
+        self.flaw = next(
+            (shape.flaw for shape in (self.outer, *self.holes) if shape and shape.flaw), None
+        )
         if self.holes and not self.flaw:
             self._close_in()
         self.unit = self._unit(count)
@@ -135,7 +156,11 @@ class Region:
         outer = cast(Shape, self.outer)
         window = self._frame
         fractions = kronecker(np.arange(_PROBES), len(self.names))
-        found = fractions[self.inside(self.low + fractions * (self.high - self.low), np.zeros(len(self.names)), True)]
+        found = fractions[
+            self.inside(
+                self.low + fractions * (self.high - self.low), np.zeros(len(self.names)), True
+            )
+        ]
         if len(found) == 0 or np.ptp(found, axis=0).min() <= 0.5:
             window = carving.shrunk_window(outer, self.holes, window, self.periodic)
         self.low, self.high = window
@@ -157,7 +182,10 @@ class Region:
         if holes and len(self.names) > 1:
             window = np.array([self.low, self.high])
             clear = carving.stand_clear(outer, self.is_box, self.holes, window)
-            if cutters := {part: holes.pop(part) for part in (self.first_hole + np.flatnonzero(~clear)).tolist()}:
+            if cutters := {
+                part: holes.pop(part)
+                for part in (self.first_hole + np.flatnonzero(~clear)).tolist()
+            }:
                 outer = carving.Carved(outer, cutters, self.parts, window)
         return [(outer, None), *((hole, part) for part, hole in holes.items())]
 
@@ -168,7 +196,10 @@ class Region:
             for part in self.groups.get(key, []):
                 named[part].append(place)
         default = [keys.index("default")] if "default" in keys else []
-        return [[] if part in self.joined else own or default for part, own in zip(self.parts, named, strict=True)]
+        return [
+            [] if part in self.joined else own or default
+            for part, own in zip(self.parts, named, strict=True)
+        ]
 
     @property
     def is_cloud(self) -> bool:
@@ -183,10 +214,14 @@ class Region:
         extent, space = self.high - self.low, np.array([name != "t" for name in self.names])
         if self.is_cloud or not space.any():
             return np.ones(len(extent))
-        even = np.where(space, extent, np.clip(extent, extent[space].max() / 2, 2 * extent[space].max()))
+        even = np.where(
+            space, extent, np.clip(extent, extent[space].max() / 2, 2 * extent[space].max())
+        )
         least = min(16.0, count ** (1 / len(extent)) / 2)
         for _ in range(30):
-            even = np.maximum(even, least * np.exp(np.log(even).mean() - np.log(count) / len(extent)))
+            even = np.maximum(
+                even, least * np.exp(np.log(even).mean() - np.log(count) / len(extent))
+            )
         return extent / even / (extent / even).max()
 
     @property
@@ -196,14 +231,18 @@ class Region:
         precision = max([ARITHMETIC, *(shape.precision for shape in shapes)])
         radius = max([0.0, *(shape.radius for shape in shapes if isinstance(shape, Ball))])
         extent = self.high - self.low
-        digits = np.maximum(precision * np.maximum(abs(self.low), abs(self.high)), ARITHMETIC * radius)
+        digits = np.maximum(
+            precision * np.maximum(abs(self.low), abs(self.high)), ARITHMETIC * radius
+        )
         return 1e-9 * extent + np.minimum(digits, 1e-6 * extent)
 
     def inside(self, coordinates: Floats, margin: Floats, outward: bool) -> Flags:
         """Tell which points are in the domain once it is grown, or shrunk, by ``margin``."""
         if self.is_box or self.outer is None:
             reach = margin * (1 if outward else self.periodic - 1.0)
-            result = ((coordinates >= self._frame[0] - reach) & (coordinates <= self._frame[1] + reach)).all(axis=1)
+            result = (
+                (coordinates >= self._frame[0] - reach) & (coordinates <= self._frame[1] + reach)
+            ).all(axis=1)
         else:
             result = np.isfinite(coordinates).all(axis=1)
             result[result] = self.outer.inside(
@@ -211,7 +250,9 @@ class Region:
             )
         if self.holes:
             # Very large shapes are trimmed, and so are true only in and around the bounds.
-            result &= (np.abs(coordinates - (self.low + self.high) / 2) <= self.high - self.low).all(axis=1)
+            result &= (
+                np.abs(coordinates - (self.low + self.high) / 2) <= self.high - self.low
+            ).all(axis=1)
         for hole in self.holes:
             result &= ~hole.inside(coordinates, margin, not outward)
         return result
@@ -221,7 +262,11 @@ class Region:
         return self.inside(coordinates, self.rounding, True)
 
     def _walls(self) -> "list[tuple[Shape | PointCloud, bool]]":
-        outer = [] if self.is_box or self.outer is None or isinstance(self.outer, Ball) else [(self.outer, False)]
+        outer = (
+            []
+            if self.is_box or self.outer is None or isinstance(self.outer, Ball)
+            else [(self.outer, False)]
+        )
         return outer + [(hole, True) for hole in self.holes]
 
     @property
@@ -230,13 +275,18 @@ class Region:
         return self if self._walls() else None
 
     def near(self, coordinates: Floats, radius: Floats) -> Flags:
-        return np.any([shape.near(coordinates, radius, hole) for shape, hole in self._walls()], axis=0)
+        return np.any(
+            [shape.near(coordinates, radius, hole) for shape, hole in self._walls()], axis=0
+        )
 
     def blocks(self, a: Floats, b: Floats) -> Flags:
         extent = self.high - self.low
         wrap = np.where(self.periodic, np.round((b - a) / extent), 0.0) * extent
         ways = [(a, b - wrap), (a + wrap, b)] if self.periodic.any() else [(a, b)]
-        return np.any([shape.blocks(way[0], way[1], hole) for shape, hole in self._walls() for way in ways], axis=0)
+        return np.any(
+            [shape.blocks(way[0], way[1], hole) for shape, hole in self._walls() for way in ways],
+            axis=0,
+        )
 
     def describe(self, point: Floats) -> str:
         return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, point, strict=False))

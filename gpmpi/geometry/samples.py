@@ -25,7 +25,12 @@ class Samples(NamedTuple):
     def inside(cls, coordinates: Floats, identity: Ints) -> "Samples":
         count, dimension = coordinates.shape
         sides = min(dimension, 3)
-        return cls(coordinates, identity, np.full((count, sides), -1, np.int32), np.zeros((count, sides, dimension)))
+        return cls(
+            coordinates,
+            identity,
+            np.full((count, sides), -1, np.int32),
+            np.zeros((count, sides, dimension)),
+        )
 
     @classmethod
     def joined(cls, pieces: list["Samples"]) -> "Samples":

@@ -15,7 +15,7 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.shapes import NUDGE, Rim
 from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, anywhere, share, together
-from gpmpi.spatial.cloud import Halo, Metric, Partition
+from gpmpi.spatial.cloud import Metric, Partition
 from gpmpi.spatial.visibility import nearest_visible
 
 type Selector = Callable[[Floats], Flags]
@@ -23,7 +23,9 @@ type Selector = Callable[[Floats], Flags]
 # By kind of candidate, in spacings: how near to one that it yields to it may lie. Random packing
 # with 0.78 leaves one point to a square spacing of surface.
 _CLEARANCE = np.array([0.4, 0.55, 0.78, 0.55])
-_BEHIND_AN_END = 5e-6  # Of an interval: beyond rounding, and within any piece that points could resolve.
+_BEHIND_AN_END = (
+    5e-6  # Of an interval: beyond rounding, and within any piece that points could resolve.
+)
 
 
 def _labelled(region: Region, rim: Rim, selectors: list[Selector]) -> Samples:
@@ -51,24 +53,37 @@ def _thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Flo
     samples, cloud = samples.map(partition.move), partition.cloud
     turn = (partition.move(kinds) << 48) | (scramble(samples.identity) & (2**48 - 1))
     rivals = nearest_visible(cloud, cloud.points, 32, partition.move(radius), (turn, turn))
-    halo, whose = Halo(cloud, rivals.indices), rivals.queries
+    halo, whose = cloud.ghosts(rivals.indices), rivals.queries
     kept, undecided = np.zeros(len(cloud), bool), np.ones(len(cloud), bool)
     while anywhere(comm, undecided.any()):
-        beaten, waiting = (np.bincount(whose, halo.extend(f)[halo.sites], len(cloud)) > 0 for f in (kept, undecided))
+        beaten, waiting = (
+            np.bincount(whose, halo.extend(f)[halo.sites], len(cloud)) > 0
+            for f in (kept, undecided)
+        )
         kept |= undecided & ~beaten & ~waiting
         undecided &= ~beaten & waiting
     return samples.subset(kept)
 
 
 def _scatter(
-    comm: Comm, region: Region, source: Candidates, points: Points, selectors: list[Selector], count: float
+    comm: Comm,
+    region: Region,
+    source: Candidates,
+    points: Points,
+    selectors: list[Selector],
+    count: float,
 ) -> Samples:
     d, volume, area = len(region.names), source.volume, source.area
     if points.boundary and d > 1:
-        inner, outer = (volume / max(count - points.boundary, 1)) ** (1 / d), (area / points.boundary) ** (1 / (d - 1))
+        inner, outer = (
+            (volume / max(count - points.boundary, 1)) ** (1 / d),
+            (area / points.boundary) ** (1 / (d - 1)),
+        )
     else:
         scale = (volume / count) ** (1 / d)
-        factor = brentq(lambda f: f**-d + 0.55 * area / (f * scale) ** (d - 1) / count - 1 - (d == 1), 0.1, 1e6)
+        factor = brentq(
+            lambda f: f**-d + 0.55 * area / (f * scale) ** (d - 1) / count - 1 - (d == 1), 0.1, 1e6
+        )
         inner = outer = scale * (factor if d > 1 else 1.0)
     pieces: list[tuple[int, Samples]] = []
     with together(comm):
@@ -80,19 +95,27 @@ def _scatter(
                 labelled = _labelled(region, rim, selectors)
                 pieces.append((kind, labelled.subset(labelled.parts[:, 0] >= 0)))
         pieces.append((INTERIOR, source.interior(comm, inner)))
-        samples = Samples.joined([p._replace(identity=p.identity + (n << 44)) for n, (_, p) in enumerate(pieces)])
+        samples = Samples.joined(
+            [p._replace(identity=p.identity + (n << 44)) for n, (_, p) in enumerate(pieces)]
+        )
         kinds = np.concatenate([np.full(len(piece.identity), kind) for kind, piece in pieces])
         inside = 1e-3 * inner if points.layout == "random" else min(inner, outer)
-        pitch = source.density(samples.coordinates) ** (-1 / d) * np.where(kinds == INTERIOR, inside, outer)
+        pitch = source.density(samples.coordinates) ** (-1 / d) * np.where(
+            kinds == INTERIOR, inside, outer
+        )
     return _thin(comm, region, samples, kinds, _CLEARANCE[kinds] * pitch)
 
 
-def sample(comm: Comm, region: Region, points: Points, density: Density | None, selectors: list[Selector]) -> Samples:
+def sample(
+    comm: Comm, region: Region, points: Points, density: Density | None, selectors: list[Selector]
+) -> Samples:
     """Return this rank's share of the points. ``selectors`` are the conditions of [domain.parts]."""
     if region.flaw:
         raise InputError(region.flaw)
     if density is not None and (region.is_cloud or region.outer is None):
-        raise InputError("points.density needs a shape in at most 3 dimensions, not a point cloud. Remove it.")
+        raise InputError(
+            "points.density needs a shape in at most 3 dimensions, not a point cloud. Remove it."
+        )
     if region.is_cloud or (region.is_box and not region.holes and density is None):
         with together(comm):
             if region.is_cloud:
@@ -101,15 +124,27 @@ def sample(comm: Comm, region: Region, points: Points, density: Density | None, 
                     np.arange(len(cloud.samples.identity))[share(comm, len(cloud.samples.identity))]
                 )
             else:
-                samples = box_points(comm, region.low, region.high, region.unit, region.periodic, points)
+                samples = box_points(
+                    comm, region.low, region.high, region.unit, region.periodic, points
+                )
             along_face = (samples.normals == 0) * (not region.is_cloud)
-            way = np.sign((region.low + region.high) / 2 - samples.coordinates) * NUDGE * (region.high - region.low)
-            probes = samples.coordinates[:, None] + along_face * way[:, None] if selectors else samples.normals
+            way = (
+                np.sign((region.low + region.high) / 2 - samples.coordinates)
+                * NUDGE
+                * (region.high - region.low)
+            )
+            probes = (
+                samples.coordinates[:, None] + along_face * way[:, None]
+                if selectors
+                else samples.normals
+            )
             return _labelled(region, Rim(samples, probes), selectors)
     with together(comm):
         source = Candidates(region, points, density)
     samples = _scatter(comm, region, source, points, selectors, points.count)
     made = comm.allreduce(len(samples.identity))
     if abs(made / points.count - 1) > 0.05:
-        samples = _scatter(comm, region, source, points, selectors, points.count * min(points.count / made, 2))
+        samples = _scatter(
+            comm, region, source, points, selectors, points.count * min(points.count / made, 2)
+        )
     return samples

@@ -40,7 +40,9 @@ class Shape(Protocol):
     high: Floats
     parts: list[str]
     precision: float  # Of its coordinates, relative to their size.
-    flaw: str | None  # Why no problem can be solved on it. A stored result that has it can still be read.
+    flaw: (
+        str | None
+    )  # Why no problem can be solved on it. A stored result that has it can still be read.
 
     def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
         """Tell which points are in the shape once it is grown, or shrunk, by ``margin`` along each axis."""
@@ -68,7 +70,13 @@ class Ball:
     precision = 0.0
     flaw: str | None = None
 
-    def __init__(self, centre: Floats, radius: float, parts: list[str] | None = None, ends: Ints | None = None) -> None:
+    def __init__(
+        self,
+        centre: Floats,
+        radius: float,
+        parts: list[str] | None = None,
+        ends: Ints | None = None,
+    ) -> None:
         self.centre = centre
         self.radius = radius
         self.parts = parts or ["surface"]
@@ -80,13 +88,20 @@ class Ball:
         return np.linalg.norm(points - self.centre, axis=1) <= self.radius + reach
 
     def _rim(self, normals: Floats) -> Rim:
-        return Rim.smooth(self.centre + self.radius * normals, normals, self._ends[1 * (normals[:, 0] > 0)])
+        return Rim.smooth(
+            self.centre + self.radius * normals, normals, self._ends[1 * (normals[:, 0] > 0)]
+        )
 
     def corners(self) -> Rim:
-        return self._rim(np.array([[-1.0], [1.0]]) if len(self.centre) == 1 else np.empty((0, len(self.centre))))
+        return self._rim(
+            np.array([[-1.0], [1.0]]) if len(self.centre) == 1 else np.empty((0, len(self.centre)))
+        )
 
     def paths(self) -> list[Path]:
-        circle = Path(lambda t: self._rim(np.column_stack([np.cos(2 * np.pi * t), np.sin(2 * np.pi * t)])), True)
+        circle = Path(
+            lambda t: self._rim(np.column_stack([np.cos(2 * np.pi * t), np.sin(2 * np.pi * t)])),
+            True,
+        )
         return [circle] * (len(self.centre) == 2)
 
     def area(self, unit: Floats) -> float:
@@ -94,13 +109,21 @@ class Ball:
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
         z, angle = 2 * fractions[:, 0] - 1, 2 * np.pi * fractions[:, 1]
-        return self._rim(np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z]))
+        return self._rim(
+            np.column_stack(
+                [np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z]
+            )
+        )
 
     def near(self, points: Floats, radius: Floats, hole: bool) -> Flags:
         return hole & (np.linalg.norm(points - self.centre, axis=1) < self.radius + radius)
 
     def blocks(self, a: Floats, b: Floats, hole: bool) -> Flags:
         step = b - a
-        along = np.clip(((self.centre - a) * step).sum(axis=1) / np.maximum((step * step).sum(axis=1), 1e-300), 0, 1)
+        along = np.clip(
+            ((self.centre - a) * step).sum(axis=1) / np.maximum((step * step).sum(axis=1), 1e-300),
+            0,
+            1,
+        )
         miss = np.linalg.norm(a + along[:, None] * step - self.centre, axis=1)
         return hole & (miss < self.radius * np.sqrt((1 + FACING) / 2))

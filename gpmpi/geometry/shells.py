@@ -8,7 +8,15 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.booleans import grown, solid
-from gpmpi.geometry.polyhedra import Polyhedron, Ridges, components, place, require_closed, spans, turned
+from gpmpi.geometry.polyhedra import (
+    Polyhedron,
+    Ridges,
+    components,
+    place,
+    require_closed,
+    spans,
+    turned,
+)
 
 WATERTIGHT = "Make each body watertight, with exactly two faces on each edge."
 MERGE = "Merge its pieces into one solid in the program that made it, and export it again."
@@ -75,7 +83,9 @@ def listed_shells(vertices: Floats, cells: Ints) -> list[Shell] | None:
 def _net_cells(cells: Ints) -> Ints:
     """Return one of each repeated triangle, and none of one that is given equally often facing each way."""
     handedness = np.sign(cells - np.roll(cells, 1, axis=1)).prod(axis=1)
-    _, first, which = np.unique(np.sort(cells, axis=1), axis=0, return_index=True, return_inverse=True)
+    _, first, which = np.unique(
+        np.sort(cells, axis=1), axis=0, return_index=True, return_inverse=True
+    )
     net = np.bincount(which.ravel(), handedness)
     return turned(cells[first], net * handedness[first] < 0)[net != 0]
 
@@ -102,7 +112,11 @@ def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
     solid. One that does not could as well be a cavity, and only triangles that all face one way can tell.
     """
     oriented = Ridges(cells).balanced
-    cells = _net_cells(cells) if oriented else cells[np.unique(np.sort(cells, axis=1), axis=0, return_index=True)[1]]
+    cells = (
+        _net_cells(cells)
+        if oriented
+        else cells[np.unique(np.sort(cells, axis=1), axis=0, return_index=True)[1]]
+    )
     count = len(cells)
     ridges = Ridges(cells)
     require_closed(name, vertices, ridges, ridges.counts == 1, WATERTIGHT)
@@ -112,7 +126,9 @@ def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
     room = components(np.column_stack([looking_ahead, looking_back]), 2 * count)
     faces = np.vstack([cells, turned(cells, True)])
     corners = vertices[faces] - vertices.mean(axis=0)
-    volumes = np.bincount(room, (spans(corners) * corners[:, 0]).sum(axis=1))  # Positive only for an outside.
+    volumes = np.bincount(
+        room, (spans(corners) * corners[:, 0]).sum(axis=1)
+    )  # Positive only for an outside.
     cluster = components(np.column_stack([sides, following]) // 3, count)
     shells = []
     for triangles in _grouped(cluster):
@@ -124,6 +140,8 @@ def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
         buried &= volumes[rooms] < -_FLAT_ROOM * volumes[outside]
         if buried.any() and not oriented:
             centre = vertices[faces[own[buried]]].mean(axis=(0, 1))
-            raise InputError(f"{name} does not tell whether the space around {place(centre)} is solid. {MERGE}")
+            raise InputError(
+                f"{name} does not tell whether the space around {place(centre)} is solid. {MERGE}"
+            )
         shells.append(Shell(vertices, faces[outer], _facing(outer >= count)))
     return shells

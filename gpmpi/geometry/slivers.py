@@ -50,7 +50,9 @@ class Slivers:
         stand_in = result[point, side]
         corners = self._body.vertices[self._body.cells[stand_in]]
         edges = np.roll(corners, -1, axis=1) - corners
-        outward = np.cross(edges / np.linalg.norm(edges, axis=2, keepdims=True), self.normals[stand_in, None])
+        outward = np.cross(
+            edges / np.linalg.norm(edges, axis=2, keepdims=True), self.normals[stand_in, None]
+        )
         offsets = points[point, None] - corners
         beyond_sides = (offsets * outward).sum(axis=2).max(axis=1)
         # The sides of a narrow triangle stay close far beyond its tip.

@@ -11,14 +11,26 @@ from gpmpi.geometry.booleans import difference, union
 from gpmpi.geometry.faceted import Faceted
 from gpmpi.geometry.flaws import crack, require_same_solid, tangle
 from gpmpi.geometry.obj import read_obj
-from gpmpi.geometry.polyhedra import NO_SURFACE, Polyhedron, components, is_proper, place, require_finite, welded
+from gpmpi.geometry.polyhedra import (
+    NO_SURFACE,
+    Polyhedron,
+    components,
+    is_proper,
+    place,
+    require_finite,
+    welded,
+)
 from gpmpi.geometry.shells import WATERTIGHT, Shell, hulls, listed_shells
 
 _PRECISION = 1e-6  # Of a coordinate in single precision, after a few operations.
 _CONTACT = 1e-5  # Of the coordinates' size: how far apart two faces that touch can be, if written with six digits.
 _WIDEST_CONTACT = 2e-4  # Of the domain's size: a wider gap is meant, however large the coordinates.
-_SAME_VOLUME = 1e-3  # Relative. A shell within another, and as large as it to this, is a copy of it.
-_THINNEST = 1e-7  # Of the size: a shell with less volume for its area is two sheets that lie on each other.
+_SAME_VOLUME = (
+    1e-3  # Relative. A shell within another, and as large as it to this, is a copy of it.
+)
+_THINNEST = (
+    1e-7  # Of the size: a shell with less volume for its area is two sheets that lie on each other.
+)
 _TITLE_BYTES = 80  # An STL file starts with a title, in which programs name themselves.
 _NESTED = (
     "{name} has a closed surface inside another, around {place}, and both face the same way, so it could be a cavity "
@@ -26,7 +38,9 @@ _NESTED = (
 )
 
 
-def _bodies(name: str, shells: list[Shell], gap: float, by_gmsh: bool) -> tuple[list[Polyhedron], str | None]:
+def _bodies(
+    name: str, shells: list[Shell], gap: float, by_gmsh: bool
+) -> tuple[list[Polyhedron], str | None]:
     """Return the solids, each less its cavities, and any doubt about which is which.
 
     A shell within a solid is a cavity if it faces the other way, and another solid if it meets any surface. One that
@@ -55,7 +69,10 @@ def _bodies(name: str, shells: list[Shell], gap: float, by_gmsh: bool) -> tuple[
             cavities[host].append(shell.body)
         if not hosts:
             cavities[k] = []
-    return [difference(shells[k].body, own, gap) if own else shells[k].body for k, own in cavities.items()], doubt
+    return [
+        difference(shells[k].body, own, gap) if own else shells[k].body
+        for k, own in cavities.items()
+    ], doubt
 
 
 def _triangles(name: str, content: bytes, kind: str) -> tuple[Floats, Ints]:

@@ -72,8 +72,14 @@ def factorise(matrix: Floats, size: int, known: Floats, pivots: Floats, inverses
             s2, s3 = _begin(matrix, r2 + j), _begin(matrix, r3 + j)
             for k in range(j):
                 b = load_wide(matrix, rj + k)
-                s0, s1 = _less(s0, load_wide(matrix, r0 + k), b), _less(s1, load_wide(matrix, r1 + k), b)
-                s2, s3 = _less(s2, load_wide(matrix, r2 + k), b), _less(s3, load_wide(matrix, r3 + k), b)
+                s0, s1 = (
+                    _less(s0, load_wide(matrix, r0 + k), b),
+                    _less(s1, load_wide(matrix, r1 + k), b),
+                )
+                s2, s3 = (
+                    _less(s2, load_wide(matrix, r2 + k), b),
+                    _less(s3, load_wide(matrix, r3 + k), b),
+                )
             inverse = load_wide(inverses, j)
             store_wide(matrix, r0 + j, product(_end(s0), inverse))
             store_wide(matrix, r1 + j, product(_end(s1), inverse))

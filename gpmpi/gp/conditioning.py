@@ -109,7 +109,9 @@ def _measure(blocks: Blocks, lengths: Ints, sizes: Ints, width: Floats) -> None:
         for axis in range(blocks.coordinates.shape[1]):
             low, high, centre = np.inf, -np.inf, blocks.coordinates[blocks.sites[last - 1], axis]
             for entry in range(first, last):
-                x = _image(blocks.coordinates[blocks.sites[entry], axis], centre, blocks.period[axis])
+                x = _image(
+                    blocks.coordinates[blocks.sites[entry], axis], centre, blocks.period[axis]
+                )
                 low, high = min(low, x), max(high, x)
             width[block] = max(width[block], high - low)
 
@@ -131,7 +133,9 @@ def _arrange(blocks: Blocks, chosen: Ints, batch: _Batch) -> tuple[int, int]:
             centre = blocks.coordinates[sites[last - 1], axis]
             for p in range(most):
                 x = blocks.coordinates[sites[min(first + p, last - 1)], axis]
-                batch.coordinates[p * dimension + axis, lane] = _image(x, centre, blocks.period[axis])
+                batch.coordinates[p * dimension + axis, lane] = _image(
+                    x, centre, blocks.period[axis]
+                )
         place = 0
         for sweep in range(2):
             for entry in range(first, last):
@@ -140,7 +144,9 @@ def _arrange(blocks: Blocks, chosen: Ints, batch: _Batch) -> tuple[int, int]:
                     if columns[site, f] != ABSENT:
                         slot[entry - first, f, lane] = place
                         batch.column[lane, place] = columns[site, f]
-                        batch.row[lane, place] = blocks.rows[site, f] if blocks.wanted[entry] else -1
+                        batch.row[lane, place] = (
+                            blocks.rows[site, f] if blocks.wanted[entry] else -1
+                        )
                         batch.known[place, lane] = columns[site, f] >= 0
                         batch.is_value[lane, place] = f == 0
                         batch.scale[place, lane] = batch.balance[f, lane]
@@ -175,9 +181,17 @@ def _entry(a: int, b: int) -> int:
 
 
 @jit
-def _assemble(table: Table, work: Floats, batch: _Batch, sites: int, size: int, dimension: int, nugget: float) -> None:
+def _assemble(
+    table: Table, work: Floats, batch: _Batch, sites: int, size: int, dimension: int, nugget: float
+) -> None:
     """Fill the balanced Gram matrices, padded with the identity."""
-    matrix, slot, shared, pairs, balance = batch.matrix, batch.slot, batch.shared, batch.pairs, batch.balance
+    matrix, slot, shared, pairs, balance = (
+        batch.matrix,
+        batch.slot,
+        batch.shared,
+        batch.pairs,
+        batch.balance,
+    )
     coordinates, results, spare = batch.coordinates, table.results, batch.unit
     total = packed(sites)
     for start in range(0, total, DEPTH):
@@ -185,7 +199,10 @@ def _assemble(table: Table, work: Floats, batch: _Batch, sites: int, size: int, 
         for i in range(depth):
             p, q = pairs[start + i, 0], pairs[start + i, 1]
             for axis in range(dimension):
-                x, y = load(coordinates, p * dimension + axis), load(coordinates, q * dimension + axis)
+                x, y = (
+                    load(coordinates, p * dimension + axis),
+                    load(coordinates, q * dimension + axis),
+                )
                 store_wide(work, (DISPLACEMENT + axis) * DEPTH + i, exact_sum(x, -y))
         follow(table, work)
         for f in range(len(results)):
@@ -243,7 +260,13 @@ def _cancel_constants(batch: _Batch, lane: int, own: int) -> None:
 @jit
 def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions) -> None:
     """Write the wanted rows of the factorised blocks."""
-    column, row, by_column, scale, weights = (batch.column, batch.row, batch.by_column, batch.scale, batch.weights)
+    column, row, by_column, scale, weights = (
+        batch.column,
+        batch.row,
+        batch.by_column,
+        batch.scale,
+        batch.weights,
+    )
     for lane in range(WIDTH):
         for a in range(batch.sizes[lane]):
             own, before = column[lane, a], 0
@@ -277,7 +300,9 @@ def _emit(batch: _Batch, size: int, variance_factor: Floats, result: Regressions
                 a = by_column[lane, k]
                 if a <= own and column[lane, a] >= 0:
                     result.columns[at] = column[lane, a]
-                    weight = weights[a, lane] if abs(weights[a, lane]) > 1e-40 else 0.0  # Subnormals are slow.
+                    weight = (
+                        weights[a, lane] if abs(weights[a, lane]) > 1e-40 else 0.0
+                    )  # Subnormals are slow.
                     result.weights[at] = weight * scale[a, lane] * unscale
                     at += 1
 
@@ -370,7 +395,9 @@ def _by_functionals(task: Task) -> Iterator[tuple[Task, Ints]]:
     held = np.bitwise_or.reduceat(masks[blocks.sites], blocks.starts[:-1]) | blocks.values_first
     for mask in np.unique(held):
         kept = np.flatnonzero(mask & bits)
-        columns, rows = (np.ascontiguousarray(array[:, kept]) for array in (blocks.columns, blocks.rows))
+        columns, rows = (
+            np.ascontiguousarray(array[:, kept]) for array in (blocks.columns, blocks.rows)
+        )
         functionals = tuple(task.functionals[f] for f in kept)
         yield (
             Task(task.kernel, functionals, blocks._replace(columns=columns, rows=rows)),
@@ -386,7 +413,9 @@ def _complete(task: Task, queue: Ints, sizes: Ints, shrink: Floats, result: Regr
     queue = queue[np.lexsort((shrink[queue], sizes[queue]))]
     for _ in range(_MOST_HALVINGS):
         failed = np.zeros(len(sizes), bool)
-        _regress(table, work, blocks, queue, shrink, kernel.nu, kernel.nugget, batch, result, failed)
+        _regress(
+            table, work, blocks, queue, shrink, kernel.nu, kernel.nugget, batch, result, failed
+        )
         queue = queue[failed[queue]]
         if len(queue) == 0:
             return
@@ -407,7 +436,9 @@ def regress(tasks: list[Task], rows: int) -> Regressions:
         measures.append((np.zeros(count, np.int64), np.zeros(count)))
         _measure(task.blocks, lengths, *measures[-1])
     offsets = starts(lengths)
-    result = Regressions(offsets, np.empty(offsets[-1], np.int32), np.empty(offsets[-1]), np.zeros(rows))
+    result = Regressions(
+        offsets, np.empty(offsets[-1], np.int32), np.empty(offsets[-1]), np.zeros(rows)
+    )
     for task, (sizes, width) in zip(tasks, measures, strict=True):
         shrink = _first_shrink(task, width)
         for part, queue in _by_functionals(task):

@@ -96,10 +96,14 @@ def follow(table: Table, work: Floats) -> None:
         a, b, c = steps[row, 2] * DEPTH, steps[row, 3] * DEPTH, steps[row, 4] * DEPTH
         if step == MULTIPLY and c == ZERO:
             for i in range(DEPTH):
-                store_wide(work, result + i, product(load_wide(work, a + i), load_wide(work, b + i)))
+                store_wide(
+                    work, result + i, product(load_wide(work, a + i), load_wide(work, b + i))
+                )
         elif step == MULTIPLY:
             for i in range(DEPTH):
-                value = multiply_add(load_wide(work, a + i), load_wide(work, b + i), load_wide(work, c + i))
+                value = multiply_add(
+                    load_wide(work, a + i), load_wide(work, b + i), load_wide(work, c + i)
+                )
                 store_wide(work, result + i, value)
         elif step == SCALE:
             constant = spread(constants[row, 0]), spread(constants[row, 1])
@@ -160,13 +164,17 @@ def gram_matrix(
     origin = right[:1] if len(right) else 0.0
     left, right = (np.ascontiguousarray((x - origin) * kernel.stretch) for x in (left, right))
     rows, columns = np.ascontiguousarray(rows, np.int64), np.ascontiguousarray(columns, np.int64)
-    reach = 9.0 if kernel.family == "gaussian" else 40 + 2 * kernel.nu  # Where it falls below rounding.
+    reach = (
+        9.0 if kernel.family == "gaussian" else 40 + 2 * kernel.nu
+    )  # Where it falls below rounding.
     shifts = [
         step * np.arange(-(most := math.ceil(reach / step)), most + 1) if step < math.inf else [0.0]
         for step in period * kernel.stretch
     ]
     if math.prod(map(len, shifts)) > _MOST_IMAGES:
-        raise InputError("kernel.lengthscale is too long for the dense method on a periodic domain. Shorten it.")
+        raise InputError(
+            "kernel.lengthscale is too long for the dense method on a periodic domain. Shorten it."
+        )
     for shift in itertools.product(*shifts):
         _fill_gram(table, workspace(table), left + shift, rows, right, columns, gram)
     gram *= kernel.amplitude**2

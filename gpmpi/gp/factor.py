@@ -41,7 +41,9 @@ def scale_rows(starts: Ints, entries: Floats, factors: Floats) -> None:
             entries[k] *= factors[row]
 
 
-def _task(cloud: Cloud, nodes: Supernodes, layout: Layout, field: int, kernel: Kernel, part: str) -> Task:
+def _task(
+    cloud: Cloud, nodes: Supernodes, layout: Layout, field: int, kernel: Kernel, part: str
+) -> Task:
     """Return the work for a field's "values", its "derivatives" or "all" its functionals."""
     count = 1 if part == "values" else None
     columns = nodes.halo.extend(layout.global_index(field)[:, :count])
@@ -51,18 +53,28 @@ def _task(cloud: Cloud, nodes: Supernodes, layout: Layout, field: int, kernel: K
         rows[:, 0] = ABSENT
     stretch = cloud.metric.unit * kernel.stretch
     coordinates, period = nodes.halo.extend(cloud.points) * stretch, cloud.metric.period * stretch
-    blocks = Blocks(*nodes[:3], coordinates, columns, rows, period, values_first=part == "derivatives")
+    blocks = Blocks(
+        *nodes[:3], coordinates, columns, rows, period, values_first=part == "derivatives"
+    )
     return Task(kernel, layout.functionals[field][:count], blocks)
 
 
 def factor_columns(
-    cloud: Cloud, ordering: Ordering, spacing: Floats, layout: Layout, kernels: Sequence[Kernel], pattern: Pattern
+    cloud: Cloud,
+    ordering: Ordering,
+    spacing: Floats,
+    layout: Layout,
+    kernels: Sequence[Kernel],
+    pattern: Pattern,
 ) -> Columns:
     """Return this rank's columns for independent fields, one for each kernel. Collective."""
     nodes = supernodes(cloud, ordering, spacing, pattern)
     parts = {"all": nodes}
     if pattern.values_first:
-        parts = {"values": nodes, "derivatives": supernodes(cloud, ordering, spacing, pattern, finest=True)}
+        parts = {
+            "values": nodes,
+            "derivatives": supernodes(cloud, ordering, spacing, pattern, finest=True),
+        }
     tasks = [
         _task(cloud, part_nodes, layout, field, kernel, part)
         for part, part_nodes in parts.items()
@@ -73,7 +85,10 @@ def factor_columns(
     diagonal = rows.variance**-0.5
     scale_rows(rows.starts, rows.weights, diagonal)
     last = list(parts.values())[-1]
-    radius = [np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)]) for each in layout.functionals]
+    radius = [
+        np.column_stack([nodes.radius, *[last.radius] * (len(each) - 1)])
+        for each in layout.functionals
+    ]
     supernode, first = np.empty(layout.size + 1, np.int64), 0
     for task in tasks:
         entries = np.flatnonzero(task.blocks.wanted)
@@ -81,5 +96,10 @@ def factor_columns(
         supernode[task.blocks.rows[task.blocks.sites[entries]]] = first + block[:, None]
         first += len(task.blocks.starts) - 1
     return Columns(
-        rows.starts, rows.columns, rows.weights, diagonal, layout.vector(radius)[: layout.size], supernode[:-1]
+        rows.starts,
+        rows.columns,
+        rows.weights,
+        diagonal,
+        layout.vector(radius)[: layout.size],
+        supernode[:-1],
     )

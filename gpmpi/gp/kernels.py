@@ -30,7 +30,9 @@ class Functional:
     def size(self, length: Floats | float, unit: Floats) -> Floats:
         """Return its typical size on a function of size one that varies over ``length`` × ``unit[axis]``."""
         inverse = 1 / np.asarray(length)
-        return np.sum([abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms], 0)
+        return np.sum(
+            [abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms], 0
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ class Kernel:
     @property
     def stretch(self) -> Floats:
         """The factor by coordinate that turns a displacement into one of length s."""
-        return (math.sqrt(2 * self.nu) if self.family == "matern" else 1.0) / np.array(self.lengthscale)
+        return (math.sqrt(2 * self.nu) if self.family == "matern" else 1.0) / np.array(
+            self.lengthscale
+        )
 
     def admits(self, order: int) -> bool:
         """Tell whether derivatives of this order have finite variance."""

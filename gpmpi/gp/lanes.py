@@ -91,21 +91,29 @@ def across(typer: Any, value: Any) -> Any:
 
 def _llvm(name: str, builder: Any, *args: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64"), args)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64"), args
+    )
 
 
 def _unary(body: Callable[..., Any]) -> Any:
-    return intrinsic(lambda typer, a: (_LANES(_LANES), lambda _, builder, __, args: body(builder, *args)))
+    return intrinsic(
+        lambda typer, a: (_LANES(_LANES), lambda _, builder, __, args: body(builder, *args))
+    )
 
 
 def _binary(body: Callable[..., Any]) -> Any:
     signature = _LANES(_LANES, _LANES)
-    return intrinsic(lambda typer, a, b: (signature, lambda _, builder, __, args: body(builder, *args)))
+    return intrinsic(
+        lambda typer, a, b: (signature, lambda _, builder, __, args: body(builder, *args))
+    )
 
 
 def _ternary(body: Callable[..., Any]) -> Any:
     signature = _LANES(_LANES, _LANES, _LANES)
-    return intrinsic(lambda typer, a, b, c: (signature, lambda _, builder, __, args: body(builder, *args)))
+    return intrinsic(
+        lambda typer, a, b, c: (signature, lambda _, builder, __, args: body(builder, *args))
+    )
 
 
 def _two_to(builder: Any, exponent: Any) -> Any:
@@ -117,7 +125,9 @@ fma = _ternary(lambda builder, a, b, c: _llvm("fma", builder, a, b, c))
 sqrt = _unary(lambda builder, a: _llvm("sqrt", builder, a))
 rint = _unary(lambda builder, a: _llvm("rint", builder, a))
 two_to = _unary(_two_to)  # For whole exponents from -1022 to 1023.
-if_positive = _ternary(lambda builder, test, a, b: builder.select(builder.fcmp_ordered(">", test, _VECTOR(None)), a, b))
+if_positive = _ternary(
+    lambda builder, test, a, b: builder.select(builder.fcmp_ordered(">", test, _VECTOR(None)), a, b)
+)
 _negate = _unary(lambda builder, a: builder.fneg(a))
 
 

@@ -28,7 +28,11 @@ class Layout:
 
     @classmethod
     def of(
-        cls, comm: Comm, functionals: tuple[tuple[Functional, ...], ...], measured: Flags, constants: int = 0
+        cls,
+        comm: Comm,
+        functionals: tuple[tuple[Functional, ...], ...],
+        measured: Flags,
+        constants: int = 0,
     ) -> "Layout":
         """Number the true entries of ``measured``, which has a column for each functional. Collective."""
         index = np.full(measured.shape, ABSENT, np.int32)
@@ -36,11 +40,17 @@ class Layout:
         index[measured] = np.arange(size)
         parts = np.split(index, np.cumsum([len(each) for each in functionals])[:-1], axis=1)
         return cls(
-            functionals, tuple(map(np.ascontiguousarray, parts)), size, int(offsets(comm, size)[comm.rank]), constants
+            functionals,
+            tuple(map(np.ascontiguousarray, parts)),
+            size,
+            int(offsets(comm, size)[comm.rank]),
+            constants,
         )
 
     def global_index(self, field: int) -> Indices:
-        return np.where(self.index[field] == ABSENT, ABSENT, self.index[field] + self.start).astype(np.int32)
+        return np.where(self.index[field] == ABSENT, ABSENT, self.index[field] + self.start).astype(
+            np.int32
+        )
 
     def table(self, z: Floats, field: int) -> Floats:
         """Return a field's part of z by point and functional, with NaN where nothing is measured."""

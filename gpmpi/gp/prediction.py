@@ -11,7 +11,7 @@ from gpmpi.gp.conditioning import ABSENT, PROBE, Blocks, Task, regress
 from gpmpi.gp.covariance import gram_matrix
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.parallel.collective import together
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
@@ -36,7 +36,9 @@ class Field:
 
 
 @jit
-def _list_blocks(lists: Ints, found: Indices, groups: Ints, probes: Ints, first_probe: int) -> tuple[Ints, Indices]:
+def _list_blocks(
+    lists: Ints, found: Indices, groups: Ints, probes: Ints, first_probe: int
+) -> tuple[Ints, Indices]:
     """List each anchor's neighbours, and then a few of its probes, until all probes are listed."""
     blocks = entries = 0
     offsets, sites = np.zeros(1, np.int64), np.empty(0, np.int32)
@@ -71,13 +73,17 @@ class Stencils:
             seen = nearest_visible(cloud, probes, 1)
             closest[seen.queries] = seen.indices
         anchors, sizes = np.unique(closest, return_counts=True)
-        halo = Halo(cloud, anchors)
-        found = nearest_visible(cloud, halo.extend(cloud.points)[halo.sites], min(count, cloud.count))
-        self.halo = Halo(cloud, found.indices)
+        halo = cloud.ghosts(anchors)
+        found = nearest_visible(
+            cloud, halo.extend(cloud.points)[halo.sites], min(count, cloud.count)
+        )
+        self.halo = cloud.ghosts(found.indices)
         points = self.halo.extend(cloud.points)
         self._known, self._points = len(points), np.concatenate([points, probes])
         order = np.argsort(closest, kind="stable")
-        self._starts, self._sites = _list_blocks(found.starts, self.halo.sites, starts(sizes), order, len(points))
+        self._starts, self._sites = _list_blocks(
+            found.starts, self.halo.sites, starts(sizes), order, len(points)
+        )
 
     def task(
         self,
@@ -100,7 +106,13 @@ class Stencils:
         stretch = self._cloud.metric.unit * kernel.stretch
         coordinates, period = self._points * stretch, self._cloud.metric.period * stretch
         blocks = Blocks(
-            self._starts, self._sites, self._sites >= self._known, coordinates, all_columns, all_rows, period
+            self._starts,
+            self._sites,
+            self._sites >= self._known,
+            coordinates,
+            all_columns,
+            all_rows,
+            period,
         )
         return Task(kernel, functionals, blocks)
 
@@ -110,12 +122,20 @@ def _numbered(count: int, width: int) -> Indices:
 
 
 def _predict_locally(
-    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats, spread: bool
+    cloud: Cloud,
+    fields: list[Field],
+    wanted: list[tuple[Functional, ...]],
+    coordinates: Floats,
+    spread: bool,
 ) -> list[Floats]:
     stencils, results = Stencils(cloud, coordinates, fields[0].neighbours), []
     for field, targets in zip(fields, wanted, strict=True):
         values = stencils.halo.extend(field.values)
-        known = stencils.halo.extend(field.samples) if spread and field.samples is not None else values[..., None]
+        known = (
+            stencils.halo.extend(field.samples)
+            if spread and field.samples is not None
+            else values[..., None]
+        )
         columns = np.where(np.isnan(values), np.int32(ABSENT), _numbered(*values.shape))
         rows = _numbered(len(coordinates), len(targets))
         with together(cloud.comm):
@@ -123,13 +143,19 @@ def _predict_locally(
             found = regress([task] if targets else [], rows.size)
         weights = csr_array((found.weights, found.columns, found.starts), (rows.size, values.size))
         means = -(weights @ known.reshape(values.size, known.shape[2]))
-        both = np.column_stack([means, np.sqrt(found.variance)]).reshape(*rows.shape, known.shape[2] + 1)
+        both = np.column_stack([means, np.sqrt(found.variance)]).reshape(
+            *rows.shape, known.shape[2] + 1
+        )
         results.append(both if spread else both[..., 0])
     return results
 
 
-def _predict_densely(cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats) -> Floats:
-    points, weights = (np.concatenate(cloud.comm.allgather(part)) for part in (cloud.coordinates, field.weights))
+def _predict_densely(
+    cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats
+) -> Floats:
+    points, weights = (
+        np.concatenate(cloud.comm.allgather(part)) for part in (cloud.coordinates, field.weights)
+    )
     functionals = tuple(dict.fromkeys((*field.functionals, *targets)))
     columns = np.full((len(points), len(functionals)), ABSENT)
     known = ~np.isnan(weights)
@@ -138,16 +164,28 @@ def _predict_densely(cloud: Cloud, field: Field, targets: tuple[Functional, ...]
     for start in range(0, len(coordinates) if targets else 0, 512):
         part = coordinates[start : start + 512]
         rows = np.full((len(part), len(functionals)), ABSENT)
-        rows[:, [functionals.index(target) for target in targets]] = _numbered(len(part), len(targets))
+        rows[:, [functionals.index(target) for target in targets]] = _numbered(
+            len(part), len(targets)
+        )
         gram = gram_matrix(
-            field.kernel, functionals, part, rows, points, columns, cloud.metric.period * cloud.metric.unit
+            field.kernel,
+            functionals,
+            part,
+            rows,
+            points,
+            columns,
+            cloud.metric.period * cloud.metric.unit,
         )
         result[start : start + 512] = (gram @ weights[known]).reshape(len(part), -1)
     return result
 
 
 def predict(
-    cloud: Cloud, fields: list[Field], wanted: list[tuple[Functional, ...]], coordinates: Floats, spread: bool = False
+    cloud: Cloud,
+    fields: list[Field],
+    wanted: list[tuple[Functional, ...]],
+    coordinates: Floats,
+    spread: bool = False,
 ) -> list[Floats]:
     """Return, for each field, its ``wanted`` functionals at this rank's ``coordinates``. Collective.
 
@@ -155,7 +193,12 @@ def predict(
     axis the posterior samples, and last the deviation that the points leave.
     """
     if fields[0].weights is not None and not spread:
-        return [_predict_densely(cloud, *pair, coordinates) for pair in zip(fields, wanted, strict=True)]
+        return [
+            _predict_densely(cloud, *pair, coordinates) for pair in zip(fields, wanted, strict=True)
+        ]
     chunks = 1 + max(cloud.comm.allgather(len(coordinates))) // _CHUNK
-    parts = [_predict_locally(cloud, fields, wanted, part, spread) for part in np.array_split(coordinates, chunks)]
+    parts = [
+        _predict_locally(cloud, fields, wanted, part, spread)
+        for part in np.array_split(coordinates, chunks)
+    ]
     return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -9,7 +9,8 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats, Indices, Ints, starts
 from gpmpi.compiled import jit
 from gpmpi.parallel.collective import anywhere
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.parallel.ghosts import Ghosts
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import Neighbours
 from gpmpi.spatial.ordering import Ordering
 from gpmpi.spatial.visibility import hidden, near_a_gap, nearest_visible
@@ -30,7 +31,9 @@ class Pattern:
 
     def most(self, dimension: int) -> int:
         """Return a bound on the points in one column's set, from how densely separated points can pack."""
-        return self.neighbours or math.ceil(_ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5)
+        return self.neighbours or math.ceil(
+            _ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5
+        )
 
     def typical(self, dimension: int) -> int:
         return self.neighbours or math.ceil(_ball_volume(dimension) * (self.rho or 0) ** dimension)
@@ -46,7 +49,7 @@ class Supernodes(NamedTuple):
     starts: Ints
     sites: Indices
     wanted: Flags
-    halo: Halo
+    halo: Ghosts
     radius: Floats  # Of each local point's own set.
 
 
@@ -60,7 +63,9 @@ def _cells(cloud: Cloud, scale: Floats, size: int) -> Ints:
     """Label points by level of scale and by a box of the curve that holds about ``size`` of that level."""
     curve = cloud.metric.curve
     with np.errstate(divide="ignore"):
-        level = np.clip(-curve.dimension * np.log2(scale / curve.side) + 0.01, 0, curve.bits).astype(np.int64)
+        level = np.clip(
+            -curve.dimension * np.log2(scale / curve.side) + 0.01, 0, curve.bits
+        ).astype(np.int64)
     bits = np.maximum(level - round(math.log2(size)), 0)
     return (1 << bits) | (cloud.keys >> (curve.bits - bits))
 
@@ -71,7 +76,11 @@ def _strays(cloud: Cloud, cells: Ints) -> tuple[Ints, Ints]:
     A cell is a stretch of the curve, so only those that hold a rank's first or last point can be shared.
     """
     bits = cloud.metric.curve.bits
-    ends = [(1 << k) | (key >> (bits - k)) for key in (*cloud.keys[:1], *cloud.keys[-1:]) for k in range(bits + 1)]
+    ends = [
+        (1 << k) | (key >> (bits - k))
+        for key in (*cloud.keys[:1], *cloud.keys[-1:])
+        for k in range(bits + 1)
+    ]
     edge = np.flatnonzero(np.isin(cells, ends))
     offered = cloud.comm.allgather((cloud.start + edge, cells[edge]))
     offered[cloud.comm.rank] = (edge[:0], edge[:0])
@@ -86,7 +95,10 @@ def _unite(
 ) -> tuple[Ints, Indices, Flags]:
     """Join the neighbour lists of each group's members with the members, in order of ``place``."""
     offsets = np.zeros(len(groups), np.int64)
-    sites, wanted = np.empty(len(found) + len(own), np.int32), np.zeros(len(found) + len(own), np.bool_)
+    sites, wanted = (
+        np.empty(len(found) + len(own), np.int32),
+        np.zeros(len(found) + len(own), np.bool_),
+    )
     seen, member_of = np.full(len(place), -1, np.int32), np.full(len(place), -1, np.int32)
     pool, places = np.empty(len(place), np.int32), np.empty(len(place), np.int32)
     for group in range(len(groups) - 1):
@@ -121,7 +133,9 @@ def _across_gaps(cloud: Cloud, nodes: Supernodes, groups: Ints, members: Indices
     return np.bincount(node[member[blocked]], minlength=count) > 0
 
 
-def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False) -> Supernodes:
+def supernodes(
+    cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False
+) -> Supernodes:
     """Return the supernodes that hold this rank's columns; they do not depend on the partition. Collective.
 
     ``finest`` gives those of the derivatives under the values-first ordering.
@@ -133,7 +147,7 @@ def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Patte
     if pattern.supernode > 1:
         cells = _cells(cloud, scale, pattern.supernode)
         strays, labels = _strays(cloud, cells)
-        halo = Halo(cloud, strays)
+        halo = cloud.ghosts(strays)
         rows = np.concatenate([np.arange(len(cloud)), halo.sites])
         points, before, scale = (halo.extend(array)[rows] for array in (points, before, scale))
         indices, cells = np.concatenate([indices, strays]), np.concatenate([cells, labels])
@@ -143,13 +157,22 @@ def supernodes(cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Patte
 
     def search(rows: Ints | slice, count: int) -> Neighbours:
         earlier = None if finest else (ordering.place, before[rows])
-        return nearest_visible(cloud, points[rows], count, np.broadcast_to(radius, len(points))[rows], earlier)
+        return nearest_visible(
+            cloud, points[rows], count, np.broadcast_to(radius, len(points))[rows], earlier
+        )
 
-    def unite(cells: Ints, lists: Ints, found: Indices, radius: Floats) -> tuple[Supernodes, Ints, Ints, Indices]:
-        halo = Halo(cloud, np.concatenate([indices.astype(np.int32), found]))
+    def unite(
+        cells: Ints, lists: Ints, found: Indices, radius: Floats
+    ) -> tuple[Supernodes, Ints, Ints, Indices]:
+        halo = cloud.ghosts(np.concatenate([indices.astype(np.int32), found]))
         own, others = halo.sites[: len(indices)], halo.sites[len(indices) :]
-        groups, members = starts(np.unique(cells, return_counts=True)[1]), np.argsort(cells, kind="stable")
-        united = _unite(groups, members, own, lists, others, halo.extend(ordering.place), len(cloud))
+        groups, members = (
+            starts(np.unique(cells, return_counts=True)[1]),
+            np.argsort(cells, kind="stable"),
+        )
+        united = _unite(
+            groups, members, own, lists, others, halo.extend(ordering.place), len(cloud)
+        )
         return Supernodes(*united, halo, radius[: len(cloud)]), groups, members, own[members]
 
     found = search(slice(None), count)

@@ -53,8 +53,12 @@ class _Writer:
             square = self.multiply(x, x, square)
         self.square = self.multiply(square, SHRINK)
 
-    def step(self, step: int, a: int, b: int = ZERO, c: int = ZERO, constant: Fraction | int = 0) -> int:
-        return self.steps.setdefault((step, a, b, c, Fraction(constant)), self.inputs + len(self.steps))
+    def step(
+        self, step: int, a: int, b: int = ZERO, c: int = ZERO, constant: Fraction | int = 0
+    ) -> int:
+        return self.steps.setdefault(
+            (step, a, b, c, Fraction(constant)), self.inputs + len(self.steps)
+        )
 
     def multiply(self, a: int, b: int, c: int = ZERO) -> int:
         return a * b if c == ZERO and ONE in (a, b) else self.step(MULTIPLY, a, b, c)
@@ -82,7 +86,10 @@ class _Writer:
             return high if q else low
         low, high = self.multiply(decay, inverse), decay
         for k in range(-1, q, -1):
-            low, high = self.multiply(self.scale(-2 * k - 1, low, high), self.multiply(inverse, inverse)), low
+            low, high = (
+                self.multiply(self.scale(-2 * k - 1, low, high), self.multiply(inverse, inverse)),
+                low,
+            )
         return low
 
     def radial(self, n: int) -> int:
@@ -107,7 +114,9 @@ class _Writer:
         return result
 
 
-def _expansion(kernel: Kernel, first: Functional, second: Functional) -> dict[int, dict[_Powers, Fraction]]:
+def _expansion(
+    kernel: Kernel, first: Functional, second: Functional
+) -> dict[int, dict[_Powers, Fraction]]:
     """Return, for each n, the polynomial that multiplies ``radial(n)``, in exact arithmetic."""
     stretch = [Fraction(value) for value in kernel.stretch]
     at_zero = math.prod(range(1, 2 * int(kernel.nu), 2)) if kernel.family == "matern" else 1
@@ -120,7 +129,8 @@ def _expansion(kernel: Kernel, first: Functional, second: Functional) -> dict[in
             n = sum(gamma) - sum(pairs)
             powers = tuple(g - 2 * j for g, j in zip(gamma, pairs, strict=True))
             ways = math.prod(
-                math.perm(g, 2 * j) // (math.factorial(j) * 2**j) for g, j in zip(gamma, pairs, strict=True)
+                math.perm(g, 2 * j) // (math.factorial(j) * 2**j)
+                for g, j in zip(gamma, pairs, strict=True)
             )
             terms[n][powers] += (-1) ** n * ways * weight
     return terms
@@ -135,7 +145,9 @@ def split(number: Fraction) -> tuple[float, float]:
 def covariance_table(kernel: Kernel, functionals: tuple[Functional, ...]) -> Table:
     """Return the table for every pair of ``functionals``, reusing registers so that they stay in cache."""
     writer = _Writer(kernel)
-    results = [[writer.covariance(first, second) for second in functionals] for first in functionals]
+    results = [
+        [writer.covariance(first, second) for second in functionals] for first in functionals
+    ]
     last_read = {source: number for step, number in writer.steps.items() for source in step[1:4]}
     kept = {*range(writer.inputs), *itertools.chain(*results)}
     register = {number: number for number in range(writer.inputs)}

@@ -25,8 +25,12 @@ from gpmpi.solver.plan import FITTED_ON, Plan
 from gpmpi.solver.start import starts
 
 _DRAWS = 6
-_FIXED = 0.1  # Of its amplitude: the most that the equations may leave free of an unknown that they fix.
-_NORM = 4.0  # Of such a solution, in the prior. The likelihood would make it the number of equations.
+_FIXED = (
+    0.1  # Of its amplitude: the most that the equations may leave free of an unknown that they fix.
+)
+_NORM = (
+    4.0  # Of such a solution, in the prior. The likelihood would make it the number of equations.
+)
 _MOST_OBSERVED = 1500  # Of each table. So few points could not follow more.
 
 type Scorer = Callable[[Collocation, list[Kernel], Plan, Floats], Evidence]
@@ -58,7 +62,11 @@ class Estimate:
 
 def fitted_on(model: Model) -> int:
     """Return how many of the points the kernels are fitted on."""
-    return FITTED_ON if model.dimension > 1 else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
+    return (
+        FITTED_ON
+        if model.dimension > 1
+        else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
+    )
 
 
 def of_equations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
@@ -79,7 +87,11 @@ def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Fl
     with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
         both = posterior.evidence(z, linears, reduced, rows)
         prior = posterior.evidence(z, linears, reduced, prior_rows(level, z))
-    return Evidence(both.norm - prior.norm, both.log_determinant - prior.log_determinant, both.count - prior.count)
+    return Evidence(
+        both.norm - prior.norm,
+        both.log_determinant - prior.log_determinant,
+        both.count - prior.count,
+    )
 
 
 def choose_scorer(level: Collocation, plan: Plan, z: Floats) -> Scorer:
@@ -90,9 +102,16 @@ def choose_scorer(level: Collocation, plan: Plan, z: Floats) -> Scorer:
     """
     if level.model.seeks_fields:
         return of_observations
-    with linearised(level, _first_kernels(level, plan, z), plan, z) as (posterior, linears, reduced):
+    with linearised(level, _first_kernels(level, plan, z), plan, z) as (
+        posterior,
+        linears,
+        reduced,
+    ):
         posterior.evidence(z, linears, reduced, prior_rows(level, z), frozen=True)
-        draws = [level.layout.values(posterior.draw(seed)) / posterior.amplitudes for seed in range(_DRAWS)]
+        draws = [
+            level.layout.values(posterior.draw(seed)) / posterior.amplitudes
+            for seed in range(_DRAWS)
+        ]
     return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
 
 
@@ -102,9 +121,16 @@ def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
     for name, keys, kernel, start in zip(
         model.unknowns, plan.keys, plan.kernels, level.layout.values(z).T, strict=True
     ):
-        seen = [float(np.sqrt(np.mean(o.values**2))) for o in model.observations if o.jets == [model.value(name)]]
+        seen = [
+            float(np.sqrt(np.mean(o.values**2)))
+            for o in model.observations
+            if o.jets == [model.value(name)]
+        ]
         kernels.append(
-            replace(kernel, amplitude=keys.given("amplitude") or max([*seen, rms(level.comm, start)]) or 1.0)
+            replace(
+                kernel,
+                amplitude=keys.given("amplitude") or max([*seen, rms(level.comm, start)]) or 1.0,
+            )
         )
     return kernels
 
@@ -113,7 +139,12 @@ def _fitted(
     level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, scorer: Scorer, stride: float
 ) -> list[Kernel]:
     """Minimise -2 log p(data) over what the user left open, by steps in the logarithms from about ``stride``."""
-    free = [(k, key) for k, keys in enumerate(plan.keys) for key in ("amplitude", "lengthscale") if not keys.given(key)]
+    free = [
+        (k, key)
+        for k, keys in enumerate(plan.keys)
+        for key in ("amplitude", "lengthscale")
+        if not keys.given(key)
+    ]
     if not free:
         return kernels
 
@@ -121,7 +152,10 @@ def _fitted(
         result = list(kernels)
         for (k, key), factor in zip(free, np.exp(logs).tolist(), strict=True):
             if key == "lengthscale":
-                result[k] = replace(result[k], lengthscale=tuple(factor * length for length in result[k].lengthscale))
+                result[k] = replace(
+                    result[k],
+                    lengthscale=tuple(factor * length for length in result[k].lengthscale),
+                )
                 # An amplitude trades off against a power of the lengthscale, so search along that valley.
                 factor **= (min(kernels[k].nu, 4.5) - 1) * ((k, "amplitude") in free)
             result[k] = replace(result[k], amplitude=factor * result[k].amplitude)
@@ -140,7 +174,10 @@ def _fitted(
 
     side, spacing = level.cloud.metric.side, level.cloud.count ** (-1 / level.model.dimension)
     lengths = [max(kernel.lengthscale) / side for kernel in kernels]
-    bounds = [(-8, 8) if key == "amplitude" else np.log(np.array([2 * spacing, 4]) / lengths[k]) for k, key in free]
+    bounds = [
+        (-8, 8) if key == "amplitude" else np.log(np.array([2 * spacing, 4]) / lengths[k])
+        for k, key in free
+    ]
     start = np.clip(0.0, *np.array(bounds, float).T)
     offset = min(deviance(*start), 1e300)
     best = minimize(
@@ -174,7 +211,10 @@ def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
         progress.say(f"Fitting on {level.cloud.count:,} points")
         with closing(make_posterior(level, kernels, plan, progress)) as posterior:
             misfit = Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
-            before, z = z, most_probable(level, posterior, misfit, z, progress, 3e-3, cold=turn == 0)[0]
+            before, z = (
+                z,
+                most_probable(level, posterior, misfit, z, progress, 3e-3, cold=turn == 0)[0],
+            )
             estimate = Estimate.of(level, posterior, z)
         if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):
             break

@@ -49,25 +49,44 @@ def prior_rows(level: Collocation, z: Floats) -> Rows:
 class Misfit:
     """Of all the observations, or a random sample of about the ``most`` from each table."""
 
-    def __init__(self, level: Collocation, kernels: list[Kernel], reach: int, most: float = np.inf) -> None:
+    def __init__(
+        self, level: Collocation, kernels: list[Kernel], reach: int, most: float = np.inf
+    ) -> None:
         model, cloud, layout = level.model, level.cloud, level.layout
         self._level, self._width, self._sets = level, level.comm.allreduce(layout.size), []
         for observed in model.observations:
             drawn = uniform(np.arange(count := len(observed.values)), 0) * count < most
-            mine = np.flatnonzero(drawn & (cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank))
+            mine = np.flatnonzero(
+                drawn & (cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank)
+            )
             stencils, readers = Stencils(cloud, observed.coordinates[mine], reach), []
             for jet in observed.jets:
-                k, rows = model.unknowns.index(jet.field), np.arange(len(mine), dtype=np.int32)[:, None]
-                columns, wanted = stencils.halo.extend(layout.global_index(k)), (Functional.derivative(jet.orders),)
+                k, rows = (
+                    model.unknowns.index(jet.field),
+                    np.arange(len(mine), dtype=np.int32)[:, None],
+                )
+                columns, wanted = (
+                    stencils.halo.extend(layout.global_index(k)),
+                    (Functional.derivative(jet.orders),),
+                )
                 with together(level.comm):
                     found = regress(
-                        [stencils.task(kernels[k], layout.functionals[k], columns, wanted, rows)], len(mine)
+                        [stencils.task(kernels[k], layout.functionals[k], columns, wanted, rows)],
+                        len(mine),
                     )
                 readers.append(
-                    (csr_array((-found.weights, found.columns, found.starts), (len(mine), self._width)), found.variance)
+                    (
+                        csr_array(
+                            (-found.weights, found.columns, found.starts), (len(mine), self._width)
+                        ),
+                        found.variance,
+                    )
                 )
             self._sets.append((observed, mine, readers))
-        touched = [np.empty(0, np.int32), *(reader.indices for _, _, readers in self._sets for reader, _ in readers)]
+        touched = [
+            np.empty(0, np.int32),
+            *(reader.indices for _, _, readers in self._sets for reader, _ in readers),
+        ]
         self._ghosts = Ghosts(level.comm, layout.size, np.concatenate(touched))
 
     def _read(self, reader: csr_array, extended: Floats) -> Floats:
@@ -83,12 +102,15 @@ class Misfit:
             values = [*(self._read(reader, extended) for reader, _ in readers), *z[size:].tolist()]
             with together(level.comm):
                 given = dict(zip(observed.symbols, values, strict=True))
-                table = level.model.scope.evaluate(observed.formula, observed.coordinates[mine], given)
+                table = level.model.scope.evaluate(
+                    observed.formula, observed.coordinates[mine], given
+                )
             residual, slopes = table[:, 0] - observed.values[mine], table[:, 1:].T
             variance = observed.noise[mine] ** 2 + slack**2 * mean(level.comm, residual**2)
             on_z = csr_array((len(mine), self._width))
             deviation = np.sqrt(
-                variance + sum(slope**2 * left for slope, (_, left) in zip(slopes, readers, strict=False))
+                variance
+                + sum(slope**2 * left for slope, (_, left) in zip(slopes, readers, strict=False))
             )
             for slope, (reader, _) in zip(slopes, readers, strict=False):
                 on_z = on_z + diags_array(slope / deviation, shape=(len(mine),) * 2) @ reader

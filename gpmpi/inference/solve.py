@@ -25,20 +25,27 @@ _SETTLED = 0.2  # A Gauss-Newton step below this, in posterior deviations, is th
 _UNEXPLAINED = 3.0  # RMS misfit, in standard deviations.
 
 
-def _sampled(level: Collocation, posterior: Posterior, fields: list[Field], plan: Plan) -> tuple[list[Field], Floats]:
+def _sampled(
+    level: Collocation, posterior: Posterior, fields: list[Field], plan: Plan
+) -> tuple[list[Field], Floats]:
     """Return the fields with posterior samples, and the constants' samples."""
     layout = level.layout
     draws = [posterior.draw(seed) for seed in range(level.model.samples)]
-    tables = (np.stack([layout.table(draw, k) for draw in draws], axis=2) for k in range(len(fields)))
+    tables = (
+        np.stack([layout.table(draw, k) for draw in draws], axis=2) for k in range(len(fields))
+    )
     sampled = [
-        replace(field, samples=table, neighbours=plan.reach) for field, table in zip(fields, tables, strict=True)
+        replace(field, samples=table, neighbours=plan.reach)
+        for field, table in zip(fields, tables, strict=True)
     ]
     return sampled, np.array([draw[layout.size :] for draw in draws]).T
 
 
 def _spread(level: Collocation, fields: list[Field]) -> Floats:
     """Return each field's RMS posterior deviation at the points."""
-    return np.array([rms(level.comm, field.samples[:, 0]) for field in fields if field.samples is not None])
+    return np.array(
+        [rms(level.comm, field.samples[:, 0]) for field in fields if field.samples is not None]
+    )
 
 
 def _amplified(field: Field, scale: float) -> Field:
@@ -48,20 +55,31 @@ def _amplified(field: Field, scale: float) -> Field:
     return replace(field, kernel=kernel, weights=weights, samples=field.samples * scale)
 
 
-def with_error_bars(solved: Solved, estimate: Floats, plan: Plan, progress: Progress) -> list[Field]:
+def with_error_bars(
+    solved: Solved, estimate: Floats, plan: Plan, progress: Progress
+) -> list[Field]:
     """Add samples to a forward solution, scaling its prior to the amplitude that the likelihood prefers.
 
     That is too small where the equations have no source, or the solution is rough in one place. So the bars are
     never narrower, on average, than the error ``estimate`` from refinement.
     """
     level, z, kernels = solved.level, solved.iterate.z, [field.kernel for field in solved.fields]
-    with progress.phase("samples"), closing(make_posterior(level, kernels, plan, progress)) as posterior:
+    with (
+        progress.phase("samples"),
+        closing(make_posterior(level, kernels, plan, progress)) as posterior,
+    ):
         fit = posterior.fit(z, level.linearise(z), solved.iterate.reduced, prior_rows(level, z))
         fields = _sampled(level, posterior, solved.fields, plan)[0]
-    spread, fixed = _spread(level, fields), level.comm.allreduce(int((~solved.iterate.reduced.free).sum()))
-    scale = float(max(np.sqrt(fit.objective / fixed), *(estimate[spread > 0] / spread[spread > 0]), 0.0))
+    spread, fixed = (
+        _spread(level, fields),
+        level.comm.allreduce(int((~solved.iterate.reduced.free).sum())),
+    )
+    scale = float(
+        max(np.sqrt(fit.objective / fixed), *(estimate[spread > 0] / spread[spread > 0]), 0.0)
+    )
     if scale == 0 or any(
-        level.model.problem.kernel.for_unknown(name).given("amplitude") for name in level.model.unknowns
+        level.model.problem.kernel.for_unknown(name).given("amplitude")
+        for name in level.model.unknowns
     ):
         return fields
     return [_amplified(field, scale) for field in fields]
@@ -71,7 +89,10 @@ def _misfits(level: Collocation, misfit: Misfit, z: Floats, progress: Progress) 
     """Return each table's RMS misfit over its stated noise, and refuse a fit that is far off."""
     ratios = []
     for observed, rows in zip(level.model.observations, misfit.by_set(z), strict=True):
-        ratios.append(rms(level.comm, rows.residual * rows.deviation) / float(np.sqrt(np.mean(observed.noise**2))))
+        ratios.append(
+            rms(level.comm, rows.residual * rows.deviation)
+            / float(np.sqrt(np.mean(observed.noise**2)))
+        )
         progress.say(f"The misfit to {observed.file} is {ratios[-1]:.2g} times its stated noise")
         if ratios[-1] > _UNEXPLAINED:
             raise ConvergenceError(
@@ -79,7 +100,9 @@ def _misfits(level: Collocation, misfit: Misfit, z: Floats, progress: Progress) 
                 "noise, so its error bars would mean nothing. Check the model and the noise, or add points."
             )
         if ratios[-1] > 1 + 4 / np.sqrt(2 * len(observed.values)):
-            progress.note(f"{observed.file} is fitted worse than its noise allows, so the error bars are too narrow")
+            progress.note(
+                f"{observed.file} is fitted worse than its noise allows, so the error bars are too narrow"
+            )
     return ratios
 
 
@@ -104,7 +127,10 @@ def infer(level: Collocation, plan: Plan, progress: Progress) -> Findings:
         finer = level.coarsened(count // 4**k) if k else level
         progress.say(f"Solving on {finer.cloud.count:,} points")
         progress.krylov_iterations.clear()
-        misfit, enough = Misfit(finer, kernels, plan.reach), 0.0 if tolerance else _SETTLED * estimate.spread
+        misfit, enough = (
+            Misfit(finer, kernels, plan.reach),
+            0.0 if tolerance else _SETTLED * estimate.spread,
+        )
         floored = replace(plan, floors=_floors(finer, estimate.spread))
         with closing(make_posterior(finer, kernels, floored, progress)) as posterior:
             z, steps, fit = most_probable(
@@ -113,9 +139,19 @@ def infer(level: Collocation, plan: Plan, progress: Progress) -> Findings:
             if k:
                 estimate = Estimate.of(finer, posterior, z)
                 continue
-            summary = {"misfit": _misfits(level, misfit, z, progress), **constants_of(level, z, fit.precision)}
+            summary = {
+                "misfit": _misfits(level, misfit, z, progress),
+                **constants_of(level, z, fit.precision),
+            }
             with progress.phase("samples"):
                 fields, constants = _sampled(level, posterior, posterior.fields(z), plan)
     refuse_unseen(level, kernels, floored, z, summary["parameters"])
     summary["parameter_samples"] = constants.tolist()
-    return Findings(fields, _spread(level, fields), steps, progress.krylov_iterations, posterior.nonzeros, summary)
+    return Findings(
+        fields,
+        _spread(level, fields),
+        steps,
+        progress.krylov_iterations,
+        posterior.nonzeros,
+        summary,
+    )

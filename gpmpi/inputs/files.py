@@ -11,7 +11,9 @@ MOST_BYTES = 2_000_000_000
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     with explained("read", path, "Check the path."):
         if Path(path).stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is larger than the limit of 2 GB for an input file. Coarsen it.")
+            raise InputError(
+                f"{path} is larger than the limit of 2 GB for an input file. Coarsen it."
+            )
         return Path(path).read_bytes()
 
 

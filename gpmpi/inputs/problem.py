@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    model_validator,
+)
 
 from gpmpi.inputs.values import (
     Count,
@@ -33,7 +40,11 @@ MOST_DIMENSIONS = 10
 def _definition(value: Any) -> Any:
     if isinstance(value, dict | Tabulated):
         return Tabulated.model_validate(value)
-    if value is None or callable(value) or (isinstance(value, np.ndarray) and max(value.shape, default=0) > 3):
+    if (
+        value is None
+        or callable(value)
+        or (isinstance(value, np.ndarray) and max(value.shape, default=0) > 3)
+    ):
         return value
     if not isinstance(text := as_text(value), str):
         raise ValueError("it must be a number, an expression in quotes or a list of these")
@@ -42,14 +53,20 @@ def _definition(value: Any) -> Any:
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from (
+            _flattened(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else [(prefix + key, value)]
+        )
 
 
 # A result stores arrays beside the keys, and Python functions not at all.
 Definition = Annotated[
     Any,
     BeforeValidator(_definition),
-    PlainSerializer(lambda value: value if isinstance(value, str | Tabulated) else None, when_used="json"),
+    PlainSerializer(
+        lambda value: value if isinstance(value, str | Tabulated) else None, when_used="json"
+    ),
 ]
 
 
@@ -105,7 +122,9 @@ class Points(Table):
     @model_validator(mode="after")
     def _leave_an_interior(self) -> Self:
         if self.boundary is not None and self.boundary >= self.count:
-            raise ValueError("boundary is how many of the points lie on the boundary, so it must be below count")
+            raise ValueError(
+                "boundary is how many of the points lie on the boundary, so it must be below count"
+            )
         return self
 
 
@@ -131,15 +150,24 @@ class Kernels(KernelKeys):
     def _gather(cls, keys: Any) -> Any:
         if not isinstance(keys, dict):
             return keys
-        own = {key: value for key, value in keys.items() if isinstance(value, dict) and key not in cls.model_fields}
-        return {key: value for key, value in keys.items() if key not in own} | ({"of": own} if own else {})
+        own = {
+            key: value
+            for key, value in keys.items()
+            if isinstance(value, dict) and key not in cls.model_fields
+        }
+        return {key: value for key, value in keys.items() if key not in own} | (
+            {"of": own} if own else {}
+        )
 
     def for_unknown(self, name: str) -> KernelKeys:
         own = self.of[name].model_dump(exclude_none=True) if name in self.of else {}
         return KernelKeys(**(self.model_dump(exclude={"of"}) | own))
 
     def as_keys(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, exclude={"of"}) | self.model_dump(exclude_none=True)["of"]
+        return (
+            self.model_dump(exclude_none=True, exclude={"of"})
+            | self.model_dump(exclude_none=True)["of"]
+        )
 
     @property
     def unlearnt(self) -> list[str]:
@@ -158,8 +186,12 @@ class Kernels(KernelKeys):
 class Learning(Table):
     loss: Literal["profiled", "bayes", "kernel-flow"] = "profiled"
     points: Annotated[Count, Field(ge=10)] | None = None
-    lengthscale: Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)] | None = None
-    nu: Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)] | None = None
+    lengthscale: (
+        Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)] | None
+    ) = None
+    nu: Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)] | None = (
+        None
+    )
     subsamples: Annotated[Count, Field(le=100)] = 4
 
 
@@ -197,8 +229,12 @@ class Time(Table):
     def _within_limits(self) -> Self:
         if self.step and self.tolerance:
             raise ValueError("step fixes the step and tolerance adapts it, so give only one")
-        if self.end > 1e8 * (self.step or self.end) or self.end > 1e4 * (self.save_every or self.end):
-            raise ValueError("it asks for more than the limit of 100,000,000 steps or 10,000 snapshots")
+        if self.end > 1e8 * (self.step or self.end) or self.end > 1e4 * (
+            self.save_every or self.end
+        ):
+            raise ValueError(
+                "it asks for more than the limit of 100,000,000 steps or 10,000 snapshots"
+            )
         return self
 
 
@@ -223,7 +259,9 @@ class Tuning(Table):
 
     def opened(self) -> Self:
         """Return a copy in which the lengthscale is to be learnt, if nothing else is."""
-        kernel = self.kernel if self.kernel.unlearnt else self.kernel.filled({"lengthscale": "learn"})
+        kernel = (
+            self.kernel if self.kernel.unlearnt else self.kernel.filled({"lengthscale": "learn"})
+        )
         return self.model_copy(update={"kernel": kernel})
 
 
@@ -239,9 +277,9 @@ class Problem(Tuning):
     define: dict[str, Definition] = {}
     domain: Domain
     boundary: dict[str, Texts] = {}
-    points: Annotated[Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)] = Field(
-        default_factory=Points
-    )
+    points: Annotated[
+        Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)
+    ] = Field(default_factory=Points)
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
     time: Time | None = None
@@ -272,5 +310,9 @@ class Problem(Tuning):
         keys = self.as_keys()
         for name, value in tables.items():
             value = {"count": value} if name == "points" and np.isscalar(value) else value
-            keys[name] = keys.get(name, {}) | value if isinstance(value, dict) and name != "domain" else value
+            keys[name] = (
+                keys.get(name, {}) | value
+                if isinstance(value, dict) and name != "domain"
+                else value
+            )
         return Problem(**keys).within(self.folder)

@@ -23,7 +23,9 @@ def _toml(text: str) -> dict[str, Any]:
 def _override(keys: dict[str, Any], setting: str) -> None:
     path, equals, text = setting.partition("=")
     if not equals:
-        raise InputError(f"The setting {excerpt(setting)} has no '='. Write it like points.count=40000.")
+        raise InputError(
+            f"The setting {excerpt(setting)} has no '='. Write it like points.count=40000."
+        )
     try:
         value = _toml(f"value = {text}")["value"]
     except ValueError:  # A shell strips the quotes from "dense".
@@ -32,7 +34,9 @@ def _override(keys: dict[str, Any], setting: str) -> None:
     for name in tables:
         keys = keys.setdefault(name, {})
         if not isinstance(keys, dict):
-            raise InputError(f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole.")
+            raise InputError(
+                f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole."
+            )
     keys[last] = value
     if tables == ["solver"] and last in ("rho", "neighbours"):
         keys.pop("rho" if last == "neighbours" else "neighbours", None)
@@ -46,8 +50,16 @@ def overridden(keys: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
 
 def as_toml(name: str, table: dict[str, Any]) -> str:
     """Return a table of numbers, words and tables as it would stand in a problem file."""
-    own = [f"{_key(key)} = {json.dumps(value)}" for key, value in table.items() if not isinstance(value, dict)]
-    inner = [as_toml(f"{name}.{_key(key)}", value) for key, value in table.items() if isinstance(value, dict)]
+    own = [
+        f"{_key(key)} = {json.dumps(value)}"
+        for key, value in table.items()
+        if not isinstance(value, dict)
+    ]
+    inner = [
+        as_toml(f"{name}.{_key(key)}", value)
+        for key, value in table.items()
+        if isinstance(value, dict)
+    ]
     return "\n\n".join(["\n".join([f"[{name}]", *own])] * bool(own) + inner)
 
 
@@ -62,12 +74,16 @@ def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> 
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MOST_BYTES + 1)
         if len(text) > MOST_BYTES:
-            raise InputError(f"{file} is larger than the limit of 1 MB for a problem file. Shorten it.")
+            raise InputError(
+                f"{file} is larger than the limit of 1 MB for a problem file. Shorten it."
+            )
         keys = _toml(text)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except ValueError as error:
-        raise InputError(f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes.") from None
+        raise InputError(
+            f"{file} is not valid TOML: {error}. Correct it; text needs straight quotes."
+        ) from None
     return Problem(**overridden(keys, settings)).within(file.absolute().parent)

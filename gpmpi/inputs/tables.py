@@ -22,7 +22,10 @@ def _header(file: str, text: str, names: Sequence[str]) -> tuple[int, str]:
     """Return how many lines precede the one that holds all the names, and its separator."""
     lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
     cells = [{_plain(cell) for cell in re.split("[,;\t]", line)} for line in lines]
-    best = max(range(len(lines)), key=lambda k: (sum(_plain(name) in cells[k] for name in names), bool(lines[k]), -k))
+    best = max(
+        range(len(lines)),
+        key=lambda k: (sum(_plain(name) in cells[k] for name in names), bool(lines[k]), -k),
+    )
     if missing := [name for name in names if _plain(name) not in cells[best]]:
         raise InputError(
             f"{file} has no column {', '.join(map(repr, missing))}: line {best + 1} reads {excerpt(lines[best])}. "
@@ -41,7 +44,9 @@ def _position(file: str, header: list[str], name: str) -> int:
     return found[0]
 
 
-def _numbers(file: str, cells: pandas.DataFrame, names: Sequence[str], lines: Ints, separator: str) -> Floats:
+def _numbers(
+    file: str, cells: pandas.DataFrame, names: Sequence[str], lines: Ints, separator: str
+) -> Floats:
     flat = pandas.Series(cells.to_numpy().ravel(), dtype=str).str.replace("−", "-")
     commas = flat[flat.str.contains(",")]
     # A comma is a decimal sign if no value has a point, unless every one might as well mark thousands.

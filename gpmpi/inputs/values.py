@@ -55,7 +55,9 @@ def _solver_options(text: str) -> str:
             name, allowed = word, "python" not in word
         else:
             printing = re.search("view|monitor|converged_r|plot", name)
-            allowed = bool(name and not printing and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|\w+", word))
+            allowed = bool(
+                name and not printing and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|\w+", word)
+            )
         if not allowed:
             raise ValueError(
                 f"{word[:40]!r} is not allowed; give -ksp_, -pc_ or -mat_ options, with no files or viewers"
@@ -71,9 +73,13 @@ Span = Annotated[list[Number], BeforeValidator(plain), AfterValidator(increasing
 HalfInteger = Annotated[Number, AfterValidator(_half_integer)]
 Learn = Literal["learn"]
 Expression = Annotated[str, BeforeValidator(as_text)]
-Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else plain(value))]
+Texts = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else plain(value))
+]
 Vertex = Annotated[list[Number], BeforeValidator(plain), Field(min_length=2, max_length=2)]
-FileName = Annotated[str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, Path) else name)]
+FileName = Annotated[
+    str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, Path) else name)
+]
 
 
 Options = Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)]
@@ -82,7 +88,9 @@ Options = Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)
 class Table(BaseModel):
     """A table of settings that refuses unknown keys, and raises InputError."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
+    )
 
     def __init__(self, /, **keys: Any) -> None:
         try:

@@ -22,7 +22,11 @@ _LARGEST_DETERMINANT = 6
 
 def number(value: float) -> Expr:
     if not math.isfinite(value):
-        cause = "is not a number" if math.isnan(value) else "is infinite, or too large (the limit is 1e308)"
+        cause = (
+            "is not a number"
+            if math.isnan(value)
+            else "is infinite, or too large (the limit is 1e308)"
+        )
         raise InputError(f"a constant in it {cause}. Every value must be a finite real number.")
     return Integer(int(value)) if value in (0, 1, -1) else Float(float(value), precision=53)
 
@@ -47,12 +51,20 @@ def describe(value: Value) -> str:
 
 
 def entries(value: Value) -> list[Expr]:
-    return [entry for item in value for entry in entries(item)] if isinstance(value, tuple) else [value]
+    return (
+        [entry for item in value for entry in entries(item)]
+        if isinstance(value, tuple)
+        else [value]
+    )
 
 
 def scalar(value: Value) -> Expr:
     if isinstance(value, tuple | Condition):
-        hint = "Use it in where(condition, a, b)." if isinstance(value, Condition) else "Use dot(), or one component."
+        hint = (
+            "Use it in where(condition, a, b)."
+            if isinstance(value, Condition)
+            else "Use dot(), or one component."
+        )
         raise InputError(f"{describe(value)} stands where a scalar is needed. {hint}")
     return value
 
@@ -134,7 +146,9 @@ def transpose(matrix: Value) -> Value:
 def dot(a: Value, b: Value) -> Value:
     """Contract the last index of a with the first of b."""
     if not shape(a) or shape(a)[-1:] != shape(b)[:1]:
-        raise InputError(f"dot() cannot multiply {describe(a)} by {describe(b)}. Their inner sizes must match.")
+        raise InputError(
+            f"dot() cannot multiply {describe(a)} by {describe(b)}. Their inner sizes must match."
+        )
     if len(shape(a)) == 2:
         return tuple(dot(row, b) for row in a)
     return add(*(multiply(x, y) for x, y in zip(a, b, strict=True)))
@@ -152,7 +166,9 @@ def trace(matrix: Value) -> Expr:
 
 def determinant(matrix: Value) -> Expr:
     if len(_square(matrix)) > _LARGEST_DETERMINANT:
-        raise InputError(f"det() is limited to {_LARGEST_DETERMINANT} rows, and this matrix has {len(matrix)}.")
+        raise InputError(
+            f"det() is limited to {_LARGEST_DETERMINANT} rows, and this matrix has {len(matrix)}."
+        )
     if len(matrix) == 1:
         return matrix[0][0]
     minors = (tuple(row[:k] + row[k + 1 :] for row in matrix[1:]) for k in range(len(matrix)))

@@ -48,7 +48,12 @@ class Derivation:
             return Add(*(Mul(*node.args[:k], slope, *node.args[k + 1 :]) for k, slope in moving))
         if node.is_Pow:
             base, power = node.args
-            return Add(*(slope * (node * log(base) if k else power * base ** (power - 1)) for k, slope in moving))
+            return Add(
+                *(
+                    slope * (node * log(base) if k else power * base ** (power - 1))
+                    for k, slope in moving
+                )
+            )
         return Add(*(slope * node.fdiff(k + 1) for k, slope in moving))
 
 

@@ -30,7 +30,10 @@ def _power(base: Floats, exponent: Floats) -> Floats:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")},
+    **{
+        name: getattr(np, name)
+        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")
+    },
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     "erf": _erf,
 }
@@ -43,7 +46,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Positive": lambda g: np.heaviside(g, 0.0),
     "Negation": lambda condition: 1 - condition,
     "Both": lambda *conditions: reduce(operator.mul, conditions),
-    "Where": lambda condition, a, b: np.where(condition == 1, a, np.where(condition == 0, b, np.nan)),
+    "Where": lambda condition, a, b: np.where(
+        condition == 1, a, np.where(condition == 0, b, np.nan)
+    ),
 }
 
 
@@ -61,7 +66,11 @@ class Formula:
         self.symbols: dict[Symbol, int] = {node: slot[node] for node in order if node.is_Symbol}
         self._start = [None if node.args or node.is_Symbol else constant(node) for node in order]
         self._steps = [
-            (slot[node], _OPERATIONS.get(type(node).__name__, lambda *_: math.nan), [slot[a] for a in node.args])
+            (
+                slot[node],
+                _OPERATIONS.get(type(node).__name__, lambda *_: math.nan),
+                [slot[a] for a in node.args],
+            )
             for node in order
             if node.args
         ]
@@ -76,7 +85,11 @@ class Formula:
                 slots: list[Any] = self._start.copy()
                 for symbol, k in self.symbols.items():
                     value = values[symbol]
-                    slots[k] = value[start : start + chunk] if isinstance(value, np.ndarray) else np.float64(value)
+                    slots[k] = (
+                        value[start : start + chunk]
+                        if isinstance(value, np.ndarray)
+                        else np.float64(value)
+                    )
                 for k, operation, arguments in self._steps:
                     slots[k] = operation(*[slots[a] for a in arguments])
                 for column, k in enumerate(self._results):
@@ -84,7 +97,9 @@ class Formula:
         return result
 
 
-def separate(expressions: list[Expr], variables: set[Symbol]) -> tuple[list[Expr], dict[Symbol, Expr]]:
+def separate(
+    expressions: list[Expr], variables: set[Symbol]
+) -> tuple[list[Expr], dict[Symbol, Expr]]:
     """Name the largest parts that do not depend on ``variables``, so that they are evaluated once."""
     names: dict[Expr, Symbol] = {}
     rewritten: dict[Expr, Expr] = {symbol: symbol for symbol in variables}
@@ -101,4 +116,6 @@ def separate(expressions: list[Expr], variables: set[Symbol]) -> tuple[list[Expr
             rewritten[node] = node.func(short(fixed), *map(short, moving))
         elif moving:
             rewritten[node] = node.func(*map(short, node.args))
-    return [short(expression) for expression in expressions], {name: node for node, name in names.items()}
+    return [short(expression) for expression in expressions], {
+        name: node for node, name in names.items()
+    }

@@ -21,7 +21,9 @@ class Interval(NamedTuple):
 
     @property
     def magnitude(self) -> "Interval":
-        return Interval(np.maximum(np.maximum(self.low, -self.high), 0.0), np.maximum(-self.low, self.high))
+        return Interval(
+            np.maximum(np.maximum(self.low, -self.high), 0.0), np.maximum(-self.low, self.high)
+        )
 
 
 def hull(*values: Any) -> Interval:
@@ -44,7 +46,9 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 def _clipped(x: Interval, least: float, most: float) -> Interval:
     """Leave out the part of x that is outside a function's domain, unless that is all of it."""
-    return Interval(np.maximum(x.low, np.minimum(least, x.high)), np.minimum(x.high, np.maximum(most, x.low)))
+    return Interval(
+        np.maximum(x.low, np.minimum(least, x.high)), np.minimum(x.high, np.maximum(most, x.low))
+    )
 
 
 def _monotone(name: str, x: Interval) -> Interval:
@@ -92,7 +96,11 @@ def _where(condition: Interval, a: Interval, b: Interval) -> Interval:
     return Interval(*ends)
 
 
-_DOMAINS = {"log": (0.0, np.inf), "acosh": (1.0, np.inf), **dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0))}
+_DOMAINS = {
+    "log": (0.0, np.inf),
+    "acosh": (1.0, np.inf),
+    **dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0)),
+}
 _OPERATIONS: dict[str, Callable[..., Interval]] = {
     **{name: partial(_monotone, name) for name in FUNCTIONS},
     "sin": partial(_wave, "sin", np.pi / 2),
@@ -116,7 +124,9 @@ def enclose(order: list[Expr], symbols: dict[Expr, Interval]) -> dict[Expr, Inte
     with np.errstate(all="ignore"):
         for node in order:
             if node.args:
-                operation = _OPERATIONS.get(type(node).__name__, lambda *_: Interval(np.nan, np.nan))
+                operation = _OPERATIONS.get(
+                    type(node).__name__, lambda *_: Interval(np.nan, np.nan)
+                )
                 bounds[node] = operation(*(bounds[argument] for argument in node.args))
             elif not node.is_Symbol:
                 bounds[node] = Interval(constant(node), constant(node))

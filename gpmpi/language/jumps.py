@@ -16,7 +16,9 @@ _BISECTED = 400
 
 
 def place(scope: Scope, point: Floats) -> str:
-    return ", ".join(f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=False))
+    return ", ".join(
+        f"{symbol} = {x:.4g}" for symbol, x in zip(scope.coordinates, point, strict=False)
+    )
 
 
 def _find_jump(scope: Scope, operand: Expr, axis: int, low: Floats, high: Floats) -> Floats:
@@ -41,7 +43,9 @@ def _find_jump(scope: Scope, operand: Expr, axis: int, low: Floats, high: Floats
     ends[1, :, axis] = random.uniform(low[axis], high[axis], _SEGMENTS)
     for k, symbol in enumerate(free, dimension):
         if symbol in compared:
-            ends[:, :, k] = random.normal(size=(2, _SEGMENTS)) * 10 ** random.uniform(-6, 6, _SEGMENTS)
+            ends[:, :, k] = random.normal(size=(2, _SEGMENTS)) * 10 ** random.uniform(
+                -6, 6, _SEGMENTS
+            )
         else:
             ends[:, :, k] = random.uniform(0.5, 1.5, _SEGMENTS)
 
@@ -51,7 +55,9 @@ def _find_jump(scope: Scope, operand: Expr, axis: int, low: Floats, high: Floats
 
     found, value = [], Formula([operand])
     for switch in (Formula([node]) for node in switches):
-        a, b = ends[:, np.flatnonzero(np.abs(at(switch, ends[0]) - at(switch, ends[1])) == 1)[:_BISECTED]]
+        a, b = ends[
+            :, np.flatnonzero(np.abs(at(switch, ends[0]) - at(switch, ends[1])) == 1)[:_BISECTED]
+        ]
         changes = []
         for _ in range(2):
             for _ in range(22):
@@ -64,7 +70,9 @@ def _find_jump(scope: Scope, operand: Expr, axis: int, low: Floats, high: Floats
     return np.concatenate(found)
 
 
-def refuse_jumps(scope: Scope, low: Floats, high: Floats, inside: Callable[[Floats], Flags]) -> None:
+def refuse_jumps(
+    scope: Scope, low: Floats, high: Floats, inside: Callable[[Floats], Flags]
+) -> None:
     """Raise if something that ``scope`` has differentiated jumps inside the domain."""
     pending, scope.differentiated = scope.differentiated, []
     for operand, axis, origin in dict.fromkeys(pending):

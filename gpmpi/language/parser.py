@@ -41,8 +41,13 @@ class _Parser:
 
     def __init__(self, text: str) -> None:
         if len(text) > MOST_CHARACTERS:
-            raise InputError(f"it has {len(text):,} characters and the limit is {MOST_CHARACTERS:,}. Shorten it.")
-        self.tokens = [(str(m.lastgroup), m.group(), m.start()) for m in _TOKEN.finditer(text.translate(_TYPESET))]
+            raise InputError(
+                f"it has {len(text):,} characters and the limit is {MOST_CHARACTERS:,}. Shorten it."
+            )
+        self.tokens = [
+            (str(m.lastgroup), m.group(), m.start())
+            for m in _TOKEN.finditer(text.translate(_TYPESET))
+        ]
         self.tokens.append(("end", "", len(text)))
         self.at = self.depth = 0
 
@@ -93,7 +98,9 @@ class _Parser:
     def signed(self) -> Node:
         self.depth += 1
         if self.depth > MOST_NESTING:
-            raise InputError(f"it is nested deeper than the limit of {MOST_NESTING} levels. Simplify it.")
+            raise InputError(
+                f"it is nested deeper than the limit of {MOST_NESTING} levels. Simplify it."
+            )
         if sign := self.take("+", "-"):
             node = Node(sign, children=(self.signed(),))
         else:
@@ -114,7 +121,11 @@ class _Parser:
         kind, word, _ = self.tokens[self.at]
         if kind in ("number", "name") and word not in ("and", "or"):
             self.at += 1
-            return Node("call", word, self.listed(")")) if kind == "name" and self.take("(") else Node(kind, word)
+            return (
+                Node("call", word, self.listed(")"))
+                if kind == "name" and self.take("(")
+                else Node(kind, word)
+            )
         if self.take("["):
             return Node("vector", children=self.listed("]"))
         if not self.take("("):

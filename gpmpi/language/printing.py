@@ -31,7 +31,9 @@ class _Printer(StrPrinter):
             return f"dn({self._coordinates[int(symbol.name.split(':')[-1])]})"
         if symbol.name.startswith("source:"):
             return "(a constant that should vanish)"
-        return derivative_text(jet, self._coordinates) if (jet := Jet.of(symbol)) else str(symbol.name)
+        return (
+            derivative_text(jet, self._coordinates) if (jet := Jet.of(symbol)) else str(symbol.name)
+        )
 
     def _print_Float(self, number: Any) -> str:
         return f"{float(number):.6g}"
@@ -54,7 +56,9 @@ def equation_text(residual: Expr, unknowns: Sequence[str], coordinates: Sequence
     (short,), data = separate([residual], {jet.symbol for jet in jets_in([residual], unknowns)})
     label = f"({', '.join(coordinates)})"
     shown = {
-        name: value if sum(1 for _ in nodes([value])) <= _LONGEST_DATA else Symbol(f"data{k}{label}")
+        name: value
+        if sum(1 for _ in nodes([value])) <= _LONGEST_DATA
+        else Symbol(f"data{k}{label}")
         for k, (name, value) in enumerate(data.items(), 1)
     }
     (short,) = substitute([short], shown)

@@ -19,7 +19,9 @@ from gpmpi.language.formula import FUNCTIONS, Formula, Values
 from gpmpi.language.parser import Node, parse_equation, parse_expression
 from gpmpi.language.symbols import Both, Jet, Negation, Positive, Where, jets_in, nodes, normal
 
-MOST_TERMS = 100_000  # In an expression with its definitions written out; and in all the text of a problem.
+MOST_TERMS = (
+    100_000  # In an expression with its definitions written out; and in all the text of a problem.
+)
 MOST_DEPTH = 100  # Likewise written out.
 MOST_ORDER = 8
 
@@ -87,9 +89,14 @@ class Scope:
         self.unknowns, self.sources = tuple(unknowns), dict(sources or {})
         self._rounding = list(rounding.values())
         self._space = [axis for axis, name in enumerate(rounding) if name != "t"] or [0]
-        self._across = range(len(rounding) - stepped)  # When t is stepped, the boundary has no normal in it.
+        self._across = range(
+            len(rounding) - stepped
+        )  # When t is stepped, the boundary has no normal in it.
         self.renew()
-        self._names: dict[str, Value] = {"pi": number(math.pi), **{s.name: s for s in self.coordinates}}
+        self._names: dict[str, Value] = {
+            "pi": number(math.pi),
+            **{s.name: s for s in self.coordinates},
+        }
         self._sizes: dict[str, tuple[int, int]] = {}
         self._origin, self._text_left = "", MOST_TERMS
         self._functions = self._builtins()
@@ -100,14 +107,18 @@ class Scope:
                     f"{excerpt(name)} cannot name an unknown or a definition: it is not a single word, "
                     "or it already names a coordinate, an unknown or a built-in. Rename it."
                 )
-            self._names[name] = Symbol(name) if name in constants else Jet(name, (0,) * len(rounding)).symbol
+            self._names[name] = (
+                Symbol(name) if name in constants else Jet(name, (0,) * len(rounding)).symbol
+            )
         self._names.setdefault("normal", tuple(normal(axis) for axis in self._space))
         self._define(definitions)
 
     def renew(self) -> None:
         """Forget the derivatives taken so far, so that the limit on their size counts only what is read next."""
         budget = [MOST_STEPS]
-        self._along = [Derivation(partial(self._slope, axis), budget) for axis in range(len(self.coordinates))]
+        self._along = [
+            Derivation(partial(self._slope, axis), budget) for axis in range(len(self.coordinates))
+        ]
         self.differentiated: list[tuple[Expr, int, str]] = []
         self.fluxes: list[tuple[Expr, int, str]] = []
 
@@ -117,15 +128,21 @@ class Scope:
             with reading(f"define.{name}", text):
                 trees[name] = self._counted(parse_expression(text))
         needs = {
-            name: sorted({node.text for node in tree.walk() if node.kind == "name" and node.text in trees})
+            name: sorted(
+                {node.text for node in tree.walk() if node.kind == "name" and node.text in trees}
+            )
             for name, tree in trees.items()
         }
         try:
             order = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             circle = excerpt(" -> ".join(reversed(error.args[1])))
-            raise InputError(f"The definitions {circle} go round in a circle. Give one a value.") from None
-        for name in order:  # Sizes first, so that runaway definitions are refused before any algebra.
+            raise InputError(
+                f"The definitions {circle} go round in a circle. Give one a value."
+            ) from None
+        for (
+            name
+        ) in order:  # Sizes first, so that runaway definitions are refused before any algebra.
             with reading(f"define.{name}", definitions[name]):
                 self._sizes[name] = self._size(trees[name])
         for name in order:
@@ -136,7 +153,9 @@ class Scope:
     def _counted(self, tree: Node) -> Node:
         self._text_left -= sum(1 for _ in tree.walk())
         if self._text_left < 0:
-            raise InputError(f"the problem's expressions pass the limit of {MOST_TERMS:,} terms. Shorten them.")
+            raise InputError(
+                f"the problem's expressions pass the limit of {MOST_TERMS:,} terms. Shorten them."
+            )
         return tree
 
     def _size(self, node: Node) -> tuple[int, int]:
@@ -144,7 +163,10 @@ class Scope:
         if node.kind == "name":
             return self._sizes.get(node.text, (1, 1))
         below = [self._size(child) for child in node.children]
-        terms, depth = 1 + sum(size for size, _ in below), 1 + max((deep for _, deep in below), default=0)
+        terms, depth = (
+            1 + sum(size for size, _ in below),
+            1 + max((deep for _, deep in below), default=0),
+        )
         if terms > MOST_TERMS or depth > MOST_DEPTH:
             raise InputError(
                 "with its definitions written out it is too large: the limits are "
@@ -152,7 +174,9 @@ class Scope:
             )
         return terms, depth
 
-    def _read(self, label: str, text: str, parse: Callable[[str], Node], finish: Callable[[Value], Value]) -> Value:
+    def _read(
+        self, label: str, text: str, parse: Callable[[str], Node], finish: Callable[[Value], Value]
+    ) -> Value:
         with reading(label, text):
             tree, self._origin = parse(text), label
             self._size(tree)
@@ -167,7 +191,9 @@ class Scope:
 
     def equations(self, label: str, text: str) -> list[Expr]:
         """Return left - right, for each component."""
-        return self._read(label, text, lambda text: self._counted(parse_equation(text)), algebra.entries)
+        return self._read(
+            label, text, lambda text: self._counted(parse_equation(text)), algebra.entries
+        )
 
     def _build(self, node: Node) -> Value:
         if node.kind == "number":
@@ -175,34 +201,49 @@ class Scope:
         if node.kind == "name":
             if node.text in self._names:
                 return self._names[node.text]
-            hint = f"It is a function: write {node.text}(...)." if node.text in self._functions else ""
-            raise InputError(f"unknown name {excerpt(node.text)}. {hint or suggest(node.text, self._names)}")
+            hint = (
+                f"It is a function: write {node.text}(...)." if node.text in self._functions else ""
+            )
+            raise InputError(
+                f"unknown name {excerpt(node.text)}. {hint or suggest(node.text, self._names)}"
+            )
         name = node.text or node.kind
         if name not in self._functions:
             hint = f"Write a product as {name}*(...)." if name in self._names else ""
-            raise InputError(f"unknown function {excerpt(name)}. {hint or suggest(name, self._functions)}")
+            raise InputError(
+                f"unknown function {excerpt(name)}. {hint or suggest(name, self._functions)}"
+            )
         function, least, most = self._functions[name]
         if not least <= len(node.children) <= most:
             wanted = str(least) if least == most else f"at least {least}"
-            raise InputError(f"{name}() takes {wanted} argument{'s' * (least > 1)}, not {len(node.children)}.")
+            raise InputError(
+                f"{name}() takes {wanted} argument{'s' * (least > 1)}, not {len(node.children)}."
+            )
         return function(*map(self._build, node.children))
 
     def _builtins(self) -> dict[str, tuple[Callable[..., Value], int, float]]:
         """Return each function and operator, with its least and most arguments."""
         one: dict[str, Callable[..., Value]] = {
             **{name: partial(algebra.elementary, name) for name in FUNCTIONS},
-            **{f"arc{name}": partial(algebra.elementary, f"a{name}") for name in ("sin", "cos", "tan")},
+            **{
+                f"arc{name}": partial(algebra.elementary, f"a{name}")
+                for name in ("sin", "cos", "tan")
+            },
             "ln": partial(algebra.elementary, "log"),
             "log10": lambda a: multiply(algebra.elementary("log", a), number(1 / math.log(10))),
             "erfc": lambda a: 1 - algebra.elementary("erf", a),
             "sqrt": lambda a: power(a, number(0.5)),
             "abs": _absolute,
-            "sign": lambda a: Where(Positive(scalar(a)), S.One, Where(Positive(-a), S.NegativeOne, S.Zero)),
+            "sign": lambda a: Where(
+                Positive(scalar(a)), S.One, Where(Positive(-a), S.NegativeOne, S.Zero)
+            ),
             "grad": self._gradient,
             "div": self._divergence,
             "lap": lambda a: self._divergence(self._gradient(a)),
             "hess": lambda a: self._gradient(self._gradient(scalar(a))),
-            "dn": lambda a: add(*(multiply(normal(k), self.derivative(a, k)) for k in self._across)),
+            "dn": lambda a: add(
+                *(multiply(normal(k), self.derivative(a, k)) for k in self._across)
+            ),
             "det": algebra.determinant,
             "trace": algebra.trace,
             "transpose": algebra.transpose,
@@ -226,7 +267,11 @@ class Scope:
             "where": (algebra.where, 3, 3),
             "diff": (self._diff, 2, math.inf),
             "max": (lambda *items: reduce(algebra.larger, items), 2, MOST_ORDER),
-            "min": (lambda *items: -reduce(algebra.larger, (-scalar(item) for item in items)), 2, MOST_ORDER),
+            "min": (
+                lambda *items: -reduce(algebra.larger, (-scalar(item) for item in items)),
+                2,
+                MOST_ORDER,
+            ),
             "vector": (algebra.vector, 1, math.inf),
             "+": (add, 1, math.inf),
             "*": (multiply, 1, math.inf),
@@ -235,15 +280,22 @@ class Scope:
         }
 
     def _equal(self, gap: Expr) -> Expr:
-        slopes = (_absolute(along(gap)) * error for along, error in zip(self._along, self._rounding, strict=True))
+        slopes = (
+            _absolute(along(gap)) * error
+            for along, error in zip(self._along, self._rounding, strict=True)
+        )
         return Negation(Positive(_absolute(gap) - Add(*slopes)))
 
     def _slope(self, axis: int, symbol: Symbol) -> Expr:
         if symbol.name.startswith("normal:"):
-            raise InputError("dn() and the normal cannot be differentiated. Write the derivatives out with diff().")
+            raise InputError(
+                "dn() and the normal cannot be differentiated. Write the derivatives out with diff()."
+            )
         if not (jet := Jet.of(symbol)):
             return S.One if symbol == self.coordinates[axis] else S.Zero
-        if jet.field in self.sources and sum(jet.orders) >= (order := self.sources[jet.field].order):
+        if jet.field in self.sources and sum(jet.orders) >= (
+            order := self.sources[jet.field].order
+        ):
             limit = f"more than {order} times" if order else "as a Python function"
             raise InputError(
                 f"'{jet.field}' is given by values, and cannot be differentiated {limit}. "
@@ -271,7 +323,9 @@ class Scope:
     def explicit_slope(self, expression: Expr, axis: int) -> Expr:
         """Differentiate with the unknowns held constant."""
         held = {jet.symbol for jet in jets_in([expression], self.unknowns)}
-        return Derivation(lambda symbol: S.Zero if symbol in held else self._slope(axis, symbol))(expression)
+        return Derivation(lambda symbol: S.Zero if symbol in held else self._slope(axis, symbol))(
+            expression
+        )
 
     def _diff(self, value: Value, *variables: Value) -> Value:
         axes: list[int] = []
@@ -283,7 +337,9 @@ class Scope:
                 axes += axes[-1:] * (min(int(count), MOST_ORDER + 1) - 1)
             else:
                 names = ", ".join(symbol.name for symbol in self.coordinates)
-                raise InputError(f"diff() takes coordinates ({names}), each with an optional order: diff(u, x, 2).")
+                raise InputError(
+                    f"diff() takes coordinates ({names}), each with an optional order: diff(u, x, 2)."
+                )
         if len(axes) > MOST_ORDER:
             raise InputError(f"it has a derivative of order above the limit of {MOST_ORDER}.")
         return reduce(self.derivative, axes, value)
@@ -295,14 +351,23 @@ class Scope:
 
     def _divergence(self, value: Value) -> Value:
         if algebra.shape(value)[-1:] != (len(self._space),):
-            raise InputError(f"div() needs a vector of {len(self._space)}, and got {algebra.describe(value)}.")
+            raise InputError(
+                f"div() needs a vector of {len(self._space)}, and got {algebra.describe(value)}."
+            )
         if isinstance(value[0], tuple):
             return tuple(map(self._divergence, value))
-        return add(*(self.derivative(entry, axis) for entry, axis in zip(value, self._space, strict=True)))
+        return add(
+            *(self.derivative(entry, axis) for entry, axis in zip(value, self._space, strict=True))
+        )
 
-    def evaluate(self, formula: Formula, coordinates: Floats, given: Values | None = None) -> Floats:
+    def evaluate(
+        self, formula: Formula, coordinates: Floats, given: Values | None = None
+    ) -> Floats:
         """Return the formula at the points. Symbols other than coordinates and sources must be ``given``."""
-        values = {**dict(zip(self.coordinates, np.ascontiguousarray(coordinates.T), strict=False)), **(given or {})}
+        values = {
+            **dict(zip(self.coordinates, np.ascontiguousarray(coordinates.T), strict=False)),
+            **(given or {}),
+        }
         for symbol in formula.symbols.keys() - values.keys():
             if (jet := Jet.of(symbol)) and jet.field in self.sources:
                 values[symbol] = self.sources[jet.field](coordinates, jet.orders)

@@ -14,12 +14,16 @@ from gpmpi.language.symbols import jets_in, symbols_in
 
 _MOST_LOST = 0.05  # Of a coefficient. The flux through it would be wrong by about as much.
 _ROUNDING = 1e-9  # Of a coefficient.
-_SUSPECT = 1e-3  # Of its change in a step: if the trapezoidal rule misses less, the step resolves it.
+_SUSPECT = (
+    1e-3  # Of its change in a step: if the trapezoidal rule misses less, the step resolves it.
+)
 _ROUGH = 3e-3  # Of its change in a window: the taper itself may miss up to so much of a smooth one.
 _WINDOW = 4  # Steps to either side.
 _SUBSTEPS = 8
 
-type _Sampler = Callable[[Floats], tuple[Floats, Floats]]  # A flux and its slope at points; NaN outside the domain.
+type _Sampler = Callable[
+    [Floats], tuple[Floats, Floats]
+]  # A flux and its slope at points; NaN outside the domain.
 
 
 def _lost_in_one_step(sample: _Sampler, a: Floats, step: Floats) -> tuple[Floats, Flags]:
@@ -34,7 +38,9 @@ def _lost_in_one_step(sample: _Sampler, a: Floats, step: Floats) -> tuple[Floats
     change = np.abs(end - start)
     seen = length * np.maximum(abs(start_slope), abs(end_slope))
     miss = np.abs(end - start - length * (start_slope + end_slope) / 2)
-    return np.where(change > 3 * seen, change / size, 0.0), miss > _SUSPECT * (change + seen) + _ROUNDING * size
+    return np.where(change > 3 * seen, change / size, 0.0), miss > _SUSPECT * (
+        change + seen
+    ) + _ROUNDING * size
 
 
 def _lost_in_a_window(sample: _Sampler, a: Floats, step: Floats) -> Floats:
@@ -71,16 +77,25 @@ def lost_share(scope: Scope, a: Floats, steps: Floats, inside: Callable[[Floats]
     """
     most = 0.0
     for flux, axis, origin in dict.fromkeys(scope.fluxes):
-        fixed = {*scope.coordinates[: a.shape[1]], *(jet.symbol for jet in jets_in([flux], scope.sources))}
+        fixed = {
+            *scope.coordinates[: a.shape[1]],
+            *(jet.symbol for jet in jets_in([flux], scope.sources)),
+        }
         if not len(a) or not steps[:, axis].any() or not symbols_in([flux]) & fixed:
             continue
         held = sorted(symbols_in([flux]) - fixed, key=str)
-        given = dict(zip(held, np.random.default_rng(0).uniform(0.5, 1.5, len(held)).tolist(), strict=True))
-        sample = partial(_sample, scope, Formula([flux, scope.explicit_slope(flux, axis)]), given, inside)
+        given = dict(
+            zip(held, np.random.default_rng(0).uniform(0.5, 1.5, len(held)).tolist(), strict=True)
+        )
+        sample = partial(
+            _sample, scope, Formula([flux, scope.explicit_slope(flux, axis)]), given, inside
+        )
         step = steps * (np.arange(a.shape[1]) == axis)
         with np.errstate(all="ignore"):
             lost, suspect = _lost_in_one_step(sample, a, step)
-            lost[suspect] = np.fmax(lost[suspect], _lost_in_a_window(sample, a[suspect], step[suspect]))
+            lost[suspect] = np.fmax(
+                lost[suspect], _lost_in_a_window(sample, a[suspect], step[suspect])
+            )
         if (lost > _MOST_LOST).any():
             raise InputError(
                 f"In {origin}: a coefficient that is differentiated along {scope.coordinates[axis]} jumps near "

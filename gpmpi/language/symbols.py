@@ -87,7 +87,9 @@ def symbols_in(roots: Iterable[Expr]) -> set[Symbol]:
 def jets_in(roots: Iterable[Expr], fields: Iterable[str]) -> list[Jet]:
     """Return, sorted, the derivatives of ``fields`` that the expressions read."""
     names = set(fields)
-    return sorted(jet for symbol in symbols_in(roots) if (jet := Jet.of(symbol)) and jet.field in names)
+    return sorted(
+        jet for symbol in symbols_in(roots) if (jet := Jet.of(symbol)) and jet.field in names
+    )
 
 
 def substitute(roots: Iterable[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:

@@ -20,7 +20,9 @@ from gpmpi.solver.discretise import prepare
 def in_full(comm: Comm, problem: Problem) -> Equations:
     """Return the problem as a subject, on all its points unless [learning] says how many."""
     model, plan, samples = prepare(comm, problem)
-    count = problem.learning.points or (None if model.observations else comm.allreduce(len(samples.identity)))
+    count = problem.learning.points or (
+        None if model.observations else comm.allreduce(len(samples.identity))
+    )
     return Equations(comm, model, plan, samples, count)
 
 
@@ -29,7 +31,9 @@ def choose(comm: Comm, subject: Subject, progress: Progress) -> Learnt:
 
     def one(values: Values) -> Trial:
         trial = subject.trial(values)
-        progress.say(f"  {described(values)}: {'dropped' if trial.reason else f'{trial.loss(loss):.6g}'}")
+        progress.say(
+            f"  {described(values)}: {'dropped' if trial.reason else f'{trial.loss(loss):.6g}'}"
+        )
         return trial
 
     progress.say(f"Learning the kernel on {subject.question.points:,} points")
@@ -48,11 +52,19 @@ def learn(problem: Problem, comm: Comm | None = None, **tables: Any) -> Learnt:
 
 
 def learn_scattered(
-    points: ArrayLike, values: ArrayLike, comm: Comm | None = None, names: Sequence[str] | None = None, **tables: Any
+    points: ArrayLike,
+    values: ArrayLike,
+    comm: Comm | None = None,
+    names: Sequence[str] | None = None,
+    **tables: Any,
 ) -> Learnt:
     """Choose a kernel for values at points, shape (points, dimensions), of which each rank passes any share.
 
     ``tables`` are kernel, solver and learning. The coordinates' ``names`` default to x, y and z.
     """
     comm, keys = world(comm), Tuning(**tables).opened()
-    return choose(comm, Scattered(comm, points, values, list(names) if names else None, keys), Progress(comm.rank))
+    return choose(
+        comm,
+        Scattered(comm, points, values, list(names) if names else None, keys),
+        Progress(comm.rank),
+    )

@@ -58,19 +58,39 @@ class Learnt:
     def on_bound(self) -> list[str]:
         """The keys whose best value is an end of their range, so that a better one may lie beyond."""
         searched = [each for each in self.question.ranges if len(each.values) > 1]
-        return [each.path for each in searched if self.values[each.path] in (each.values[0], each.values[-1])]
+        return [
+            each.path
+            for each in searched
+            if self.values[each.path] in (each.values[0], each.values[-1])
+        ]
 
     @property
     def notes(self) -> list[str]:
-        return [f"kernel.{path} is best at the end of its range, {self.values[path]:.4g}" for path in self.on_bound]
+        return [
+            f"kernel.{path} is best at the end of its range, {self.values[path]:.4g}"
+            for path in self.on_bound
+        ]
 
     @property
     def summary(self) -> dict[str, Any]:
         dropped = sum(bool(trial.reason) for trial in self.trials)
-        counts = {"points": self.question.points, "candidates": len(self.trials), "dropped": dropped}
-        return {"loss": self.question.loss, "values": self.values, "on_bound": self.on_bound, **counts}
+        counts = {
+            "points": self.question.points,
+            "candidates": len(self.trials),
+            "dropped": dropped,
+        }
+        return {
+            "loss": self.question.loss,
+            "values": self.values,
+            "on_bound": self.on_bound,
+            **counts,
+        }
 
     def __str__(self) -> str:
         found = described(self.values)
-        how = "{candidates} candidates on {points:,} points, by the {loss} loss".format(**self.summary)
-        return f"Learnt {found or 'the kernel'} from {how}; {self.summary['dropped']} did not converge"
+        how = "{candidates} candidates on {points:,} points, by the {loss} loss".format(
+            **self.summary
+        )
+        return (
+            f"Learnt {found or 'the kernel'} from {how}; {self.summary['dropped']} did not converge"
+        )

@@ -46,7 +46,10 @@ def _thinned_norm(solved: Solved, kernels: list[Kernel], plan: Plan, subsamples:
     with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
         for number in range(subsamples):
             kept = _half(level, number)[:, None]
-            linears = [Linearisation(inside.residual * kept, inside.jacobian * kept[..., None]), *edge]
+            linears = [
+                Linearisation(inside.residual * kept, inside.jacobian * kept[..., None]),
+                *edge,
+            ]
             reduced = eliminate(level, linears, solved.iterate.reduced.sizes)
             norms.append(posterior.fit(z, linears, reduced, rows).objective)
     return float(np.mean(norms))
@@ -66,7 +69,13 @@ class Equations:
     """
 
     def __init__(
-        self, comm: Comm, model: Model, plan: Plan, samples: Samples, count: int | None, fitting: bool = False
+        self,
+        comm: Comm,
+        model: Model,
+        plan: Plan,
+        samples: Samples,
+        count: int | None,
+        fitting: bool = False,
     ) -> None:
         self._comm, self._model, self._quiet = comm, model, Progress(rank=-1)
         self._reference: Solved | None = None
@@ -78,13 +87,21 @@ class Equations:
         most = comm.allreduce(len(samples.identity))
         paths = open_paths(model, fitting)
         self._count = min(most, count or _first_count(model, plan, most))
-        plan.memory.check(self._count, "dense" if plan.dense else "direct")  # The determinant needs a factor.
+        plan.memory.check(
+            self._count, "dense" if plan.dense else "direct"
+        )  # The determinant needs a factor.
         while True:
-            self._samples = thinned(comm, model, plan, samples, self._count) if self._count < most else samples
+            self._samples = (
+                thinned(comm, model, plan, samples, self._count) if self._count < most else samples
+            )
             self._levels: dict[bytes, Collocation] = {}
             if not paths or model.observations or self._resolves(plan):
                 break
-            if count or self._count == most or not plan.memory.fits(more := min(most, 4 * self._count), "direct"):
+            if (
+                count
+                or self._count == most
+                or not plan.memory.fits(more := min(most, 4 * self._count), "direct")
+            ):
                 break
             self._count = more
         with together(comm):
@@ -110,7 +127,9 @@ class Equations:
     def _amplitudes(self, plan: Plan) -> list[Range]:
         """Hold the amplitudes that are left out, and search the others, but for one if a common factor is free."""
         names, ranges = self._model.unknowns, []
-        kernels = [field.kernel for field in self._reference.fields] if self._reference else plan.kernels
+        kernels = (
+            [field.kernel for field in self._reference.fields] if self._reference else plan.kernels
+        )
         anchored = any(keys.amplitude != "learn" for keys in plan.keys)
         for name, keys, kernel in zip(names, plan.keys, kernels, strict=True):
             size, own = kernel.amplitude, len(names) > 1 or name in self._model.problem.kernel.of
@@ -150,14 +169,21 @@ class Equations:
         if keys.loss == "kernel-flow" and not (settings.neighbours or settings.rho):
             # It is the small difference of two norms, so each must be closer.
             plan = replace(
-                plan, pattern=replace(plan.pattern, neighbours=4 * plan.pattern.typical(self._model.dimension))
+                plan,
+                pattern=replace(
+                    plan.pattern, neighbours=4 * plan.pattern.typical(self._model.dimension)
+                ),
             )
         stopping = Stopping(settings.tolerance or 1e-5, min(settings.max_steps, 25), settings.steps)
-        solved = solve_level(level, None if plan.dense else self._reference, plan, stopping, self._quiet)
+        solved = solve_level(
+            level, None if plan.dense else self._reference, plan, stopping, self._quiet
+        )
         kernels = [field.kernel for field in solved.fields]
         evidence = of_equations(level, kernels, plan, solved.iterate.z)
         if keys.loss == "kernel-flow":
-            evidence = replace(evidence, thinned=_thinned_norm(solved, kernels, plan, keys.subsamples))
+            evidence = replace(
+                evidence, thinned=_thinned_norm(solved, kernels, plan, keys.subsamples)
+            )
         return kernels, evidence
 
     def trial(self, values: Values) -> Trial:

@@ -23,7 +23,12 @@ def pitch_of(shares: Floats, count: int) -> float:
 
 
 def range_of(
-    path: str, keys: Learning, sizes: dict[str, float], pitch: float, gaussian: bool, orders: list[int]
+    path: str,
+    keys: Learning,
+    sizes: dict[str, float],
+    pitch: float,
+    gaussian: bool,
+    orders: list[int],
 ) -> Range:
     """Return the range of a lengthscale, nu or nugget, for derivatives of these ``orders``.
 
@@ -34,12 +39,29 @@ def range_of(
     if key == "nugget":
         return geometric(path, 2.0**-48, 1.0, 97, 1e-6, 8)
     if key == "nu":
-        low, high = keys.nu or (min(max(orders) + 1.5, 10.5), min(max(max(orders) + 4.5, 6.5), 10.5))
+        low, high = keys.nu or (
+            min(max(orders) + 1.5, 10.5),
+            min(max(max(orders) + 4.5, 6.5), 10.5),
+        )
         if low < max(orders):
-            raise InputError(f"learning.nu must start above {max(orders)}, the order of the equations. Raise it.")
+            raise InputError(
+                f"learning.nu must start above {max(orders)}, the order of the equations. Raise it."
+            )
         return Range(path, np.arange(low, high + 0.5).tolist())
     size = sizes.get(last, max(sizes.values()))
-    low, high = keys.lengthscale or ((1 if gaussian else 2) * min(pitch, 0.1) * size, (2 if gaussian else 8) * size)
+    low, high = keys.lengthscale or (
+        (1 if gaussian else 2) * min(pitch, 0.1) * size,
+        (2 if gaussian else 8) * size,
+    )
     if high > 1e9 * low:
-        raise InputError("learning.lengthscale spans more than the limit of nine decades. Narrow it.")
-    return geometric(path, low, high, 1 + math.ceil(_STEPS * math.log2(high / low)), size / 2, _STEPS // (1 + gaussian))
+        raise InputError(
+            "learning.lengthscale spans more than the limit of nine decades. Narrow it."
+        )
+    return geometric(
+        path,
+        low,
+        high,
+        1 + math.ceil(_STEPS * math.log2(high / low)),
+        size / 2,
+        _STEPS // (1 + gaussian),
+    )

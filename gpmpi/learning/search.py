@@ -47,22 +47,34 @@ class Trial:
 
 
 class _Search:
-    def __init__(self, ranges: Sequence[Range], loss: str, evaluate: Callable[[list[Values]], list[Trial]]) -> None:
+    def __init__(
+        self, ranges: Sequence[Range], loss: str, evaluate: Callable[[list[Values]], list[Trial]]
+    ) -> None:
         self._ranges, self._loss, self._evaluate = ranges, loss, evaluate
         self.tried: dict[Spot, Trial] = {}
 
     def _best(self, spots: Iterable[Spot]) -> Spot:
         """Return the first of those with the least loss."""
         sizes = [len(each.values) for each in self._ranges]
-        spots = list(dict.fromkeys(tuple(min(max(i, 0), n - 1) for i, n in zip(s, sizes, strict=True)) for s in spots))
+        spots = list(
+            dict.fromkeys(
+                tuple(min(max(i, 0), n - 1) for i, n in zip(s, sizes, strict=True)) for s in spots
+            )
+        )
         new = [spot for spot in spots if spot not in self.tried]
-        batch = [{each.path: each.values[i] for each, i in zip(self._ranges, spot, strict=True)} for spot in new]
+        batch = [
+            {each.path: each.values[i] for each, i in zip(self._ranges, spot, strict=True)}
+            for spot in new
+        ]
         self.tried.update(zip(new, self._evaluate(batch) if batch else [], strict=True))
         return min(spots, key=lambda spot: self.tried[spot].loss(self._loss))
 
     def _scan(self, spot: Spot, axes: list[int]) -> list[Spot]:
         size, stride = len(self._ranges[axes[0]].values), self._ranges[axes[0]].stride
-        return [tuple(at if k in axes else i for k, i in enumerate(spot)) for at in range(0, size + stride - 1, stride)]
+        return [
+            tuple(at if k in axes else i for k, i in enumerate(spot))
+            for at in range(0, size + stride - 1, stride)
+        ]
 
     def _around(self, spot: Spot, groups: list[list[int]], share: int) -> list[Spot]:
         """Step along each group of axes and each pair of groups, since the valleys run aslant."""
@@ -100,6 +112,11 @@ def search(
     state = _Search(ranges, loss, evaluate)
     best, trials = state.tried[state.run()], list(state.tried.values())
     if best.loss(loss) == math.inf:
-        cause = trials[len(trials) // 2].reason or "The data are all zero, so they say nothing of a kernel. Give one."
-        raise ConvergenceError(f"None of the {len(trials)} kernels that were tried could be scored. {cause}")
+        cause = (
+            trials[len(trials) // 2].reason
+            or "The data are all zero, so they say nothing of a kernel. Give one."
+        )
+        raise ConvergenceError(
+            f"None of the {len(trials)} kernels that were tried could be scored. {cause}"
+        )
     return best, trials

@@ -12,7 +12,9 @@ from gpmpi.gp.prediction import Stencils
 from gpmpi.parallel.collective import offsets, together
 from gpmpi.spatial.cloud import Cloud
 
-_PINNED = np.iinfo(np.int32).max  # The column of a value that a condition fixes, whose correction is zero.
+_PINNED = np.iinfo(
+    np.int32
+).max  # The column of a value that a condition fixes, whose correction is zero.
 
 
 def numbering(flags: Flags) -> Indices:
@@ -43,7 +45,9 @@ class Unknowns:
         number = numbering(np.column_stack([own[keep, 0] != ABSENT for own in self.number]))
         values = tuple(each[:1] for each in self.functionals)
         scale = np.ones(int((number != ABSENT).sum()))
-        return Unknowns(self.cloud.subset(keep), self.place[keep], values, list(number.T[:, :, None]), scale)
+        return Unknowns(
+            self.cloud.subset(keep), self.place[keep], values, list(number.T[:, :, None]), scale
+        )
 
 
 def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
@@ -55,11 +59,15 @@ def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
     for own, functionals, rows in zip(coarse.number, fine.functionals, fine.number, strict=True):
         nu = max(2.5, functionals[-1].order + 0.5)
         kernel = Kernel("matern", tuple(4 * metric.side * metric.unit), nu)
-        columns = stencils.halo.extend(np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32))
+        columns = stencils.halo.extend(
+            np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32)
+        )
         tasks.append(stencils.task(kernel, functionals[:1], columns, functionals, rows))
     with together(comm):
         found = regress(tasks, len(fine.scale))
     entries = -found.weights * np.repeat(fine.scale, np.diff(found.starts))
-    keep = (found.columns != _PINNED) & (np.abs(entries) > 1e-10)  # At a coarse point all but one are noise.
+    keep = (found.columns != _PINNED) & (
+        np.abs(entries) > 1e-10
+    )  # At a coarse point all but one are noise.
     starts = np.append(0, np.cumsum(keep))[found.starts].astype(np.int32)
     return csr_array((entries[keep], found.columns[keep], starts), (len(fine.scale), bounds[-1]))

@@ -12,8 +12,9 @@ from gpmpi.arrays import Floats, Indices, Ints, starts
 from gpmpi.compiled import inline, jit
 from gpmpi.gp.lanes import WIDTH, across, allocate, fma, load, spread, store
 from gpmpi.parallel.collective import offsets
-from gpmpi.parallel.ghosts import Ghosts, SplitMatrix
+from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.parallel.matrices import Mat, PETSc
+from gpmpi.parallel.split import SplitMatrix
 
 type Rows = tuple[Indices, Indices, Floats]
 
@@ -62,10 +63,21 @@ def _list_columns(
 
 
 @jit
-def _fill(parts: tuple[Rows, Rows], right: Rows, blocks: DenseBlocks, width: int, left: Floats, sums: Floats) -> None:
+def _fill(
+    parts: tuple[Rows, Rows],
+    right: Rows,
+    blocks: DenseBlocks,
+    width: int,
+    left: Floats,
+    sums: Floats,
+) -> None:
     """Multiply, WIDTH rows at a time: a lane holds a row."""
     groups, members, lists, listed, first, entries = blocks
-    flat, slot, inners = entries.reshape(-1), np.empty(width, np.int32), np.empty(len(left), np.int32)
+    flat, slot, inners = (
+        entries.reshape(-1),
+        np.empty(width, np.int32),
+        np.empty(len(left), np.int32),
+    )
     place = np.full(len(right[0]), -1, np.int32)
     for g in range(len(groups) - 1):
         size = lists[g + 1] - lists[g]
@@ -97,7 +109,9 @@ def _fill(parts: tuple[Rows, Rows], right: Rows, blocks: DenseBlocks, width: int
 
 
 @jit
-def _apply(blocks: DenseBlocks, x: Floats, rows: Floats, result: Floats, gathered: Floats, sums: Floats) -> None:
+def _apply(
+    blocks: DenseBlocks, x: Floats, rows: Floats, result: Floats, gathered: Floats, sums: Floats
+) -> None:
     """Add Jᵀ(J x) to ``result``; or, if x is empty, Jᵀ ``rows``."""
     groups, members, lists, listed, first, entries = blocks
     flat_in, flat_out = gathered.reshape(-1), sums.reshape(-1)
@@ -131,9 +145,15 @@ class Jacobian:
         self.left, self.labels, self.right, self.comm = left, labels, right, left.ghosts.comm
         extended = vstack([right, left.ghosts.rows(right[left.ghosts.asked])], format="csr")
         self.ghosts = Ghosts(self.comm, width, extended.indices)
-        rows = extended.indptr.astype(np.int32), self.ghosts.localise(extended.indices), extended.data
+        rows = (
+            extended.indptr.astype(np.int32),
+            self.ghosts.localise(extended.indices),
+            extended.data,
+        )
         groups, members = starts(np.bincount(labels)), np.argsort(labels, kind="stable")
-        lists, listed = _list_columns((left.own, left.away), rows, groups, members, len(self.ghosts))
+        lists, listed = _list_columns(
+            (left.own, left.away), rows, groups, members, len(self.ghosts)
+        )
         first = starts(np.diff(groups) * -(-np.diff(lists) // WIDTH))
         self.blocks = DenseBlocks(groups, members, lists, listed, first, allocate(first[-1]))
         self.widest = int(np.diff(lists).max(initial=0)) + 1
@@ -146,21 +166,38 @@ class Jacobian:
         """Change the entries of ``right``, in place, keeping the symbolic product."""
         left, self.right.data = self.left, entries
         if self.comm.size > 1:
-            entries = np.concatenate([entries, left.ghosts.rows(self.right[left.ghosts.asked]).data])
-        _fill((left.own, left.away), (*self._structure, entries), self.blocks, len(self.ghosts), *self._lanes)
+            entries = np.concatenate(
+                [entries, left.ghosts.rows(self.right[left.ghosts.asked]).data]
+            )
+        _fill(
+            (left.own, left.away),
+            (*self._structure, entries),
+            self.blocks,
+            len(self.ghosts),
+            *self._lanes,
+        )
 
     @classmethod
     def of_local(cls, left: SplitMatrix, labels: Ints, right: csr_array) -> "Jacobian":
         """For a block-diagonal ``right``, given with local columns."""
         comm, width = left.ghosts.comm, right.shape[1]
         bounds = offsets(comm, width)
-        parts = (right.data, (right.indices + bounds[comm.rank]).astype(np.int32), right.indptr.astype(np.int32))
+        parts = (
+            right.data,
+            (right.indices + bounds[comm.rank]).astype(np.int32),
+            right.indptr.astype(np.int32),
+        )
         return cls(left, labels, csr_array(parts, (right.shape[0], bounds[-1])), width)
 
     def times(self, rows: csr_array, width: int) -> "Jacobian":
         """Return J P, given P's local rows. Z must be block diagonal."""
         local = self.right.data, self.right.indices - np.int32(self.ghosts.first), self.right.indptr
-        return Jacobian(self.left, self.labels, csr_array(local, (self.right.shape[0], rows.shape[0])) @ rows, width)
+        return Jacobian(
+            self.left,
+            self.labels,
+            csr_array(local, (self.right.shape[0], rows.shape[0])) @ rows,
+            width,
+        )
 
     def _apply(self, x: Floats, rows: Floats) -> Floats:
         result = np.zeros(len(self.ghosts))

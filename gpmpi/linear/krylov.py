@@ -58,7 +58,9 @@ class Krylov(ABC):
             if not self._options or is_out_of_memory(error):
                 raise
             cause = str(error).strip().splitlines()[-1].removeprefix(f"[{self._comm.rank}] ")
-            raise InputError(f"PETSc refused solver.petsc = {self._options!r}: {cause}. Correct it.") from None
+            raise InputError(
+                f"PETSc refused solver.petsc = {self._options!r}: {cause}. Correct it."
+            ) from None
 
     def _set_up(self) -> None:
         database = PETSc.Options()
@@ -86,16 +88,27 @@ class Krylov(ABC):
                 self._ksp.solve(b, x)
             self._overruled = test.overruled
             if not has_converged(self._ksp, b, x, needed, self._asked):
-                raise Stalled(f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations")
+                raise Stalled(
+                    f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations"
+                )
             return x.array.copy(), self._ksp.getIterationNumber()
 
     def notes(self) -> list[str]:
         """Return a remark on each of the user's options that the last solve did not follow."""
         names = [word for word in self._options.split() if re.match("-[a-z]", word)]
-        unused = [name for name in names if not PETSc.Options().used(self._ksp.getOptionsPrefix() + name[1:])]
-        notes = [f"{name} in solver.petsc means nothing to {self.name}; check its spelling" for name in unused]
+        unused = [
+            name
+            for name in names
+            if not PETSc.Options().used(self._ksp.getOptionsPrefix() + name[1:])
+        ]
+        notes = [
+            f"{name} in solver.petsc means nothing to {self.name}; check its spelling"
+            for name in unused
+        ]
         if self._overruled:
-            notes.append("the tolerances in solver.petsc are looser than some linear solves need; those went further")
+            notes.append(
+                "the tolerances in solver.petsc are looser than some linear solves need; those went further"
+            )
         return notes
 
     def log_determinant(self) -> float:
@@ -198,12 +211,19 @@ class Augmented(Krylov):
         with temporary(scaled, scaled.transpose(PETSc.Mat()), *scaled.createVecs()) as made:
             _, transposed, lengths, rows = made
             starts, _, entries = transposed.getValuesCSR()
-            self._scale = lengths.array[:] = np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
+            self._scale = lengths.array[:] = (
+                np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
+            )
             scaled.diagonalScale(R=lengths)
             transposed.diagonalScale(L=lengths)
             with (
-                temporary(self._diagonal(rows, self._ALPHA), self._diagonal(lengths, 0.0)) as (top, bottom),
-                temporary(PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)) as nest,
+                temporary(self._diagonal(rows, self._ALPHA), self._diagonal(lengths, 0.0)) as (
+                    top,
+                    bottom,
+                ),
+                temporary(
+                    PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)
+                ) as nest,
                 temporary(nest.convert("aij", PETSc.Mat())) as system,
             ):
                 system.setOption(PETSc.Mat.Option.SYMMETRIC, True)
@@ -225,9 +245,13 @@ class Augmented(Krylov):
     def _diagonal(self, like: Any, value: float) -> Mat:
         first, last = like.getOwnershipRange()
         size = last - first
-        return matrix(self._comm, np.arange(size + 1), np.arange(first, last), np.full(size, value), size)
+        return matrix(
+            self._comm, np.arange(size + 1), np.arange(first, last), np.full(size, value), size
+        )
 
     def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
         right = np.concatenate([-residual, np.zeros(len(self._scale))])
-        both, iterations = self._run(right, 0.0, min(reduction, 1e-6))  # Its residual says little of w alone.
+        both, iterations = self._run(
+            right, 0.0, min(reduction, 1e-6)
+        )  # Its residual says little of w alone.
         return both[len(residual) :] * self._scale, iterations

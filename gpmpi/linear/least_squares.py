@@ -21,7 +21,11 @@ class Choice:
 
 
 _REBUILD_COST = 60  # Of a Cholesky factor, in iterations, roughly.
-_SOLVERS: dict[str, Callable[..., Krylov]] = {"multigrid": Multigrid, "direct": Cholesky, "augmented": Augmented}
+_SOLVERS: dict[str, Callable[..., Krylov]] = {
+    "multigrid": Multigrid,
+    "direct": Cholesky,
+    "augmented": Augmented,
+}
 
 
 class LeastSquares:
@@ -51,16 +55,24 @@ class LeastSquares:
         self._solver, self._stale, self._wasted = None, False, 0
 
     def _build(self) -> Krylov:
-        self._solver = _SOLVERS[self.kind](self._jacobian.comm, self._choice.options, self._determinant)
+        self._solver = _SOLVERS[self.kind](
+            self._jacobian.comm, self._choice.options, self._determinant
+        )
         self._solver.prepare(self._jacobian, self._unknowns)
         return self._solver
 
     def _fall_back(self, reason: Stalled) -> None:
         count = self._unknowns.cloud.count
         sturdier = {"multigrid": "direct", "direct": "augmented"}.get(self.kind, "")
-        obstacle = self._choice.obstacle(sturdier) if sturdier else "The problem may have no solution, or many."
+        obstacle = (
+            self._choice.obstacle(sturdier)
+            if sturdier
+            else "The problem may have no solution, or many."
+        )
         if obstacle:
-            raise ConvergenceError(f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}")
+            raise ConvergenceError(
+                f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}"
+            )
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
         self.kind = sturdier
 

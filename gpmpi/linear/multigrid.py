@@ -23,7 +23,11 @@ class Cycle:
 
     def __init__(self, unknowns: Unknowns, source: Jacobian | Mat) -> None:
         comm, finest = unknowns.cloud.comm, isinstance(source, Jacobian)
-        rows = normal_rows(source) if finest else NormalRows(own := local_rows(source), csr_array(own.shape))
+        rows = (
+            normal_rows(source)
+            if finest
+            else NormalRows(own := local_rows(source), csr_array(own.shape))
+        )
         self._smoother = Schwarz(unknowns.cloud, unknowns.counts, rows)
         del rows
         coarse = unknowns.coarsened(4 if unknowns.cloud.points.shape[1] == 1 else 16)
@@ -35,7 +39,9 @@ class Cycle:
 
             self._up = keep(from_rows(comm, up, width))
             if isinstance(source, Jacobian):
-                smaller = keep(from_rows(comm, normal_rows(source.times(up, width)).summed(), width))
+                smaller = keep(
+                    from_rows(comm, normal_rows(source.times(up, width)).summed(), width)
+                )
             else:
                 smaller = keep(source.ptap(self._up))
             if coarse.cloud.count > _COARSEST:
@@ -43,8 +49,12 @@ class Cycle:
                 self._next.setOperators(smaller)
                 self._next.setUp()
             else:
-                self._next = as_cholesky(keep(PETSc.PC().create(comm)), smaller, unknowns.cloud.points.shape[1])
-            self._vectors = [keep(vector) for vector in (*self._up.createVecs(), self._up.createVecRight())]
+                self._next = as_cholesky(
+                    keep(PETSc.PC().create(comm)), smaller, unknowns.cloud.points.shape[1]
+                )
+            self._vectors = [
+                keep(vector) for vector in (*self._up.createVecs(), self._up.createVecRight())
+            ]
             self._owned = stack.pop_all()
 
     def apply(self, pc: Any, right: Any, result: Any) -> None:

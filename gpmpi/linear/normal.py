@@ -53,7 +53,11 @@ def _multiply(
     uses, group_of, slot_of = by_column
     lists, listed, first, dense = blocks.lists, blocks.listed, blocks.first, blocks.entries
     flat, flat_part = dense.reshape(-1), part.reshape(-1)
-    sums, seen, touched = (np.zeros(len(names)), np.full(len(names), -1, np.int32), np.empty(len(names) + 1, np.uint32))
+    sums, seen, touched = (
+        np.zeros(len(names)),
+        np.full(len(names), -1, np.int32),
+        np.empty(len(names) + 1, np.uint32),
+    )
     for i in order:
         count = 0
         for use in range(uses[i], uses[i + 1]):
@@ -65,7 +69,10 @@ def _multiply(
                 other = min(k + 1, length - 1)
                 for row in range(first[g], first[g + 1], length):
                     weight = spread(flat[np.uint64(row * WIDTH + slot)])
-                    low, high = (fma(weight, load(dense, row + k), low), fma(weight, load(dense, row + other), high))
+                    low, high = (
+                        fma(weight, load(dense, row + k), low),
+                        fma(weight, load(dense, row + other), high),
+                    )
                 store(part, k, low)
                 store(part, other, high)
             for k in range(size):
@@ -84,8 +91,12 @@ def _multiply(
 def normal_rows(jacobian: Jacobian) -> NormalRows:
     """Collective."""
     blocks, ghosts, names = jacobian.blocks, jacobian.ghosts, jacobian.ghosts.names
-    slots = (np.arange(len(blocks.listed)) - np.repeat(blocks.lists[:-1], np.diff(blocks.lists))).astype(np.int32)
-    table = csr_array((slots, blocks.listed, blocks.lists), (len(blocks.lists) - 1, len(names))).tocsc()
+    slots = (
+        np.arange(len(blocks.listed)) - np.repeat(blocks.lists[:-1], np.diff(blocks.lists))
+    ).astype(np.int32)
+    table = csr_array(
+        (slots, blocks.listed, blocks.lists), (len(blocks.lists) - 1, len(names))
+    ).tocsc()
     by_column = table.indptr.astype(np.int32), table.indices.astype(np.int32), table.data
     row_starts = starts(_count(blocks.lists, blocks.listed, *by_column[:2]))
     check_indices(ghosts.comm, row_starts[-1])
@@ -96,6 +107,9 @@ def normal_rows(jacobian: Jacobian) -> NormalRows:
     cut, shape = row_starts[ghosts.size], (ghosts.size, ghosts.bounds[-1])
     at = np.repeat(ghosts.indices, np.diff(row_starts[ghosts.size :]))
     route = Route(ghosts.comm, np.searchsorted(ghosts.bounds, at, side="right") - 1)
-    received = route.send(entries[cut:]), (route.send(at) - np.int32(ghosts.first), route.send(columns[cut:]))
+    received = (
+        route.send(entries[cut:]),
+        (route.send(at) - np.int32(ghosts.first), route.send(columns[cut:])),
+    )
     own = entries[:cut], columns[:cut], row_starts[: ghosts.size + 1].astype(np.int32)
     return NormalRows(csr_array(own, shape), coo_array(received, shape).tocsr())

@@ -15,20 +15,26 @@ from gpmpi.linear.jacobian import Rows
 from gpmpi.linear.normal import NormalRows
 from gpmpi.parallel.collective import anywhere, mean, offsets
 from gpmpi.parallel.ghosts import Ghosts
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 
 type Singles = NDArray[np.float32]
 
 
 @jit
-def _gather(patch: Indices, names: Indices, parts: tuple[Rows, Rows], scale: Floats, matrix: Floats) -> None:
+def _gather(
+    patch: Indices, names: Indices, parts: tuple[Rows, Rows], scale: Floats, matrix: Floats
+) -> None:
     """Fill the lower triangle with H on the patch, whose global ``names`` rise, scaled to a unit diagonal."""
     for a in range(len(patch)):
         matrix[a, : a + 1] = 0.0
         for row_starts, columns, entries in parts:
             if patch[a] + 1 < len(row_starts):
-                k, end, b = np.uint64(row_starts[patch[a]]), np.uint64(row_starts[patch[a] + 1]), np.uint64(0)
+                k, end, b = (
+                    np.uint64(row_starts[patch[a]]),
+                    np.uint64(row_starts[patch[a] + 1]),
+                    np.uint64(0),
+                )
                 while k < end and b <= np.uint64(a):
                     column, name = columns[k], names[b]
                     matrix[a, b] += entries[k] if column == name else 0.0
@@ -50,7 +56,9 @@ def _pack(lower: Floats, packed: Singles) -> None:
 
 
 @jit_reordering
-def _solve(patches: Ints, members: Indices, firsts: Ints, factors: Singles, right: Floats, sums: Floats) -> None:
+def _solve(
+    patches: Ints, members: Indices, firsts: Ints, factors: Singles, right: Floats, sums: Floats
+) -> None:
     work = np.empty(np.diff(patches).max())
     for p in range(len(patches) - 1):
         patch, at = members[patches[p] : patches[p + 1]], firsts[p]
@@ -76,16 +84,24 @@ def _patches(cloud: Cloud, counts: Ints) -> tuple[Ints, Ints]:
     found = nearest(cloud, cloud.points[seeds], min(overlap, cloud.count))
     patch = np.concatenate([np.arange(len(cloud)), np.repeat(seeds, np.diff(found.starts))]) // run
     point = np.concatenate([cloud.start + np.arange(len(cloud)), found.indices])
-    table = csr_array((np.ones(len(patch), bool), (patch, point)), (len(cloud) // run + 1, cloud.count))
-    halo = Halo(cloud, table.indices)
-    first = halo.extend(starts(counts)[:-1] + offsets(cloud.comm, int(counts.sum()))[cloud.comm.rank])[halo.sites]
+    table = csr_array(
+        (np.ones(len(patch), bool), (patch, point)), (len(cloud) // run + 1, cloud.count)
+    )
+    halo = cloud.ghosts(table.indices)
+    first = halo.extend(
+        starts(counts)[:-1] + offsets(cloud.comm, int(counts.sum()))[cloud.comm.rank]
+    )[halo.sites]
     sizes = halo.extend(counts)[halo.sites]
     ends = starts(sizes)
     return ends[table.indptr], np.repeat(first - ends[:-1], sizes) + np.arange(ends[-1])
 
 
 def _arrays(rows: csr_array) -> Rows:
-    return rows.indptr.astype(np.int32, copy=False), rows.indices.astype(np.int32, copy=False), rows.data
+    return (
+        rows.indptr.astype(np.int32, copy=False),
+        rows.indices.astype(np.int32, copy=False),
+        rows.data,
+    )
 
 
 class Schwarz:
@@ -104,10 +120,19 @@ class Schwarz:
             self._scale = ghosts.extend(sum(part.diagonal(ghosts.first) for part in rows) ** -0.5)
         sizes = np.diff(self._patches)
         self._firsts = starts(sizes * (sizes + 1) // 2)
-        self._factors, scratch, failed = (np.empty(self._firsts[-1], np.float32), np.zeros(sizes.max() ** 2), False)
+        self._factors, scratch, failed = (
+            np.empty(self._firsts[-1], np.float32),
+            np.zeros(sizes.max() ** 2),
+            False,
+        )
         for p in np.flatnonzero(sizes):
-            span, matrix = slice(*self._patches[p : p + 2]), scratch[: sizes[p] ** 2].reshape(sizes[p], -1)
-            _gather(self._members[span], names[span], parts, self._scale[self._members[span]], matrix)
+            span, matrix = (
+                slice(*self._patches[p : p + 2]),
+                scratch[: sizes[p] ** 2].reshape(sizes[p], -1),
+            )
+            _gather(
+                self._members[span], names[span], parts, self._scale[self._members[span]], matrix
+            )
             failed |= dpotrf(matrix.T, overwrite_a=True, clean=False)[1] != 0
             _pack(matrix, self._factors[self._firsts[p] :])
         if anywhere(cloud.comm, failed):

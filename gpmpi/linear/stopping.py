@@ -50,7 +50,9 @@ class StoppingTest:
         return _Reason.ITERATING
 
 
-def has_converged(ksp: Any, right: Any, solution: Any, needed: Tolerances, asked: Tolerances) -> bool:
+def has_converged(
+    ksp: Any, right: Any, solution: Any, needed: Tolerances, asked: Tolerances
+) -> bool:
     """Say whether the last solve met the tolerances. Collective.
 
     Some methods, such as preonly, report success without a look at the residual, so it is measured for them.
@@ -58,7 +60,11 @@ def has_converged(ksp: Any, right: Any, solution: Any, needed: Tolerances, asked
     reason = ksp.getConvergedReason()
     if reason < 0:
         return False
-    if reason in (_Reason.CONVERGED_RTOL, _Reason.CONVERGED_ATOL, _Reason.CONVERGED_HAPPY_BREAKDOWN):
+    if reason in (
+        _Reason.CONVERGED_RTOL,
+        _Reason.CONVERGED_ATOL,
+        _Reason.CONVERGED_HAPPY_BREAKDOWN,
+    ):
         return True
     with temporary(right.duplicate(), right.duplicate()) as (residual, preconditioned):
         ksp.getPC().apply(right, preconditioned)

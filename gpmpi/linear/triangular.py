@@ -11,7 +11,13 @@ from gpmpi.parallel.ghosts import Ghosts
 
 @jit
 def _substitute(
-    starts: Ints, columns: Indices, entries: Floats, waiting: Ints, right: Floats, x: Floats, known: Flags
+    starts: Ints,
+    columns: Indices,
+    entries: Floats,
+    waiting: Ints,
+    right: Floats,
+    x: Floats,
+    known: Flags,
 ) -> Ints:
     """Solve each waiting row whose other unknowns are known, and return those left."""
     left = 0

@@ -36,11 +36,15 @@ class Evolution:
                     f"[time] takes first and second time derivatives of unknowns alone, and {jet.field} has a higher "
                     "or a mixed one. Name the inner derivative as another unknown, with an equation that defines it."
                 )
-        self.orders = [max(jet.orders[-1] for jet in jets if jet.field == name) for name in scope.unknowns]
+        self.orders = [
+            max(jet.orders[-1] for jet in jets if jet.field == name) for name in scope.unknowns
+        ]
         self.evolving = np.array(self.orders) > 0  # Which unknowns have a time derivative.
         self.levels = [(k, j) for k, order in enumerate(self.orders) for j in range(order)]
         if not self.levels:
-            raise InputError("No equation has a time derivative such as diff(u, t). Add one, or remove [time].")
+            raise InputError(
+                "No equation has a time derivative such as diff(u, t). Add one, or remove [time]."
+            )
         self.initial: dict[Jet, Expr] = {}
         for text in initial:
             for residual in scope.equations("time.initial", text):
@@ -52,13 +56,22 @@ class Evolution:
                 raise InputError(f'time.initial does not give {name}. Add "{name} = ...".')
 
     def jet(self, unknown: int, order: int) -> Jet:
-        return Jet(self._scope.unknowns[unknown], (0,) * (len(self._scope.coordinates) - 1) + (order,))
+        return Jet(
+            self._scope.unknowns[unknown], (0,) * (len(self._scope.coordinates) - 1) + (order,)
+        )
 
     def _read_initial(self, residual: Expr) -> None:
         jets = jets_in([residual], self._scope.unknowns)
-        allowed = [self.jet(k, j) for k, order in enumerate(self.orders) for j in range(max(order, 1))]
+        allowed = [
+            self.jet(k, j) for k, order in enumerate(self.orders) for j in range(max(order, 1))
+        ]
         slope = partial([residual], jets[0].symbol)[0] if len(jets) == 1 else S.Zero
-        if slope == 0 or jets[0] not in allowed or jets[0] in self.initial or jets_in([slope], self._scope.unknowns):
+        if (
+            slope == 0
+            or jets[0] not in allowed
+            or jets[0] in self.initial
+            or jets_in([slope], self._scope.unknowns)
+        ):
             names = ", ".join(_named(jet.field, jet.orders[-1]) for jet in allowed)
             raise InputError(f"it must give one of {names}, once, in terms of the coordinates.")
         self.initial[jets[0]] = -substitute([residual], {jets[0].symbol: S.Zero})[0] / slope

@@ -14,7 +14,9 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from gpmpi.arrays import Flags, Floats
 
-type Interpolation = Callable[[Floats, tuple[int, ...]], Floats]  # Of points, and the orders of a derivative.
+type Interpolation = Callable[
+    [Floats, tuple[int, ...]], Floats
+]  # Of points, and the orders of a derivative.
 
 _DEGREE = 5
 _STEEPEST = 2.0  # A node's slope over the secant beside it. Up to here a piece with straight ends is monotone.
@@ -54,10 +56,15 @@ def _offsets(gaps: Floats, slopes: Floats, curvatures: Floats) -> list[Floats]:
     """Return each node's three B-spline coefficients less its value, for triple knots at the nodes."""
     left, right = _sides(gaps)
     pairs = ((-left, -left), (-left, right), (right, right))
-    return [slopes * (a + b) / _DEGREE + curvatures * a * b / (_DEGREE * (_DEGREE - 1)) for a, b in pairs]
+    return [
+        slopes * (a + b) / _DEGREE + curvatures * a * b / (_DEGREE * (_DEGREE - 1))
+        for a, b in pairs
+    ]
 
 
-def _limited(gaps: Floats, values: Floats, slopes: Floats, curvatures: Floats) -> tuple[Floats, Floats]:
+def _limited(
+    gaps: Floats, values: Floats, slopes: Floats, curvatures: Floats
+) -> tuple[Floats, Floats]:
     rises = np.diff(values, axis=0)
     secants = np.concatenate([rises[:1] / gaps[:1], rises / gaps, rises[-1:] / gaps[-1:]])
     lowest = np.minimum(np.maximum(secants[:-1], secants[1:]), 0.0)
@@ -70,14 +77,24 @@ def _limited(gaps: Floats, values: Floats, slopes: Floats, curvatures: Floats) -
     straight = _offsets(gaps, safe_slopes, np.zeros(()))
     curved = _offsets(gaps, np.zeros(()), curvatures)
     for (a, b), base, added in zip(neighbours, straight, curved, strict=True):
-        room = np.where(added > 0, np.maximum(np.maximum(a, b), 0.0), np.minimum(np.minimum(a, b), 0.0)) - base
-        share = np.minimum(share, np.divide(room, added, out=np.ones_like(room), where=np.abs(added) > np.abs(room)))
+        room = (
+            np.where(
+                added > 0, np.maximum(np.maximum(a, b), 0.0), np.minimum(np.minimum(a, b), 0.0)
+            )
+            - base
+        )
+        share = np.minimum(
+            share,
+            np.divide(room, added, out=np.ones_like(room), where=np.abs(added) > np.abs(room)),
+        )
 
     free = _resolved(_bends(gaps, values))
     keeps_sign = [(values + offset) * values > 0 for offset in _offsets(gaps, slopes, curvatures)]
     crossing = ((values - left) * values < 0) | ((values + right) * values < 0)
     free &= np.all(keeps_sign, axis=0) | crossing
-    return np.where(free, slopes, safe_slopes), np.where(free, curvatures, np.maximum(share, 0.0) * curvatures)
+    return np.where(free, slopes, safe_slopes), np.where(
+        free, curvatures, np.maximum(share, 0.0) * curvatures
+    )
 
 
 def _bounded(line: Floats, values: Floats) -> Floats | None:
@@ -91,7 +108,9 @@ def _bounded(line: Floats, values: Floats) -> Floats | None:
     correction = np.max([np.abs(a - b) for a, b in zip(offsets, unlimited, strict=True)], axis=0)
     if correction.max() <= _ROUNDING * np.abs(values).max():
         return None
-    rings = maximum_filter1d(correction > _RINGING * np.ptp(values, axis=0), 2 * _RING_REACH + 1, axis=0)
+    rings = maximum_filter1d(
+        correction > _RINGING * np.ptp(values, axis=0), 2 * _RING_REACH + 1, axis=0
+    )
     if rings.any():
         with np.errstate(all="ignore"):
             slopes = np.where(rings, PchipInterpolator(line, values)(line, 1), slopes)
@@ -129,7 +148,10 @@ def on_grid(lines: list[Floats], values: Floats, low: Floats, high: Floats) -> I
     # The axes that need a limit come first: their coefficients stay in range, and a plain spline's do not.
     knots: dict[int, Floats] = {}
     for axis in 2 * list(range(len(lines))):
-        if axis not in knots and (bounded := _bounded(lines[axis], np.moveaxis(values, axis, 0))) is not None:
+        if (
+            axis not in knots
+            and (bounded := _bounded(lines[axis], np.moveaxis(values, axis, 0))) is not None
+        ):
             knots[axis] = np.pad(np.repeat(lines[axis], 3), 3, mode="edge")
             values = np.moveaxis(bounded, 0, axis)
     degrees = [_DEGREE] * len(lines)

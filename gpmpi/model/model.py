@@ -29,7 +29,9 @@ type Kind = tuple[tuple[int, tuple[bool, ...]], ...]
 def _only_known(table: str, keys: Iterable[str], known: list[str], kind: str) -> None:
     for key in keys:
         if key not in known:
-            raise InputError(f"Unknown key '{table}.{key}': it is not {kind}. {suggest(key, known)}")
+            raise InputError(
+                f"Unknown key '{table}.{key}': it is not {kind}. {suggest(key, known)}"
+            )
 
 
 class Model:
@@ -47,7 +49,9 @@ class Model:
         self.files = Attachments(problem.folder, stored_files)
         for name in problem.domain.box or ():
             if not name.isidentifier() or name in ("pi", "and", "or"):
-                raise InputError(f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x.")
+                raise InputError(
+                    f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x."
+                )
         graded = problem.points.density is not None or bool(problem.time and problem.time.adapt)
         self.region = region = Region(problem.domain, self.files, problem.points.count, graded)
         self.dimension = len(region.names)
@@ -60,7 +64,9 @@ class Model:
         }
         rounding = dict(zip(region.names, region.rounding, strict=True))
         if problem.time and "t" in rounding:
-            raise InputError("t is both a coordinate of the box and stepped by [time]. Remove one or the other.")
+            raise InputError(
+                "t is both a coordinate of the box and stepped by [time]. Remove one or the other."
+            )
         self.scope = Scope(
             rounding | ({"t": 1e-12} if problem.time else {}),
             self.unknowns,
@@ -70,23 +76,37 @@ class Model:
             stepped=bool(problem.time),
         )
         self.equations = self._read_equations()
-        if stored_files is None:  # A stored result must open, whatever its parts were called when it was solved.
-            _only_known("boundary", problem.boundary, [*region.groups, "default"], "a part of the boundary")
+        if (
+            stored_files is None
+        ):  # A stored result must open, whatever its parts were called when it was solved.
+            _only_known(
+                "boundary", problem.boundary, [*region.groups, "default"], "a part of the boundary"
+            )
         self.conditions, self.conditions_of = self._read_boundary()
-        self.guess, self.exact = self._read_fields("guess", problem.guess), self._read_fields("exact", problem.exact)
+        self.guess, self.exact = (
+            self._read_fields("guess", problem.guess),
+            self._read_fields("exact", problem.exact),
+        )
         self.selectors = [self._selector(name, text) for name, text in problem.domain.parts.items()]
-        self.density = None if problem.points.density is None else self._density(problem.points.density)
+        self.density = (
+            None if problem.points.density is None else self._density(problem.points.density)
+        )
         _only_known("kernel", problem.kernel.of, self.unknowns, "a kernel key or an unknown")
         self._rules: dict[Kind, Rule] = {}
         self._check_count()
         residuals = [equation.residual for equation in self.everything]
-        self.evolution = Evolution(self.scope, residuals, problem.time.initial) if problem.time else None
+        self.evolution = (
+            Evolution(self.scope, residuals, problem.time.initial) if problem.time else None
+        )
         self.constants = [Symbol(name) for name in problem.parameters]
         self.observations = self._read_observations()
         self.floating = [] if self.observations else self._free_the_floating()
 
     def refuse_jumps(self) -> None:
-        low, high = self.at_time(self.region.low[None], 0.0)[0], self.at_time(self.region.high[None])[0]
+        low, high = (
+            self.at_time(self.region.low[None], 0.0)[0],
+            self.at_time(self.region.high[None])[0],
+        )
         refuse_jumps(self.scope, low, high, self.contains)
 
     def at_time(self, coordinates: Floats, time: float | None = None) -> Floats:
@@ -94,16 +114,23 @@ class Model:
         if self.problem.time is None:
             return coordinates
         return np.column_stack(
-            [coordinates, np.full(len(coordinates), self.problem.time.end if time is None else time)]
+            [
+                coordinates,
+                np.full(len(coordinates), self.problem.time.end if time is None else time),
+            ]
         )
 
     def contains(self, coordinates: Floats) -> Flags:
         return self.region.contains(coordinates[:, : self.dimension])
 
-    def stage_inputs(self, rate: float, values: Floats | None = None) -> dict[Symbol, Floats | float]:
+    def stage_inputs(
+        self, rate: float, values: Floats | None = None
+    ) -> dict[Symbol, Floats | float]:
         """Return the inputs of a stage whose past is ``values``, or zero."""
         count = len(self.evolution.levels) if self.evolution else 0
-        return {RATE: rate} | {past(level): 0.0 if values is None else values[:, level] for level in range(count)}
+        return {RATE: rate} | {
+            past(level): 0.0 if values is None else values[:, level] for level in range(count)
+        }
 
     def value(self, unknown: str) -> Jet:
         return Jet(unknown, (0,) * len(self.scope.coordinates))
@@ -112,14 +139,18 @@ class Model:
         residuals = self.scope.equations(label, text)
         with reading(label, text):
             if not all(jets_in([residual], self.unknowns) for residual in residuals):
-                raise InputError(f"it does not involve an unknown ({', '.join(self.unknowns)}). Correct it.")
+                raise InputError(
+                    f"it does not involve an unknown ({', '.join(self.unknowns)}). Correct it."
+                )
         return [Equation(label, residual) for residual in residuals]
 
     def interior(self, label: str, text: str, expressions: list[Expr]) -> None:
         """Refuse expressions that have a meaning only on the boundary."""
         with reading(label, text):
             if any(symbol.name.startswith("normal:") for symbol in symbols_in(expressions)):
-                raise InputError("dn() and the normal have a meaning only in [boundary]. Use diff() here.")
+                raise InputError(
+                    "dn() and the normal have a meaning only in [boundary]. Use diff() here."
+                )
 
     def _known(self, label: str, text: str, read: Callable[[str, str], Expr]) -> Expr:
         """Return an expression in the coordinates alone."""
@@ -141,14 +172,22 @@ class Model:
     def _read_boundary(self) -> tuple[list[list[Equation]], list[int]]:
         boundary = self.problem.boundary
         for part in boundary.keys() & self.region.joined:
-            raise InputError(f"boundary.{part} cannot hold, because that direction is periodic. Remove it.")
+            raise InputError(
+                f"boundary.{part} cannot hold, because that direction is periodic. Remove it."
+            )
         keys = list(boundary)
-        conditions = [[e for text in boundary[key] for e in self._read(f"boundary.{key}", text)] for key in keys]
+        conditions = [
+            [e for text in boundary[key] for e in self._read(f"boundary.{key}", text)]
+            for key in keys
+        ]
         return conditions, [entries[0] if entries else -1 for entries in self.region.entries(keys)]
 
     def _read_fields(self, table: str, texts: dict[str, str]) -> dict[str, Expr]:
         _only_known(table, texts, self.unknowns, "an unknown")
-        return {name: self._known(f"{table}.{name}", text, self.scope.expression) for name, text in texts.items()}
+        return {
+            name: self._known(f"{table}.{name}", text, self.scope.expression)
+            for name, text in texts.items()
+        }
 
     def _read_observations(self) -> list[Observed]:
         problem, observations = self.problem, []
@@ -165,12 +204,16 @@ class Model:
             self.interior(label, keys.of, [of])
             if not jets_in([of], self.unknowns) and not symbols_in([of]) & {*self.constants}:
                 raise InputError(f"{label} involves no unknown or parameter. Correct it.")
-            observations.append(Observed(keys, of, self.unknowns, self.constants, self.region, self.files))
+            observations.append(
+                Observed(keys, of, self.unknowns, self.constants, self.region, self.files)
+            )
         return observations
 
     def _selector(self, name: str, text: str) -> Callable[[Floats], Flags]:
         formula = Formula([self._known(f"domain.parts.{name}", text, self.scope.condition)])
-        return lambda coordinates: self.scope.evaluate(formula, self.at_time(coordinates, 0.0))[:, 0] == 1
+        return lambda coordinates: (
+            self.scope.evaluate(formula, self.at_time(coordinates, 0.0))[:, 0] == 1
+        )
 
     def _density(self, text: str) -> Callable[[Floats], Floats]:
         formula = Formula([self._known("points.density", text, self.scope.expression)])
@@ -179,7 +222,9 @@ class Model:
             values = self.scope.evaluate(formula, self.at_time(coordinates, 0.0))[:, 0]
             for k in np.flatnonzero(~(np.isfinite(values) & (values > 0)))[:1]:
                 where = self.region.describe(coordinates[k])
-                raise InputError(f"points.density is {values[k]:g} at {where}. It must be positive and finite.")
+                raise InputError(
+                    f"points.density is {values[k]:g} at {where}. It must be positive and finite."
+                )
             return values
 
         return density
@@ -192,7 +237,10 @@ class Model:
     @property
     def everything(self) -> list[Equation]:
         """The equations, and the conditions that some part uses."""
-        return [*self.equations, *(e for k in sorted(set(self.conditions_of) - {-1}) for e in self.conditions[k])]
+        return [
+            *self.equations,
+            *(e for k in sorted(set(self.conditions_of) - {-1}) for e in self.conditions[k]),
+        ]
 
     @property
     def seeks_fields(self) -> bool:
@@ -222,14 +270,21 @@ class Model:
     def _free_the_floating(self) -> list[int]:
         present = jets_in([equation.residual for equation in self.everything], self.unknowns)
         valued = {jet.field for jet in present if not any(jet.orders[: self.dimension])}
-        floating, rows = [k for k, name in enumerate(self.unknowns) if name not in valued], set[int]()
+        floating, rows = (
+            [k for k, name in enumerate(self.unknowns) if name not in valued],
+            set[int](),
+        )
         for k in floating:
             orders = [self.order([equation], [self.unknowns[k]]) for equation in self.equations]
             # A potential's own equation; for a pressure, the constraint that it enforces.
             ranks = [order if order > 1 else 0.5 * (order < 0) for order in orders]
-            rows.add(row := max(set(range(len(ranks))) - rows, key=lambda row: (ranks[row], row == k)))
+            rows.add(
+                row := max(set(range(len(ranks))) - rows, key=lambda row: (ranks[row], row == k))
+            )
             self.constants.append(source := Symbol(f"source:{self.unknowns[k]}"))
-            self.equations[row] = Equation(self.equations[row].label, self.equations[row].residual + source)
+            self.equations[row] = Equation(
+                self.equations[row].label, self.equations[row].residual + source
+            )
         return floating
 
     def fixed_by(self, conditions: Iterable[Equation]) -> set[str]:
@@ -245,17 +300,27 @@ class Model:
         if kind not in self._rules:
             conditions: list[Equation] = []
             for side, (listed, slanted) in enumerate(kind):
-                normals = {normal(k): normal(k, side) if slanted[k] else S.Zero for k in range(self.dimension)}
+                normals = {
+                    normal(k): normal(k, side) if slanted[k] else S.Zero
+                    for k in range(self.dimension)
+                }
                 for label, residual in self.conditions[listed]:
                     (residual,) = substitute([residual], normals)
                     if residual not in [condition.residual for condition in conditions]:
                         conditions.append(Equation(label, residual))
-            highest = {name: self.order(self.equations, [name]) for name in self.fixed_by(conditions)}
-            held = [e for e in self.equations if all(self.order([e], [name]) < top for name, top in highest.items())]
+            highest = {
+                name: self.order(self.equations, [name]) for name in self.fixed_by(conditions)
+            }
+            held = [
+                e
+                for e in self.equations
+                if all(self.order([e], [name]) < top for name, top in highest.items())
+            ]
             with reading("the equations", ""):
                 if evolution := self.evolution:
                     conditions, held = (
-                        [Equation(a, evolution.implicit(b)) for a, b in each] for each in (conditions, held)
+                        [Equation(a, evolution.implicit(b)) for a, b in each]
+                        for each in (conditions, held)
                     )
                 values = [self.value(name) for name in self.unknowns]
                 self._rules[kind] = Rule(conditions, held, values, self.constants, self.dimension)

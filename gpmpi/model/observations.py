@@ -33,7 +33,9 @@ class Observed:
         table = sheet.numbers(names)
         self.file, self.coordinates, self.values = keys.file, table[:, :d].copy(), table[:, d]
         self.of = keys.of
-        self.noise: Floats = table[:, -1] if isinstance(keys.noise, str) else np.full(len(table), keys.noise)
+        self.noise: Floats = (
+            table[:, -1] if isinstance(keys.noise, str) else np.full(len(table), keys.noise)
+        )
         for row in np.flatnonzero(~region.contains(self.coordinates))[:1]:
             where = region.describe(self.coordinates[row])
             raise InputError(

@@ -14,14 +14,27 @@ from gpmpi.model.model import Model
 def _elliptic(model: Model, name: str, inside: Floats) -> bool:
     """Tell whether some equation's highest terms in this unknown keep one sign, with none fading at the boundary."""
     order, random = model.order(model.equations, [name]), np.random.default_rng(0)
-    directions = np.vstack([np.eye(model.dimension), 2 * kronecker(np.arange(200), model.dimension) - 1])
+    directions = np.vstack(
+        [np.eye(model.dimension), 2 * kronecker(np.arange(200), model.dimension) - 1]
+    )
     for _, residual in model.equations:
-        jets = [jet for jet in jets_in([residual], [name]) if sum(jet.orders[: model.dimension]) == order]
+        jets = [
+            jet
+            for jet in jets_in([residual], [name])
+            if sum(jet.orders[: model.dimension]) == order
+        ]
         slopes = [partial([residual], jet.symbol)[0] for jet in jets]
         moving = {jet.symbol for jet in jets_in(slopes, model.unknowns)} | {*model.constants}
-        given = {symbol: random.normal(size=len(inside)) for symbol in sorted(symbols_in(slopes) & moving, key=str)}
-        powers = np.array([np.prod(directions ** jet.orders[: model.dimension], axis=1) for jet in jets])
-        symbol = model.scope.evaluate(Formula(slopes), inside, given) @ powers.reshape(len(jets), len(directions))
+        given = {
+            symbol: random.normal(size=len(inside))
+            for symbol in sorted(symbols_in(slopes) & moving, key=str)
+        }
+        powers = np.array(
+            [np.prod(directions ** jet.orders[: model.dimension], axis=1) for jet in jets]
+        )
+        symbol = model.scope.evaluate(Formula(slopes), inside, given) @ powers.reshape(
+            len(jets), len(directions)
+        )
         if (symbol > 0).all() or (symbol < 0).all():
             return True
     return False
@@ -74,7 +87,11 @@ def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
     region = model.region
     _check_names(model, on_part)
     _check_overlaps(model, on_part)
-    used = {part: k for part, count, k in zip(region.parts, on_part, model.conditions_of, strict=True) if count}
+    used = {
+        part: k
+        for part, count, k in zip(region.parts, on_part, model.conditions_of, strict=True)
+        if count
+    }
     if bare := [part for part, k in used.items() if k < 0]:
         raise InputError(
             f"No boundary condition covers {', '.join(bare[:12])}{', ...' * (len(bare) > 12)}. "
@@ -88,7 +105,9 @@ def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
         if model.order(model.equations) % 2 or _elliptic(model, model.unknowns[0], edge):
             _check_ends(model, given)
         return
-    if "t" in region.names or not all(order < 2 or _elliptic(model, name, edge) for name, order in orders.items()):
+    if "t" in region.names or not all(
+        order < 2 or _elliptic(model, name, edge) for name, order in orders.items()
+    ):
         return
     needed, exact = sum(order // 2 for order in orders.values()), min(orders.values()) >= 2
     for part, count in given.items():

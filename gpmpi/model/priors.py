@@ -13,16 +13,27 @@ from gpmpi.inputs.problem import KernelKeys, Solver
 def _lengthscale(given: Any, names: list[str], usual: Floats) -> tuple[float, ...]:
     by_axis = given if isinstance(given, dict) else dict.fromkeys(names, given or "learn")
     for name in by_axis.keys() - set(names):
-        raise InputError(f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}")
+        raise InputError(
+            f"Unknown key 'kernel.lengthscale.{name}': it is not a coordinate. {suggest(name, names)}"
+        )
     if missing := [name for name in names if name not in by_axis]:
-        raise InputError(f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate.")
-    return tuple(float(length if by_axis[n] == "learn" else by_axis[n]) for n, length in zip(names, usual, strict=True))
+        raise InputError(
+            f"kernel.lengthscale has no entry for {', '.join(missing)}. Give one for each coordinate."
+        )
+    return tuple(
+        float(length if by_axis[n] == "learn" else by_axis[n])
+        for n, length in zip(names, usual, strict=True)
+    )
 
 
-def make_kernel(keys: KernelKeys, names: list[str], lengthscale: Floats, nu: float, nugget: float) -> Kernel:
+def make_kernel(
+    keys: KernelKeys, names: list[str], lengthscale: Floats, nu: float, nugget: float
+) -> Kernel:
     """Return the kernel on the coordinates ``names``, with these values for what the keys leave open."""
     if keys.family == "gaussian" and keys.nu is not None:
-        raise InputError('kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".')
+        raise InputError(
+            'kernel.nu belongs to the Matérn family. Remove it, or set kernel.family = "matern".'
+        )
     return Kernel(
         keys.family or "matern",
         _lengthscale(keys.lengthscale, names, lengthscale),

@@ -21,7 +21,9 @@ class GridRows:
     def part(self, rows: slice) -> tuple[Floats, Floats, Floats]:
         indices = np.unravel_index(np.arange(rows.start, rows.stop), self.values.shape)
         places = np.column_stack([line[k] for line, k in zip(self.lines, indices, strict=True)])
-        volumes = np.prod([np.gradient(line)[k] for line, k in zip(self.lines, indices, strict=True)], axis=0)
+        volumes = np.prod(
+            [np.gradient(line)[k] for line, k in zip(self.lines, indices, strict=True)], axis=0
+        )
         return places, self.values[indices], volumes
 
 

@@ -26,11 +26,17 @@ class Variable(NamedTuple):
 
 
 def _terms(slopes: list[Expr]) -> dict[tuple[int, Expr], float]:
-    pairs = ((row, term.as_coeff_Mul()) for row, slope in enumerate(slopes) for term in Add.make_args(slope))
+    pairs = (
+        (row, term.as_coeff_Mul())
+        for row, slope in enumerate(slopes)
+        for term in Add.make_args(slope)
+    )
     return {(row, rest): float(constant) for row, (constant, rest) in pairs if constant != 0}
 
 
-def _ratio(terms: dict[tuple[int, Expr], float], lead: dict[tuple[int, Expr], float]) -> float | None:
+def _ratio(
+    terms: dict[tuple[int, Expr], float], lead: dict[tuple[int, Expr], float]
+) -> float | None:
     if not terms or terms.keys() != lead.keys():
         return None
     first, *others = (terms[key] / lead[key] for key in terms)
@@ -48,7 +54,9 @@ def fewest_functionals(
     variables, merged = [], {}
     for k, value in enumerate(values):
         variables.append(Variable(k, Functional.value(dimension), value.symbol))
-        sums: list[tuple[Jet, dict[tuple[int, Expr], float], list[tuple[tuple[int, ...], float]]]] = []
+        sums: list[
+            tuple[Jet, dict[tuple[int, Expr], float], list[tuple[tuple[int, ...], float]]]
+        ] = []
         jets = [jet for jet in jets_in(residuals, [value.field]) if jet != value]
         for jet in sorted(jets, key=lambda jet: (sum(jet.orders), jet.orders), reverse=True):
             terms = _terms(partial(residuals, jet.symbol))
@@ -59,7 +67,9 @@ def fewest_functionals(
                     break
             else:
                 sums.append((jet, terms, [(jet.orders[:dimension], 1.0)]))
-        variables += [Variable(k, Functional(tuple(members)), jet.symbol) for jet, _, members in sums]
+        variables += [
+            Variable(k, Functional(tuple(members)), jet.symbol) for jet, _, members in sums
+        ]
     return variables, substitute(residuals, merged)
 
 
@@ -81,7 +91,9 @@ class Rule:
     ) -> None:
         equations, self.conditions = [*conditions, *interior], len(conditions)
         self.labels = [equation.label for equation in equations]
-        self.variables, residuals = fewest_functionals([e.residual for e in equations], values, dimension)
+        self.variables, residuals = fewest_functionals(
+            [e.residual for e in equations], values, dimension
+        )
         self.symbols = [*(variable.symbol for variable in self.variables), *constants]
         moving = set(self.symbols)
         residuals, data = separate(residuals, moving)
@@ -90,7 +102,14 @@ class Rule:
         self.data_symbols, self.data = list(data), Formula(data.values())
         self.residual, self.jacobian = Formula(residuals), Formula(slopes)
         self.origins = [
-            next((e.label for e, r in zip(equations, residuals, strict=True) if name in symbols_in([r])), "")
+            next(
+                (
+                    e.label
+                    for e, r in zip(equations, residuals, strict=True)
+                    if name in symbols_in([r])
+                ),
+                "",
+            )
             for name in data
         ]
         self.linear = not symbols_in(slopes) & moving

@@ -20,13 +20,17 @@ _MOST_NODES = 200_000
 
 def _kriging(points: Floats, values: Floats, low: Floats, high: Floats) -> Interpolation:
     dimension = points.shape[1]
-    partition = Partition(MPI.COMM_SELF, Metric.of_box(low, high, high - low), points, np.arange(len(points)))
+    partition = Partition(
+        MPI.COMM_SELF, Metric.of_box(low, high, high - low), points, np.arange(len(points))
+    )
     kernel = Kernel("matern", tuple(2 * (high - low)), _NU)
     centred = partition.move(values - values.mean())[:, None]
     field = Field(kernel, (Functional.value(dimension),), centred, _NEIGHBOURS * dimension)
 
     def at(where: Floats, orders: tuple[int, ...]) -> Floats:
-        found = predict(partition.cloud, [field], [(Functional.derivative(orders),)], where)[0][:, 0]
+        found = predict(partition.cloud, [field], [(Functional.derivative(orders),)], where)[0][
+            :, 0
+        ]
         return found if any(orders) else found + values.mean()
 
     return at
@@ -42,7 +46,9 @@ def _smooth(points: Floats, values: Floats, low: Floats, high: Floats) -> bool:
     one_sign = values.min() > 0 or values.max() < 0
     if one_sign and (predicted * values <= 0).any():
         return False
-    return bool(np.abs(predicted - values).max() <= _SMOOTH * np.ptp(values) + 1e-12 * np.abs(values).max())
+    return bool(
+        np.abs(predicted - values).max() <= _SMOOTH * np.ptp(values) + 1e-12 * np.abs(values).max()
+    )
 
 
 def on_points(points: Floats, values: Floats, low: Floats, high: Floats) -> Interpolation:
@@ -58,7 +64,9 @@ def on_points(points: Floats, values: Floats, low: Floats, high: Floats) -> Inte
         return kriging
     side = max(int(min(_NODES_PER_ROW * len(points), _MOST_NODES) ** (1 / dimension)), 2)
     lines = []
-    for column, start, end in zip(points.T, np.minimum(low, first), np.maximum(high, last), strict=True):
+    for column, start, end in zip(
+        points.T, np.minimum(low, first), np.maximum(high, last), strict=True
+    ):
         # Half of the nodes follow the rows, and half are spread evenly.
         marks = np.unique([start, *column, end])
         weights = np.linspace(0, 1, len(marks)) + (marks - start) / (end - start)

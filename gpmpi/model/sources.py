@@ -51,7 +51,9 @@ class _Absent:
     rows: Rows | None = None
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
-        raise InputError(f"'{self.name}' was given in Python and is not stored with the result. Leave it out.")
+        raise InputError(
+            f"'{self.name}' was given in Python and is not stored with the result. Leave it out."
+        )
 
 
 @dataclass
@@ -66,7 +68,11 @@ class _Interpolant:
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
         own = tuple(orders[axis] for axis in self.axes)
-        return self.at(coordinates[:, self.axes], own) if sum(own) == sum(orders) else np.zeros(len(coordinates))
+        return (
+            self.at(coordinates[:, self.axes], own)
+            if sum(own) == sum(orders)
+            else np.zeros(len(coordinates))
+        )
 
 
 def _check_cover(file: str, points: Floats, region: Region, axes: list[int]) -> None:
@@ -79,7 +85,10 @@ def _check_cover(file: str, points: Floats, region: Region, axes: list[int]) -> 
     tree = KDTree(points / extent[axes])
     distance, closest = tree.query(probes[:, axes] / extent[axes])
     spacing = tree.query(tree.data[closest], [min(8 * len(axes), tree.n)])[0][:, 0]
-    outside = np.maximum(points.min(axis=0) - probes[:, axes], probes[:, axes] - points.max(axis=0)) / extent[axes]
+    outside = (
+        np.maximum(points.min(axis=0) - probes[:, axes], probes[:, axes] - points.max(axis=0))
+        / extent[axes]
+    )
     bare = (distance > 3 * spacing) | (outside.max(axis=1) > np.minimum(spacing, 0.15))
     if bare.any():
         raise InputError(
@@ -103,14 +112,18 @@ def _coordinate_names(keys: Tabulated, content: bytes, region: Region, stepped: 
     known = [*region.names, "t"] if stepped else region.names
     if keys.coordinates:
         if not set(keys.coordinates) <= set(known):
-            raise InputError(f"The coordinates of the table {keys.file} must be among {', '.join(known)}.")
+            raise InputError(
+                f"The coordinates of the table {keys.file} must be among {', '.join(known)}."
+            )
         return keys.coordinates
     if not stepped or not (sheet := Sheet(keys.file, content, [keys.column])).has("t"):
         return region.names
     if not any(map(sheet.has, region.names)):
         return ["t"]
     rows = np.unique(Sheet(keys.file, content, region.names).numbers(region.names), axis=0)
-    return known if len(rows) < len(sheet.lines) and len(set(sheet.words("t"))) > 1 else region.names
+    return (
+        known if len(rows) < len(sheet.lines) and len(set(sheet.words("t"))) > 1 else region.names
+    )
 
 
 def _rows(keys: Tabulated, content: bytes, names: list[str]) -> tuple[Floats, Floats]:
@@ -139,10 +152,14 @@ def _table(keys: Tabulated, region: Region, files: Files, end: float | None) -> 
     points, values = _rows(keys, files(keys.file), names)
     lines = [np.unique(column) for column in points.T]
     if min(map(len, lines)) < 2:
-        raise InputError(f"{keys.file} does not vary in every coordinate. List those that it does in coordinates.")
+        raise InputError(
+            f"{keys.file} does not vary in every coordinate. List those that it does in coordinates."
+        )
     in_space = [k for k, axis in enumerate(axes) if axis < len(region.names)]
     if in_space:
-        _check_cover(keys.file, np.unique(points[:, in_space], axis=0), region, [axes[k] for k in in_space])
+        _check_cover(
+            keys.file, np.unique(points[:, in_space], axis=0), region, [axes[k] for k in in_space]
+        )
     times = None
     if end is not None and "t" in names:
         times = lines[names.index("t")]
@@ -165,10 +182,14 @@ def _array(name: str, values: np.ndarray, region: Region) -> _Interpolant:
 
     real = values.dtype.kind in "biuf" and np.isfinite(values).all()
     if values.ndim != len(region.names) or min(values.shape) < 2 or not real:
-        raise InputError(f"The array '{name}' must be finite, with an axis for each of {', '.join(region.names)}.")
+        raise InputError(
+            f"The array '{name}' must be finite, with an axis for each of {', '.join(region.names)}."
+        )
     lines = [np.linspace(*ends) for ends in zip(region.low, region.high, values.shape, strict=True)]
     rows = GridRows(lines, values.astype(float))
-    return _Interpolant(on_grid(lines, rows.values, region.low, region.high), list(range(values.ndim)), rows=rows)
+    return _Interpolant(
+        on_grid(lines, rows.values, region.low, region.high), list(range(values.ndim)), rows=rows
+    )
 
 
 def make_source(name: str, value: Any, region: Region, files: Files, end: float | None) -> Source:

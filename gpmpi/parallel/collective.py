@@ -79,13 +79,17 @@ class Route:
         result[self._order] = answers
         return result
 
-    def _exchange(self, rows: NDArray[Any], out: NDArray[np.int64], back: NDArray[np.int64]) -> NDArray[Any]:
+    def _exchange(
+        self, rows: NDArray[Any], out: NDArray[np.int64], back: NDArray[np.int64]
+    ) -> NDArray[Any]:
         if self.comm.size == 1:
             return rows
         result = np.empty((back.sum(), *rows.shape[1:]), rows.dtype)
         width = rows.itemsize * int(np.prod(rows.shape[1:]))
         row = MPI.BYTE.Create_contiguous(width).Commit()
-        self.comm.Alltoallv([rows, (out, starts(out)[:-1]), row], [result, (back, starts(back)[:-1]), row])
+        self.comm.Alltoallv(
+            [rows, (out, starts(out)[:-1]), row], [result, (back, starts(back)[:-1]), row]
+        )
         row.Free()
         traffic.messages += int(np.count_nonzero(out)) - int(out[self.comm.rank] > 0)
         traffic.bytes += width * int(out.sum() - out[self.comm.rank])

@@ -19,7 +19,10 @@ _LAUNCHERS = (
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
-_SET_BY_MPIEXEC = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS")  # Open MPI's, and that of MPICH and its kin.
+_SET_BY_MPIEXEC = (
+    "OMPI_COMM_WORLD_SIZE",
+    "MPI_LOCALNRANKS",
+)  # Open MPI's, and that of MPICH and its kin.
 
 
 def is_rank_variable(name: str) -> bool:

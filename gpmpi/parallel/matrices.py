@@ -23,10 +23,18 @@ _HAS_AMD = PETSc.Sys.hasExternalPackage("amd")  # PETSc lists SuiteSparse by its
 
 def check_indices(comm: Comm, entries: int) -> None:
     if anywhere(comm, entries > np.iinfo(np.int32).max):
-        raise InputError("One rank's part of a matrix is too large for 32-bit indices. Use more ranks.")
+        raise InputError(
+            "One rank's part of a matrix is too large for 32-bit indices. Use more ranks."
+        )
 
 
-def matrix(comm: Comm, starts: NDArray[np.integer], columns: NDArray[np.integer], entries: Floats, width: int) -> Mat:
+def matrix(
+    comm: Comm,
+    starts: NDArray[np.integer],
+    columns: NDArray[np.integer],
+    entries: Floats,
+    width: int,
+) -> Mat:
     """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
     rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)
@@ -70,7 +78,10 @@ class _Replicated:
     def __init__(self, operator: Mat, dimension: int) -> None:
         self._comm, self._bounds = operator.comm.tompi4py(), operator.getOwnershipRanges()
         rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
-        with together(self._comm), temporary(from_rows(MPI.COMM_SELF, rows, rows.shape[0])) as whole:
+        with (
+            together(self._comm),
+            temporary(from_rows(MPI.COMM_SELF, rows, rows.shape[0])) as whole,
+        ):
             whole.setOption(PETSc.Mat.Option.SPD, True)
             self._pc = as_cholesky(PETSc.PC().create(PETSc.COMM_SELF), whole, dimension)
             self._vectors = whole.createVecs()
@@ -95,7 +106,9 @@ def choose_cholesky(pc: Any, operator: Mat, dimension: int) -> None:
         pc.setPythonContext(_Replicated(operator, dimension))
     elif alone and dimension == 1 and _HAS_AMD:  # Too thin for supernodes to pay.
         pc.setType("cholesky")
-        pc.setFactorOrdering("amd")  # PETSc's own orderings give a long band several times the fill.
+        pc.setFactorOrdering(
+            "amd"
+        )  # PETSc's own orderings give a long band several times the fill.
     else:
         with_mumps(pc, {})
 

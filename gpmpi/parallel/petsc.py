@@ -11,7 +11,9 @@ petsc4py.init(["gpmpi", "-no_signal_handler"])
 PETSc: Any = import_module("petsc4py.PETSc")
 
 _ALLOCATION_FAILED = 55  # PETSC_ERR_MEM
-_MUMPS_ALLOCATION_FAILED = re.compile(r"INFOG\(1\)=-13\b")  # While solving, PETSc passes this on only as text.
+_MUMPS_ALLOCATION_FAILED = re.compile(
+    r"INFOG\(1\)=-13\b"
+)  # While solving, PETSc passes this on only as text.
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -28,7 +28,9 @@ def sorted_places(comm: Comm, major: NDArray[np.number], minor: Ints) -> Ints:
     some_major, some_minor = (np.concatenate(column) for column in zip(*samples, strict=True))
     order = np.lexsort((some_minor, some_major))
     cuts = order[np.arange(1, comm.size) * len(order) // comm.size] if len(order) else order
-    places = _places(np.concatenate([some_major[cuts], major]), np.concatenate([some_minor[cuts], minor]))
+    places = _places(
+        np.concatenate([some_major[cuts], major]), np.concatenate([some_minor[cuts], minor])
+    )
     route = Route(comm, np.searchsorted(places[: len(cuts)], places[len(cuts) :]))
     places = _places(route.send(major), route.send(minor))
     return route.answer(places + offsets(comm, len(places))[comm.rank])

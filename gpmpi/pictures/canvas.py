@@ -22,7 +22,10 @@ def canvas(path: str, width: float, height: float) -> Iterator[Figure]:
         check_name(path)
         yield figure
         for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            if axis.get_scale() in ("log", "symlog"):  # Their usual labels are written as mathematics.
+            if axis.get_scale() in (
+                "log",
+                "symlog",
+            ):  # Their usual labels are written as mathematics.
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
         with explained("write", path, "Choose another path."):

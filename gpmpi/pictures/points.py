@@ -21,13 +21,24 @@ def _draw(region: Region, samples: Samples, path: str) -> None:
     with canvas(path, 8, 6) as figure:
         axes: Any = figure.add_subplot(projection="3d" if shown == 3 else None)
         if shown < 3:
-            axes.scatter(*points[samples.parts[:, 0] < 0].T, s=2, color="0.7", linewidths=0, label="inside")
+            axes.scatter(
+                *points[samples.parts[:, 0] < 0].T, s=2, color="0.7", linewidths=0, label="inside"
+            )
         stride = 1 + int((samples.parts >= 0).sum()) // _ARROWS
         for k, part in enumerate(np.unique(samples.parts[samples.parts >= 0])):
             point, side = np.nonzero(samples.parts == part)
-            axes.scatter(*points[point].T, s=6, color=f"C{k % 10}", label=region.parts[part] if k < 20 else None)
+            axes.scatter(
+                *points[point].T,
+                s=6,
+                color=f"C{k % 10}",
+                label=region.parts[part] if k < 20 else None,
+            )
             arrows = 0.04 * size * np.pad(samples.normals[point, side, :shown], pad)[::stride]
-            style = {} if shown == 3 else {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
+            style = (
+                {}
+                if shown == 3
+                else {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
+            )
             axes.quiver(*points[point[::stride]].T, *arrows.T, color=f"C{k % 10}", **style)
         axes.set(**{f"{axis}label": name for axis, name in zip("xyz", region.names, strict=False)})
         axes.margins(0.08)

@@ -16,7 +16,11 @@ from gpmpi.parallel.collective import Comm, together
 type PathLike = str | os.PathLike[str]
 
 NO_SPACE = "Free some space, or choose another path."
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # From Lustre and NFS, mounted without them.
+_NO_LOCKS = (
+    errno.ENOSYS,
+    errno.ENOLCK,
+    errno.EOPNOTSUPP,
+)  # From Lustre and NFS, mounted without them.
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ class Claim:
                     with scratch.open("rb") as stream:
                         os.fsync(stream.fileno())
                     if self._usurped():
-                        raise InputError(f"Another run has begun to write {self.path}. Give each run its own --out.")
+                        raise InputError(
+                            f"Another run has begun to write {self.path}. Give each run its own --out."
+                        )
                     scratch.replace(target)
         finally:
             if self.comm.rank == 0:
@@ -71,7 +77,9 @@ class Claim:
                 if error.errno not in _NO_LOCKS:
                     raise
             try:
-                for left_by_a_kill in self.lock.parent.glob(f"{glob.escape(self.lock.stem)}.{'[0-9a-f]' * 8}.part"):
+                for left_by_a_kill in self.lock.parent.glob(
+                    f"{glob.escape(self.lock.stem)}.{'[0-9a-f]' * 8}.part"
+                ):
                     left_by_a_kill.unlink()
                 stream.truncate(0)
                 stream.write(self.token.encode())
@@ -86,7 +94,9 @@ class Claim:
 def claimed(comm: Comm, path: PathLike) -> Iterator[Claim]:
     """Keep other runs from ``path`` while the block lasts. Refuse if one has it, or if it cannot be written."""
     target = Path(path).resolve()
-    claim = Claim(comm, Path(path), target.parent / f".{target.name}.lock", comm.bcast(secrets.token_hex(4)))
+    claim = Claim(
+        comm, Path(path), target.parent / f".{target.name}.lock", comm.bcast(secrets.token_hex(4))
+    )
     with ExitStack() as held:
         with together(comm), explained("write", path, "Choose another path for the result."):
             if comm.rank == 0:

@@ -25,16 +25,27 @@ def quantities(solution: Solution, of: Sequence[str], points: Floats) -> list[Qu
     """Return each expression at this rank's points, with its error and its deviation where those are known."""
     model, found = solution.model, []
     values = solution.evaluate(points, of)
-    spread = None if solution.snapshots[-1].fields[0].samples is None else solution.evaluate(points, of, std=True)
+    spread = (
+        None
+        if solution.snapshots[-1].fields[0].samples is None
+        else solution.evaluate(points, of, std=True)
+    )
     for k, text in enumerate(of):
         found.append(Quantity(text, "value", values[:, k]))
         # An [exact] that was a Python function is not stored with a result, and then there is no error to show.
         with suppress(InputError):
             if text in model.exact:
                 with together(solution.comm):
-                    error = values[:, k] - model.scope.evaluate(Formula([model.exact[text]]), points)[:, 0]
+                    error = (
+                        values[:, k]
+                        - model.scope.evaluate(Formula([model.exact[text]]), points)[:, 0]
+                    )
                 floating = model.unknowns.index(text) in model.floating
-                found.append(Quantity(text, "error", error - (mean(solution.comm, error) if floating else 0.0)))
+                found.append(
+                    Quantity(
+                        text, "error", error - (mean(solution.comm, error) if floating else 0.0)
+                    )
+                )
         if spread is not None:
             found.append(Quantity(text, "std", spread[:, k]))
     return found

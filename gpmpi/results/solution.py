@@ -35,7 +35,9 @@ class Snapshot:
 class Solution:
     """Each rank holds its own points. ``summary`` has the figures that ``gpmpi run --json`` prints."""
 
-    def __init__(self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]) -> None:
+    def __init__(
+        self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]
+    ) -> None:
         self.comm, self.model, self.snapshots, self.summary = comm, model, snapshots, summary
         self.problem = model.problem
 
@@ -48,7 +50,8 @@ class Solution:
     def values(self) -> dict[str, Floats]:
         """Each unknown at this rank's ``points``."""
         return {
-            name: field.values[:, 0] for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
+            name: field.values[:, 0]
+            for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
         }
 
     @property
@@ -77,15 +80,22 @@ class Solution:
         for name, estimate in summary["error_estimate"].items():
             lines.append(f"  {name}: estimated RMS error {estimate:.1e}")
             if error := summary.get("errors", {}).get(name):
-                lines[-1] += f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
-        lines += [f"  {name} = {p['value']:.6g} ± {p['std']:.2g}" for name, p in summary["parameters"].items()]
+                lines[-1] += (
+                    f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
+                )
+        lines += [
+            f"  {name} = {p['value']:.6g} ± {p['std']:.2g}"
+            for name, p in summary["parameters"].items()
+        ]
         return "\n".join(lines)
 
     def _coordinates(self, points: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
         names, region = self.coordinate_names, self.model.region
         try:
             if isinstance(points, Mapping):
-                points = np.column_stack([np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))])
+                points = np.column_stack(
+                    [np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))]
+                )
             array = np.asarray(points, float)
             array = (
                 array.reshape(-1, len(names))
@@ -95,9 +105,13 @@ class Solution:
         except (KeyError, TypeError, ValueError):
             array = np.empty(0)
         if array.ndim != 2 or array.shape[1] != len(names):
-            raise InputError(f"Give the points as numbers, with a column or a key for each of {', '.join(names)}.")
+            raise InputError(
+                f"Give the points as numbers, with a column or a key for each of {', '.join(names)}."
+            )
         for row in np.flatnonzero(~self.model.contains(array))[:1]:
-            raise OutsideDomain(int(row), f"The point {region.describe(array[row])} is outside the domain.")
+            raise OutsideDomain(
+                int(row), f"The point {region.describe(array[row])} is outside the domain."
+            )
         return array
 
     @property
@@ -110,7 +124,9 @@ class Solution:
         if not (times := np.array(self.times)).size:
             return np.zeros(len(coordinates), np.int64)
         which = np.searchsorted((times[1:] + times[:-1]) / 2, coordinates[:, -1])
-        for row in np.flatnonzero(~(np.abs(times[which] - coordinates[:, -1]) <= 1e-7 * times[-1]))[:1]:
+        for row in np.flatnonzero(~(np.abs(times[which] - coordinates[:, -1]) <= 1e-7 * times[-1]))[
+            :1
+        ]:
             raise InputError(
                 f"t = {coordinates[row, -1]:g} was not saved; the nearest time that was is {times[which[row]]:.10g}. "
                 "Ask for that, or run again with time.save_every."
@@ -124,7 +140,9 @@ class Solution:
         model.interior("the expression to evaluate", text, [expression])
         model.refuse_jumps()
         if any(any(jet.orders[model.dimension :]) for jet in jets_in([expression], model.unknowns)):
-            raise InputError(f"{excerpt(text)} takes a time derivative, which is not saved. Write it without one.")
+            raise InputError(
+                f"{excerpt(text)} takes a time derivative, which is not saved. Write it without one."
+            )
         for name, field in zip(model.unknowns, self.snapshots[-1].fields, strict=True):
             order = max((sum(jet.orders) for jet in jets_in([expression], [name])), default=0)
             if not field.kernel.admits(order):
@@ -134,25 +152,42 @@ class Solution:
                 )
         return expression
 
-    def _jets(self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats, spread: bool = False) -> Floats:
+    def _jets(
+        self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats, spread: bool = False
+    ) -> Floats:
         cloud = snapshot.cloud
         dense = snapshot.fields[0].weights is not None and not spread
-        home = np.full(len(coordinates), self.comm.rank) if dense else cloud.home(cloud.metric(coordinates))
+        home = (
+            np.full(len(coordinates), self.comm.rank)
+            if dense
+            else cloud.home(cloud.metric(coordinates))
+        )
         route = Route(self.comm, home)
         arrived = route.send(coordinates)
         order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
         wanted = [
-            tuple(Functional.derivative(j.orders[: self.model.dimension]) for j in jets if j.field == name)
+            tuple(
+                Functional.derivative(j.orders[: self.model.dimension])
+                for j in jets
+                if j.field == name
+            )
             for name in self.model.unknowns
         ]
         found = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order], spread))
         return route.answer(found[np.argsort(order)])
 
-    def _deviations(self, expressions: list[Expr], jets: list[Jet], coordinates: Floats, given: Values) -> Floats:
+    def _deviations(
+        self, expressions: list[Expr], jets: list[Jet], coordinates: Floats, given: Values
+    ) -> Floats:
         """Carry the samples through each expression's linearisation."""
         if (samples := self.snapshots[-1].fields[0].samples) is None:
-            raise InputError("This result has no posterior samples. Run a steady problem with solver.samples = 100.")
-        count, names = samples.shape[2], [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)]
+            raise InputError(
+                "This result has no posterior samples. Run a steady problem with solver.samples = 100."
+            )
+        count, names = (
+            samples.shape[2],
+            [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)],
+        )
         drawn = (
             self._jets(self.snapshots[-1], jets, coordinates, True)
             if jets
@@ -165,11 +200,16 @@ class Solution:
             )
             moves = slopes[:, : len(jets), None] * drawn
             through = moves[..., :count].sum(axis=1) + slopes[:, len(jets) :] @ constants
-            columns.append(np.sqrt(np.square(through).mean(axis=1) + np.square(moves[..., count]).sum(axis=1)))
+            columns.append(
+                np.sqrt(np.square(through).mean(axis=1) + np.square(moves[..., count]).sum(axis=1))
+            )
         return np.column_stack(columns)
 
     def evaluate(
-        self, points: ArrayLike | Mapping[str, ArrayLike], of: str | Sequence[str] | None = None, std: bool = False
+        self,
+        points: ArrayLike | Mapping[str, ArrayLike],
+        of: str | Sequence[str] | None = None,
+        std: bool = False,
     ) -> Floats:
         """Return an expression, such as "diff(u, x)", at points in the domain. Collective.
 
@@ -186,10 +226,14 @@ class Solution:
         jets = [jet for name in unknowns for jet in jets_in(expressions, [name])]
         found = np.empty((len(coordinates), len(jets)))
         for k in sorted(set().union(*self.comm.allgather(set(which.tolist())))) if jets else ():
-            found[which == k] = self._jets(self.snapshots[k], jets, coordinates[which == k, : self.model.dimension])
+            found[which == k] = self._jets(
+                self.snapshots[k], jets, coordinates[which == k, : self.model.dimension]
+            )
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
-            given |= {Symbol(name): each["value"] for name, each in self.summary["parameters"].items()}
+            given |= {
+                Symbol(name): each["value"] for name, each in self.summary["parameters"].items()
+            }
             values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
         if std:
             values = self._deviations(expressions, jets, coordinates, given)

@@ -42,17 +42,23 @@ def _replaceable(path: Path) -> bool:
             with h5py.File(stream) as file:
                 return bool(file.attrs.get("format") == "gpmpi")
         except (OSError, KeyError):
-            return _SIGNATURE.startswith(head[: len(_SIGNATURE)]) and (len(head) < _HEAD or b"gpmpi" in head)
+            return _SIGNATURE.startswith(head[: len(_SIGNATURE)]) and (
+                len(head) < _HEAD or b"gpmpi" in head
+            )
 
 
 def check_target(comm: Comm, path: PathLike) -> None:
     """Refuse a path that holds something other than a result. Collective."""
     with together(comm), explained("write", path, "Choose another path for the result."):
         if comm.size > 1 and not h5py.get_config().mpi:
-            raise InputError("This h5py was built without MPI, so it cannot write in parallel. Install one with it.")
+            raise InputError(
+                "This h5py was built without MPI, so it cannot write in parallel. Install one with it."
+            )
         target = Path(path)
         if comm.rank == 0 and target.exists() and not (target.is_file() and _replaceable(target)):
-            raise InputError(f"{path} exists and is not a gpmpi result, so it is kept. Choose another path.")
+            raise InputError(
+                f"{path} exists and is not a gpmpi result, so it is kept. Choose another path."
+            )
 
 
 class _PatientFile(io.FileIO):
@@ -86,7 +92,9 @@ class _PatientFile(io.FileIO):
 
 def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
     """Return the arrays with a row for each point, by their paths in a snapshot's group."""
-    arrays = {"points": snapshot.cloud.coordinates} | ({} if snapshot.state is None else {"state": snapshot.state})
+    arrays = {"points": snapshot.cloud.coordinates} | (
+        {} if snapshot.state is None else {"state": snapshot.state}
+    )
     for k, field in enumerate(snapshot.fields):
         own = {"z": field.values, "weights": field.weights, "samples": field.samples}
         arrays |= {f"fields/{k}/{name}": array for name, array in own.items() if array is not None}
@@ -97,9 +105,13 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     for name, array in _arrays(snapshot).items():
-        group.create_dataset(name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never")
+        group.create_dataset(
+            name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never"
+        )
     metric = snapshot.cloud.metric
-    group["points"].attrs.update(origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period)
+    group["points"].attrs.update(
+        origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period
+    )
     if snapshot.time is not None:
         group.attrs["time"] = snapshot.time
     for k, (name, field) in enumerate(zip(names, snapshot.fields, strict=True)):
@@ -109,13 +121,23 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
 
 
 def _texts(solution: Solution) -> dict[str, Any]:
-    versions = {"gpmpi": __version__, "mpi": MPI.get_vendor(), **{name: version(name) for name in _LIBRARIES}}
-    return {"problem": solution.problem.as_keys("json"), "summary": solution.summary, "versions": versions}
+    versions = {
+        "gpmpi": __version__,
+        "mpi": MPI.get_vendor(),
+        **{name: version(name) for name in _LIBRARIES},
+    }
+    return {
+        "problem": solution.problem.as_keys("json"),
+        "summary": solution.summary,
+        "versions": versions,
+    }
 
 
 def _attach(file: h5py.File, model: Model) -> None:
     for k, (name, content) in enumerate(model.files.contents.items()):
-        file.create_dataset(f"files/{k}", data=np.frombuffer(content, np.uint8)).attrs["name"] = name
+        file.create_dataset(f"files/{k}", data=np.frombuffer(content, np.uint8)).attrs["name"] = (
+            name
+        )
     for k, (name, array) in enumerate(model.problem.arrays.items()):
         file.create_dataset(f"arrays/{k}", data=array).attrs["name"] = name
 
@@ -148,7 +170,10 @@ def write(solution: Solution, claim: Claim, path: Path, with_inputs: bool = True
         options = {"driver": "mpio", "comm": comm} if comm.size > 1 else {"locking": False}
         with h5py.File(scratch, "r+", **options) as file:
             for k, snapshot in enumerate(solution.snapshots):
-                datasets = [(file[f"snapshots/{k}/{name}"], array) for name, array in _arrays(snapshot).items()]
+                datasets = [
+                    (file[f"snapshots/{k}/{name}"], array)
+                    for name, array in _arrays(snapshot).items()
+                ]
                 with together(comm), explained("write", path, NO_SPACE):
                     for dataset, array in datasets if len(snapshot.cloud) else []:
                         dataset[snapshot.cloud.start : snapshot.cloud.start + len(array)] = array
@@ -163,11 +188,20 @@ def save(solution: Solution, path: PathLike) -> None:
 def _read_field(group: h5py.Group, rows: slice) -> Field:
     keys = group.attrs
     lengthscale = tuple(keys["lengthscale"].tolist())
-    kernel = Kernel(keys["family"], lengthscale, float(keys["nu"]), float(keys["amplitude"]), float(keys["nugget"]))
-    functionals = tuple(
-        Functional(tuple((tuple(orders), c) for orders, c in terms)) for terms in json.loads(keys["functionals"])
+    kernel = Kernel(
+        keys["family"],
+        lengthscale,
+        float(keys["nu"]),
+        float(keys["amplitude"]),
+        float(keys["nugget"]),
     )
-    weights, samples = (group[name][rows] if name in group else None for name in ("weights", "samples"))
+    functionals = tuple(
+        Functional(tuple((tuple(orders), c) for orders, c in terms))
+        for terms in json.loads(keys["functionals"])
+    )
+    weights, samples = (
+        group[name][rows] if name in group else None for name in ("weights", "samples")
+    )
     return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights, samples)
 
 
@@ -192,17 +226,25 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
             raise OSError from error
 
 
-def read_snapshot(comm: Comm, path: PathLike, number: int, model: Model, last: Snapshot | None) -> Snapshot:
+def read_snapshot(
+    comm: Comm, path: PathLike, number: int, model: Model, last: Snapshot | None
+) -> Snapshot:
     """Read one snapshot. It shares the cloud of the ``last`` if their points are the same. Collective."""
     with _opened(comm, path) as file:
         group = file[f"snapshots/{number}"]
         rows, keys = share(comm, len(group["points"])), group["points"].attrs
-        metric = Metric(keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier)
+        metric = Metric(
+            keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier
+        )
         fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
         coordinates, time = group["points"][rows], group.attrs.get("time")
         state = group["state"][rows] if "state" in group else None
-    same = not anywhere(comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates))
-    return Snapshot(last.cloud if last and same else Cloud(comm, metric, coordinates), fields, time, state)
+    same = not anywhere(
+        comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates)
+    )
+    return Snapshot(
+        last.cloud if last and same else Cloud(comm, metric, coordinates), fields, time, state
+    )
 
 
 def read(comm: Comm, path: PathLike) -> Solution:

@@ -13,7 +13,9 @@ from gpmpi.solver.newton import variation
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.start import starts
 
-_FAINTEST = 1e-3  # An unknown counts as at least this share of the size at which it would rival the others.
+_FAINTEST = (
+    1e-3  # An unknown counts as at least this share of the size at which it would rival the others.
+)
 
 
 def _terms(level: Collocation, z: Floats) -> tuple[Floats, Floats]:
@@ -32,7 +34,9 @@ def _terms(level: Collocation, z: Floats) -> tuple[Floats, Floats]:
 
 def _rivalling(response: Floats, sizes: Floats, least: Floats) -> Floats:
     """Return the smallest size at which each unknown would match the largest other term of some equation."""
-    others = np.stack([np.delete(response * sizes, k, axis=1).max(axis=1) for k in range(len(sizes))], axis=1)
+    others = np.stack(
+        [np.delete(response * sizes, k, axis=1).max(axis=1) for k in range(len(sizes))], axis=1
+    )
     with np.errstate(all="ignore"):
         needed = np.maximum(others, least[:, None]) / response
     needed = np.where(needed > 0, needed, np.inf).min(axis=0)
@@ -50,8 +54,13 @@ def balanced(level: Collocation, plan: Plan, z: Floats | None, solved: bool) -> 
         sizes = np.maximum(sizes, _FAINTEST * _rivalling(response, sizes, 0 * residual))
     else:
         alone = (response > 0) & (np.count_nonzero(response, axis=1) == 1)[:, None]
-        sizes = np.maximum(sizes, np.where(alone, residual[:, None] / np.where(alone, response, 1), 0).max(axis=0))
+        sizes = np.maximum(
+            sizes, np.where(alone, residual[:, None] / np.where(alone, response, 1), 0).max(axis=0)
+        )
         for _ in kernels:
             sizes = np.where(sizes > 0, sizes, _rivalling(response, sizes, residual))
     given = [keys.given("amplitude") for keys in plan.keys]
-    return [replace(k, amplitude=own or float(size) or 1.0) for k, own, size in zip(kernels, given, sizes, strict=True)]
+    return [
+        replace(k, amplitude=own or float(size) or 1.0)
+        for k, own, size in zip(kernels, given, sizes, strict=True)
+    ]

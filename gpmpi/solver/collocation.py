@@ -38,7 +38,9 @@ class Group:
 
     def subset(self, keep: Flags) -> "Group":
         kept = keep[self.points]
-        return Group(self.rule, (np.cumsum(keep) - 1)[self.points[kept]], self.normals[kept], self.data[kept])
+        return Group(
+            self.rule, (np.cumsum(keep) - 1)[self.points[kept]], self.normals[kept], self.data[kept]
+        )
 
 
 class Linearisation(NamedTuple):
@@ -52,14 +54,17 @@ class Linearisation(NamedTuple):
         return np.abs(self.jacobian * sizes[:, None, :]).sum(axis=2)
 
 
-def evaluate_data(model: Model, rule: Rule, coordinates: Floats, normals: Floats, inputs: Values) -> Floats:
+def evaluate_data(
+    model: Model, rule: Rule, coordinates: Floats, normals: Floats, inputs: Values
+) -> Floats:
     """Return the rule's data at these points, all finite. Not collective."""
     given = {normal(k, side): normals[:, side, k] for side, k in np.ndindex(normals.shape[1:])}
     data = model.scope.evaluate(rule.data, coordinates, {**given, **inputs})
     if not np.isfinite(data).all():
         point, column = np.argwhere(~np.isfinite(data))[0]
         where = ", ".join(
-            f"{name} = {x:.6g}" for name, x in zip(model.scope.coordinates, coordinates[point], strict=True)
+            f"{name} = {x:.6g}"
+            for name, x in zip(model.scope.coordinates, coordinates[point], strict=True)
         )
         raise InputError(
             f"The data in {rule.origins[column]} is not finite ({data[point, column]}) at "
@@ -81,7 +86,11 @@ def make_groups(comm: Comm, model: Model, samples: Samples) -> list[Group]:
                     points,
                     normals,
                     evaluate_data(
-                        model, rule, model.at_time(samples.coordinates[points]), normals, model.stage_inputs(1.0)
+                        model,
+                        rule,
+                        model.at_time(samples.coordinates[points]),
+                        normals,
+                        model.stage_inputs(1.0),
                     ),
                 )
             )
@@ -126,7 +135,9 @@ class Collocation:
     def subset(self, keep: Flags) -> "Collocation":
         groups, ordering = [group.subset(keep) for group in self.groups], self.ordering.subset(keep)
         tier, pitch, distance = self.tier[keep], self.pitch[keep], self.singular_distance[keep]
-        return Collocation(self.model, self.cloud.subset(keep), ordering, groups, tier, pitch, distance)
+        return Collocation(
+            self.model, self.cloud.subset(keep), ordering, groups, tier, pitch, distance
+        )
 
     def bind(self, time: float, inputs: Values) -> None:
         """Evaluate the data again, in place, for a stage whose ``inputs`` are numbers or have a row for each point."""
@@ -161,8 +172,14 @@ class Collocation:
         """For each group, where its variables are in z: shape (points, variables)."""
         layout, indices = self.layout, []
         for group in self.groups:
-            own = [layout.index[k][group.points, layout.functionals[k].index(f)] for k, f, _ in group.rule.variables]
-            shared = [np.full(len(group.points), layout.size + j, np.int32) for j in range(layout.constants)]
+            own = [
+                layout.index[k][group.points, layout.functionals[k].index(f)]
+                for k, f, _ in group.rule.variables
+            ]
+            shared = [
+                np.full(len(group.points), layout.size + j, np.int32)
+                for j in range(layout.constants)
+            ]
             indices.append(np.column_stack(own + shared))
         return indices
 
@@ -170,14 +187,17 @@ class Collocation:
     def pinned(self) -> Ints:
         """Where in z the value is that holds each floating unknown still, if on this rank."""
         first = np.flatnonzero(self.tier == 0)
-        return np.array([self.layout.index[k][i, 0] for k in self.model.floating for i in first], np.int64)
+        return np.array(
+            [self.layout.index[k][i, 0] for k in self.model.floating for i in first], np.int64
+        )
 
     def sizes(self, length: Floats | float, amplitudes: Floats) -> Floats:
         """Return the size of each entry of z for fields of these amplitudes that vary over ``length``."""
         unit = self.cloud.metric.unit
         return self.layout.vector(
             [
-                amplitude * np.stack([functional.size(length, unit) for functional in each], axis=-1)
+                amplitude
+                * np.stack([functional.size(length, unit) for functional in each], axis=-1)
                 for amplitude, each in zip(amplitudes, self.layout.functionals, strict=True)
             ]
         )
@@ -185,9 +205,13 @@ class Collocation:
     def norms(self, z: Floats) -> Floats:
         """Return the RMS of each unknown's values. Collective."""
         with np.errstate(over="ignore"):
-            return np.sqrt(total(self.comm, np.square(self.layout.values(z)).sum(axis=0)) / self.cloud.count)
+            return np.sqrt(
+                total(self.comm, np.square(self.layout.values(z)).sum(axis=0)) / self.cloud.count
+            )
 
-    def predicted(self, cloud: Cloud, fields: list[Field], constants: Floats | float = 0.0) -> Floats:
+    def predicted(
+        self, cloud: Cloud, fields: list[Field], constants: Floats | float = 0.0
+    ) -> Floats:
         """Return the z that fields on another ``cloud`` give here. Collective."""
         tables = predict(cloud, fields, list(self.layout.functionals), self.cloud.coordinates)
         return self.layout.vector(tables, constants)
@@ -195,7 +219,9 @@ class Collocation:
     def _evaluate(self, which: str, z: Floats) -> list[Floats]:
         results = []
         for group, index in zip(self.groups, self.indices, strict=True):
-            values: dict[Symbol, Floats] = dict(zip(group.rule.data_symbols, group.data.T, strict=True))
+            values: dict[Symbol, Floats] = dict(
+                zip(group.rule.data_symbols, group.data.T, strict=True)
+            )
             values |= dict(zip(group.rule.symbols, z[index.T], strict=True))
             results.append(getattr(group.rule, which)(values, len(index)))
         return results
@@ -215,7 +241,8 @@ class Collocation:
     def guessed(self) -> Floats:
         """The constants to start from."""
         return np.array(
-            [each.guess for each in self.model.problem.parameters.values()] + [0.0] * len(self.model.floating)
+            [each.guess for each in self.model.problem.parameters.values()]
+            + [0.0] * len(self.model.floating)
         )
 
     def measure(self, fields: list[Expr], label: str) -> Floats:
@@ -223,6 +250,11 @@ class Collocation:
         scope, tables = self.model.scope, []
         for field, functionals in zip(fields, self.layout.functionals, strict=True):
             with reading(label, ""):
-                terms = [Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms)) for f in functionals]
-            tables.append(scope.evaluate(Formula(terms), self.model.at_time(self.cloud.coordinates, 0.0)))
+                terms = [
+                    Add(*(c * scope.derivatives(field, orders) for orders, c in f.terms))
+                    for f in functionals
+                ]
+            tables.append(
+                scope.evaluate(Formula(terms), self.model.at_time(self.cloud.coordinates, 0.0))
+            )
         return self.layout.vector(tables, self.guessed)

@@ -25,7 +25,13 @@ from gpmpi.solver.singularities import singular_distance
 from gpmpi.spatial.cloud import Partition
 from gpmpi.spatial.ordering import maximin
 
-_SHARES_OF_THE_RUN = (0.0, 0.23, 0.51, 0.76, 1.0)  # At which coefficients are checked; uneven, for periodic ones.
+_SHARES_OF_THE_RUN = (
+    0.0,
+    0.23,
+    0.51,
+    0.76,
+    1.0,
+)  # At which coefficients are checked; uneven, for periodic ones.
 
 
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
@@ -39,12 +45,20 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
     on_part = count_by_part(comm, model, samples)
     edge = comm.allreduce(int((samples.parts[:, 0] >= 0).sum()))
     if comm.allreduce(len(samples.parts)) == edge:
-        raise InputError("No point falls inside the domain, which is too thin for so few. Raise points.count.")
+        raise InputError(
+            "No point falls inside the domain, which is too thin for so few. Raise points.count."
+        )
     with together(comm):
         extent = model.region.high - model.region.low
-        probes = model.region.low + np.round(16 * kronecker(np.arange(600), model.dimension)) / 16 * extent
+        probes = (
+            model.region.low
+            + np.round(16 * kronecker(np.arange(600), model.dimension)) / 16 * extent
+        )
         check_boundary(model, on_part, model.at_time(probes[model.region.contains(probes)]))
-        sloped = any(symbol.name.startswith("normal:") for symbol in symbols_in(e.residual for e in model.everything))
+        sloped = any(
+            symbol.name.startswith("normal:")
+            for symbol in symbols_in(e.residual for e in model.everything)
+        )
         if sloped and not getattr(model.region.outer, "has_normals", True):
             raise InputError(
                 f"dn() needs normals, and {problem.domain.file} has none. Add the columns nx, ny (and nz)."
@@ -53,7 +67,12 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
 
 
 def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
-    return total(comm, np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(float))
+    return total(
+        comm,
+        np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(
+            float
+        ),
+    )
 
 
 def thinned(comm: Comm, model: Model, plan: Plan, samples: Samples, count: int) -> Samples:
@@ -67,7 +86,9 @@ def _times_to_check(model: Model) -> list[float | None]:
     """Return several times if a differentiated coefficient changes with time. Else the end, as None, is enough."""
     scope = model.scope
     fluxes = [flux for flux, _, _ in scope.fluxes]
-    tables_in_time = any(model.dimension in scope.sources[jet.field].axes for jet in jets_in(fluxes, scope.sources))
+    tables_in_time = any(
+        model.dimension in scope.sources[jet.field].axes for jet in jets_in(fluxes, scope.sources)
+    )
     if model.problem.time and (tables_in_time or scope.coordinates[-1] in symbols_in(fluxes)):
         return [share * model.problem.time.end for share in _SHARES_OF_THE_RUN]
     return [None]
@@ -85,15 +106,21 @@ def _lost(level: Collocation, plan: Plan) -> float:
     return largest(level.comm, np.array(shares))
 
 
-def discretise(comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress) -> Collocation:
+def discretise(
+    comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress
+) -> Collocation:
     with progress.phase("partition"):
-        partition = Partition(comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None)
+        partition = Partition(
+            comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None
+        )
         samples = samples.map(partition.move)
     with progress.phase("data"):
         groups = make_groups(comm, model, samples)
     with progress.phase("ordering"):
         cloud, ordering = partition.cloud, maximin(partition.cloud)
-        level = Collocation(model, cloud, ordering, groups, *grading(model, cloud, ordering), np.empty(len(cloud)))
+        level = Collocation(
+            model, cloud, ordering, groups, *grading(model, cloud, ordering), np.empty(len(cloud))
+        )
         level.singular_distance[:] = singular_distance(level, samples)
     lost = max(_lost(level, plan) if model.scope.fluxes else 0.0, missed_share(level))
     return replace(level, lost=lost) if lost else level
@@ -103,12 +130,17 @@ def note_corners(solved: Solved, progress: Progress) -> None:
     """Say where conditions that meet disagree, and which was used."""
     level, reduced, found = solved.level, solved.iterate.reduced, []
     size = largest(
-        level.comm, np.abs(level.layout.values(solved.iterate.z)) / [f.kernel.amplitude for f in solved.fields]
+        level.comm,
+        np.abs(level.layout.values(solved.iterate.z)) / [f.kernel.amplitude for f in solved.fields],
     )
     for group, unmet in zip(level.groups, reduced.unmet, strict=True):
         for point, row in np.argwhere(unmet[:, : group.rule.conditions] > 1e-6 * size)[:1]:
             where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
-            used = [label for label, on in zip(group.rule.labels, unmet[point] == 0, strict=True) if on]
-            found.append(f"at {where}, {group.rule.labels[row]} disagrees with {used[0]}, which was used")
+            used = [
+                label for label, on in zip(group.rule.labels, unmet[point] == 0, strict=True) if on
+            ]
+            found.append(
+                f"at {where}, {group.rule.labels[row]} disagrees with {used[0]}, which was used"
+            )
     for message in sorted(set().union(*level.comm.allgather(found)))[:8]:
         progress.note(message)

@@ -44,7 +44,10 @@ def _reduce(rows: Floats, right: Floats, preference: Floats, local: int) -> Ints
         for e in range(equations):
             pivot, best = -1, 0.0
             for v in range(local):
-                if abs(rows[p, e, v]) > _RANK_TOLERANCE and abs(rows[p, e, v]) * preference[p, v] > best:
+                if (
+                    abs(rows[p, e, v]) > _RANK_TOLERANCE
+                    and abs(rows[p, e, v]) * preference[p, v] > best
+                ):
                     pivot, best = v, abs(rows[p, e, v]) * preference[p, v]
             if pivot < 0:
                 continue
@@ -96,7 +99,12 @@ def redundant_misses(group: Group, linear: Linearisation) -> tuple[Floats, Float
     on_values = ~rows[..., [variable.functional.order > 0 for variable in variables]].any(axis=2)
     with np.errstate(all="ignore"):
         sizes = np.where(on_values, np.abs(right) / np.abs(rows).max(axis=2, initial=1e-300), 0.0)
-    pivots = _reduce(rows, right := np.ascontiguousarray(right), np.ones((len(rows), len(variables))), len(variables))
+    pivots = _reduce(
+        rows,
+        right := np.ascontiguousarray(right),
+        np.ones((len(rows), len(variables))),
+        len(variables),
+    )
     return np.where((pivots < 0) & on_values, np.abs(right), 0.0), sizes
 
 
@@ -104,8 +112,15 @@ def eliminate(
     level: Collocation, linears: list[Linearisation], sizes: Floats, before: Flags | None = None
 ) -> Elimination:
     """Pivot on the largest terms, given the ``sizes`` of z's entries and which were free ``before``. Collective."""
-    size, sizes = level.layout.size, np.append(sizes[: level.layout.size], np.ones(level.layout.constants))
-    particular, free, border = np.zeros(size), np.ones(size, bool), np.zeros((size, level.layout.constants))
+    size, sizes = (
+        level.layout.size,
+        np.append(sizes[: level.layout.size], np.ones(level.layout.constants)),
+    )
+    particular, free, border = (
+        np.zeros(size),
+        np.ones(size, bool),
+        np.zeros((size, level.layout.constants)),
+    )
     preference = np.ones(size) if before is None else np.where(before, 1.0, _LOYALTY)
     free[level.pinned] = False
     used, unmet, triples = [], [], []
@@ -125,7 +140,9 @@ def eliminate(
             used.append(pivots >= 0)
             unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
     own = np.flatnonzero(free)
-    entries, at, of = (np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True))
+    entries, at, of = (
+        np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True)
+    )
     basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (size, len(own))).tocsr()
     return Elimination(particular, basis, border, free, sizes[:size], used, unmet)
 
@@ -133,14 +150,22 @@ def eliminate(
 def log_pivots(level: Collocation, linears: list[Linearisation], reduced: Elimination) -> float:
     """Return this rank's part of log |det| of the imposed equations in the variables that they fix."""
     result = 0.0
-    for group, both, linear, used in zip(level.groups, level.indices, linears, reduced.used, strict=True):
+    for group, both, linear, used in zip(
+        level.groups, level.indices, linears, reduced.used, strict=True
+    ):
         index = both[:, : len(group.rule.variables)]
         fixed = ~reduced.free[index] & ~np.isin(index, level.pinned)
-        rows = linear.jacobian[..., : index.shape[1]] * (reduced.sizes[index] * fixed)[:, None] * used[..., None]
+        rows = (
+            linear.jacobian[..., : index.shape[1]]
+            * (reduced.sizes[index] * fixed)[:, None]
+            * used[..., None]
+        )
         lengths = np.where(used, np.linalg.norm(rows, axis=2), 1.0)
         rows /= lengths[..., None]
         gram = rows @ rows.transpose(0, 2, 1) + np.eye(used.shape[1]) * ~used[..., None]
         result += (
-            np.linalg.slogdet(gram)[1].sum() / 2 + np.log(lengths).sum() - np.log(reduced.sizes[index[fixed]]).sum()
+            np.linalg.slogdet(gram)[1].sum() / 2
+            + np.log(lengths).sum()
+            - np.log(reduced.sizes[index[fixed]]).sum()
         )
     return result

@@ -13,7 +13,9 @@ from gpmpi.parallel.collective import Route, mean, share, total
 from gpmpi.solver.collocation import Collocation
 
 _NODES = 20_000
-NEGLIGIBLE = 1e-4  # A mismatch below this, relative to the equation's terms, is rounding in the data.
+NEGLIGIBLE = (
+    1e-4  # A mismatch below this, relative to the equation's terms, is rounding in the data.
+)
 
 
 class NoSolution(ConvergenceError):
@@ -35,7 +37,9 @@ def means(level: Collocation, fields: list[Field]) -> Floats:
     inside = region.contains(points)
     route = Route(comm, level.cloud.home(level.cloud.metric(points[inside])))
     points, weights = route.send(points[inside]), route.send(weights[mine][inside])
-    values = np.hstack(predict(level.cloud, fields, [field.functionals[:1] for field in fields], points))
+    values = np.hstack(
+        predict(level.cloud, fields, [field.functionals[:1] for field in fields], points)
+    )
     return total(comm, weights @ values) / comm.allreduce(weights.sum())
 
 
@@ -50,7 +54,9 @@ class Imbalance(NamedTuple):
 
     def stands(self, others: list[Floats], negligible: float = NEGLIGIBLE) -> bool:
         """Tell whether it matters, and whether solves on fewer points agree on it, given their constants."""
-        doubt = max((abs(self.source - constants[self.column]) for constants in others), default=0.0)
+        doubt = max(
+            (abs(self.source - constants[self.column]) for constants in others), default=0.0
+        )
         return abs(self.source) > max(negligible * self.terms, 2 * doubt)
 
     def error(self, model: Model) -> NoSolution:

@@ -8,7 +8,7 @@ from gpmpi.arrays import Floats, Ints
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, together
 from gpmpi.parallel.sorting import sorted_places
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.ordering import Ordering
 from gpmpi.spatial.visibility import hidden
@@ -17,7 +17,7 @@ from gpmpi.spatial.visibility import hidden
 def _twinned(cloud: Cloud, scale: Floats) -> Floats:
     """Give a point the scale of its nearest neighbour across a gap, so that both walls keep their points."""
     near = nearest(cloud, cloud.points, 2)
-    halo = Halo(cloud, near.indices[near.starts[1:] - 1])
+    halo = cloud.ghosts(near.indices[near.starts[1:] - 1])
     across = hidden(cloud.metric, cloud.points, halo.extend(cloud.points)[halo.sites])
     return np.maximum(scale, across * halo.extend(scale)[halo.sites])
 
@@ -35,4 +35,6 @@ def grading(model: Model, cloud: Cloud, ordering: Ordering) -> tuple[Ints, Float
             pitch = outer.pitch(cloud.coordinates)
     scale = _twinned(cloud, ordering.scale) if gaps else ordering.scale
     coarseness = np.where(ordering.place == 0, np.inf, scale / pitch)
-    return sorted_places(cloud.comm, -coarseness, ordering.place), pitch / largest(cloud.comm, pitch)
+    return sorted_places(cloud.comm, -coarseness, ordering.place), pitch / largest(
+        cloud.comm, pitch
+    )

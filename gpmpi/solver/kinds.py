@@ -21,10 +21,14 @@ def _settle_corners(model: Model, samples: Samples, edge: Ints) -> None:
     listed = np.array([*model.conditions_of, -1])
     fixed = [model.fixed_by(conditions) for conditions in model.conditions]
     sloped = [
-        {name for name in model.unknowns if model.order(conditions, [name]) > 0} for conditions in model.conditions
+        {name for name in model.unknowns if model.order(conditions, [name]) > 0}
+        for conditions in model.conditions
     ]
     prevails = np.array(
-        [[bool(b) and b <= a and not own for b in sloped] for a, own in zip(fixed, sloped, strict=True)]
+        [
+            [bool(b) and b <= a and not own for b in sloped]
+            for a, own in zip(fixed, sloped, strict=True)
+        ]
     )
     fixes = np.array([len(names) for names in fixed])
     for a, b in itertools.combinations(range(samples.parts.shape[1]), 2):
@@ -38,7 +42,9 @@ def _settle_corners(model: Model, samples: Samples, edge: Ints) -> None:
         )
         flat = (normals[:, a] * normals[:, b]).sum(axis=1) > SMOOTH
         middle = (normals[:, a] + normals[:, b])[flat & (first == second)]
-        samples.normals[points[flat & (first == second)], a] = middle / np.linalg.norm(middle, axis=1, keepdims=True)
+        samples.normals[points[flat & (first == second)], a] = middle / np.linalg.norm(
+            middle, axis=1, keepdims=True
+        )
         yields = prevails[second, first] | (flat & (fixes[second] > fixes[first]))
         samples.parts[points[yields], a] = -1
         samples.parts[points[~yields & (flat | prevails[first, second])], b] = -1
@@ -53,9 +59,13 @@ def sort_by_kind(comm: Comm, model: Model, samples: Samples) -> dict[Kind, Ints]
     conditions = np.array([*model.conditions_of, -1])[parts]
     # On a box a normal lies along an axis, which saves functionals. Elsewhere that would only multiply the kinds.
     slanted = ((samples.normals[edge] != 0) | (not model.region.is_box)) & (parts >= 0)[..., None]
-    rows, which = np.unique(np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True)
+    rows, which = np.unique(
+        np.concatenate([conditions[..., None], slanted], axis=2), axis=0, return_inverse=True
+    )
     mine: dict[Kind, Ints] = {(): np.flatnonzero(samples.parts[:, 0] < 0)}
     for k, row in enumerate(rows):
         kind = tuple((int(side[0]), tuple(map(bool, side[1:]))) for side in row if side[0] >= 0)
         mine[kind] = edge[which.ravel() == k]
-    return {kind: mine.get(kind, edge[:0]) for kind in sorted(set().union(*comm.allgather(set(mine))))}
+    return {
+        kind: mine.get(kind, edge[:0]) for kind in sorted(set().union(*comm.allgather(set(mine))))
+    }

@@ -53,7 +53,9 @@ class Solved:
         level, floating = self.level, self.level.model.floating
         firm = [k for k in range(len(self.fields)) if k not in floating] or floating
         amplitudes = np.array([field.kernel.amplitude for field in self.fields])
-        size = np.linalg.norm((variation(level, level.layout.values(self.iterate.z)) / amplitudes)[firm])
+        size = np.linalg.norm(
+            (variation(level, level.layout.values(self.iterate.z)) / amplitudes)[firm]
+        )
         return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, 1e-300))
 
     @property
@@ -65,7 +67,9 @@ class Solved:
         return level.predicted(self.level.cloud, self.fields, self.constants)
 
 
-def make_method(level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
+def make_method(
+    level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress
+) -> Method:
     if plan.dense:
         from gpmpi.solver.dense import DenseMethod
 
@@ -93,17 +97,23 @@ def _iterate(
                 break
         else:
             if name:
-                progress.note(f"the equations degenerate at the usual start, so {name} was used; [guess] sets another")
+                progress.note(
+                    f"the equations degenerate at the usual start, so {name} was used; [guess] sets another"
+                )
             return iterate
     raise next((error for error in failures if not isinstance(error, BadStart)), failures[0])
 
 
-def _centred(level: Collocation, method: Method, iterate: Iterate, stopping: Stopping, progress: Progress) -> Iterate:
+def _centred(
+    level: Collocation, method: Method, iterate: Iterate, stopping: Stopping, progress: Progress
+) -> Iterate:
     """Shift each floating unknown to zero mean, and let the solution settle there."""
     z, shifts = iterate.z.copy(), means(level, method.fields(iterate.z))
     for k in level.model.floating:
         z[level.layout.index[k][:, 0]] -= shifts[k]
-        progress.note(f"{level.model.unknowns[k]} is determined only up to a constant, and is returned with zero mean")
+        progress.note(
+            f"{level.model.unknowns[k]} is determined only up to a constant, and is returned with zero mean"
+        )
     settled = gauss_newton(level, method, z, replace(stopping, steps=1), progress)
     return replace(iterate, z=settled.z)
 
@@ -115,7 +125,9 @@ def _followed_up(level: Collocation, method: Method, iterate: Iterate) -> tuple[
     try:
         limit = gauss_newton(level, method, iterate.z, _MEASURING, Progress(rank=-1))
     except NewtonFailure:  # With no solution in reach, no digit can be trusted.
-        return replace(iterate, remaining=np.maximum(iterate.remaining, level.norms(iterate.z))), iterate.z
+        return replace(
+            iterate, remaining=np.maximum(iterate.remaining, level.norms(iterate.z))
+        ), iterate.z
     return replace(iterate, remaining=level.norms(limit.z - iterate.z) + limit.remaining), limit.z
 
 
@@ -125,7 +137,10 @@ def solve_level(
     progress.say(f"Solving on {level.cloud.count:,} points")
     with progress.phase("transfer"):
         near = None if source is None else source.on(level)
-    kernels, earlier = balanced(level, plan, near, solved=near is not None), len(progress.krylov_iterations)
+    kernels, earlier = (
+        balanced(level, plan, near, solved=near is not None),
+        len(progress.krylov_iterations),
+    )
     with closing(make_method(level, kernels, plan, progress)) as method:
         iterate = _iterate(level, method, near, stopping, progress)
         if level.model.floating:
@@ -150,10 +165,14 @@ def _coarse_counts(count: int, dimension: int) -> list[int]:
 def _estimate(fine: Solved, coarse: Solved | None) -> Floats | None:
     """Return the last difference, times four times the factor by which it fell from the one before, within limits."""
     singular = anywhere(fine.level.comm, np.isfinite(fine.level.singular_distance).any())
-    if fine.moved is None or coarse is None or coarse.moved is None or singular:  # There no rate can be trusted.
+    if (
+        fine.moved is None or coarse is None or coarse.moved is None or singular
+    ):  # There no rate can be trusted.
         return fine.moved
     with np.errstate(all="ignore"):
-        return fine.moved * np.clip(np.nan_to_num(4 * fine.moved / coarse.moved, nan=1.0), 1 / 32, 1.0)
+        return fine.moved * np.clip(
+            np.nan_to_num(4 * fine.moved / coarse.moved, nan=1.0), 1 / 32, 1.0
+        )
 
 
 def unseen_error(level: Collocation, z: Floats) -> Floats:
@@ -162,14 +181,20 @@ def unseen_error(level: Collocation, z: Floats) -> Floats:
     return np.hypot(rounding, level.lost * variation(level, level.layout.values(z)))
 
 
-def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progress) -> tuple[Floats, Floats]:
+def _check_closely(
+    fine: Solved, plan: Plan, stopping: Stopping, progress: Progress
+) -> tuple[Floats, Floats]:
     """Return the difference from a solve on most of the points, and its constants; refuse a large difference."""
     level, error = fine.level, None
     with suppress(ConvergenceError):
-        close = solve_level(level.coarsened(int(CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress)
+        close = solve_level(
+            level.coarsened(int(CLOSE_LEVEL * level.cloud.count)), fine, plan, stopping, progress
+        )
         error = level.norms(close.on(level) - fine.limit)
     if error is None or (relative := fine.relative(error)) > UNSETTLED:
-        change = "Gauss-Newton fails" if error is None else f"it changes by {relative:.0%} of its size"
+        change = (
+            "Gauss-Newton fails" if error is None else f"it changes by {relative:.0%} of its size"
+        )
         raise ConvergenceError(
             f"The solution does not settle under refinement: with {1 - CLOSE_LEVEL:.0%} fewer points {change}. "
             "Either it needs more points, or its data jump, or the problem has no solution or is ill-posed; "
@@ -179,7 +204,10 @@ def _check_closely(fine: Solved, plan: Plan, stopping: Stopping, progress: Progr
 
 
 def solve_steady(
-    level: Collocation, plan: Plan, progress: Progress, before_checking: Callable[[Solved], None] = lambda _: None
+    level: Collocation,
+    plan: Plan,
+    progress: Progress,
+    before_checking: Callable[[Solved], None] = lambda _: None,
 ) -> tuple[Solved, Floats]:
     """Return the solution on all the points, and the estimated RMS error of each unknown.
 
@@ -203,4 +231,6 @@ def solve_steady(
         near, close = _check_closely(fine, plan, replace(rough, loosest=1e-9), progress)
         error = near if error is None else np.minimum(error, 3 * near)
         check_compatible(level, fine.limit, [*constants, close])
-    return fine, np.linalg.norm([error, fine.iterate.remaining, unseen_error(level, fine.iterate.z)], axis=0)
+    return fine, np.linalg.norm(
+        [error, fine.iterate.remaining, unseen_error(level, fine.iterate.z)], axis=0
+    )

@@ -16,7 +16,9 @@ from gpmpi.parallel.collective import Comm
 _IDLE_RANK = 0.3e9
 _ENTRY = 12  # Bytes for one entry of a sparse matrix.
 _PARSED_ROW = 450  # Bytes for one observation while its table is read, on every rank.
-_OBSERVED_ENTRY = 75  # Bytes for one weight of an observation, which is in several matrices at once.
+_OBSERVED_ENTRY = (
+    75  # Bytes for one weight of an observation, which is in several matrices at once.
+)
 _SAMPLED = 16  # Bytes for one entry of z in one sample: as drawn, and by field.
 _MOST_INDICES = 2**31 - 1
 
@@ -26,7 +28,9 @@ def _group_limit() -> float:
     limits, listing = [math.inf], Path("/proc/self/cgroup")
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, controllers, path = line.split(":", 2)
-        folder, name = ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
+        folder, name = (
+            ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
+        )
         for group in (Path(path), *Path(path).parents):
             file = Path("/sys/fs/cgroup", folder, group.relative_to("/"), name)
             if file.is_file() and (text := file.read_text().strip()).isdigit():
@@ -58,7 +62,11 @@ class Memory:
         node.Free()
         interior = model.rule(())
         measured = Counter(model.unknowns[variable.unknown] for variable in interior.variables)
-        read = sum(len(seen.values) * measured[jet.field] for seen in model.observations for jet in seen.jets)
+        read = sum(
+            len(seen.values) * measured[jet.field]
+            for seen in model.observations
+            for jet in seen.jets
+        )
         return cls(
             ranks=comm.size,
             per_rank=per_rank,
@@ -74,7 +82,11 @@ class Memory:
 
     def _points_read(self, count: int) -> float:
         """Return the points in a column's pattern, once its supernode's sets are united."""
-        own, members, d = self.pattern.typical(self.dimension), 0.5 * self.pattern.supernode, self.dimension
+        own, members, d = (
+            self.pattern.typical(self.dimension),
+            0.5 * self.pattern.supernode,
+            self.dimension,
+        )
         return min(count, (own ** (1 / d) + max(members ** (1 / d) - 1, 0)) ** d * 1.15)
 
     def needed(self, count: int, solver: str) -> float:
@@ -90,7 +102,9 @@ class Memory:
             grams = sum(each**2 for each in self.functionals)
             rows = count * self.equations + self.observations
             squares = 4 if self.observations else 1
-            return 8.0 * (count**2 * grams + 2 * rows * count * max(self.functionals) + squares * rows**2)
+            return 8.0 * (
+                count**2 * grams + 2 * rows * count * max(self.functionals) + squares * rows**2
+            )
         read, free, d = self._points_read(count), max(measured - self.equations, 1), self.dimension
         factor = read * sum(each**2 for each in self.functionals)
         jacobian = read * measured * free
@@ -99,8 +113,12 @@ class Memory:
             extra = normal * 2.2
         else:
             width = max(normal / free**2, 1) ** (1 / d) / 2  # Of a separator, in points.
-            fill = (2.0, 2.6 * math.log2(count + 1), 3.5 * count ** (1 - 2 / d))[min(d, 3) - 1] * width**2
-            extra = normal * 2 + min(fill, count / 2) * free**2 * (6 if solver == "augmented" else 0.8)
+            fill = (2.0, 2.6 * math.log2(count + 1), 3.5 * count ** (1 - 2 / d))[
+                min(d, 3) - 1
+            ] * width**2
+            extra = normal * 2 + min(fill, count / 2) * free**2 * (
+                6 if solver == "augmented" else 0.8
+            )
         block = 64.0 * (read * 1.5 * max(self.functionals)) ** 2
         return self.ranks * block + count * (400 + _ENTRY * (factor + 2 * jacobian + extra))
 

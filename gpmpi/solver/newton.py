@@ -28,7 +28,9 @@ class Method(Protocol):
     amplitudes: Floats
     nonzeros: int
 
-    def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
+    def step(
+        self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float
+    ) -> Floats:
         """Return the δ that minimises the norm of z + δ, to an RMS ``accuracy`` in amplitudes."""
 
     def fields(self, z: Floats) -> list[Field]: ...
@@ -75,10 +77,14 @@ def variation(level: Collocation, values: Floats) -> Floats:
 
 
 def finite(level: Collocation, linears: list[Linearisation]) -> bool:
-    return not anywhere(level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear))
+    return not anywhere(
+        level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear)
+    )
 
 
-def _merit(level: Collocation, linears: list[Linearisation], used: list[Flags], smooth: Floats) -> Merit:
+def _merit(
+    level: Collocation, linears: list[Linearisation], used: list[Flags], smooth: Floats
+) -> Merit:
     """Return a norm of F that counts each equation by the smooth change of the unknowns that would meet it."""
     weights = []
     for index, linear, imposed in zip(level.indices, linears, used, strict=True):
@@ -89,8 +95,13 @@ def _merit(level: Collocation, linears: list[Linearisation], used: list[Flags], 
 
     def merit(trial: list[Linearisation]) -> float:
         with np.errstate(all="ignore"):
-            inside, *edge = [(weight * linear.residual).ravel() for weight, linear in zip(weights, trial, strict=True)]
-        return math.hypot(rms(level.comm, inside), rms(level.comm, np.concatenate([np.empty(0), *edge])))
+            inside, *edge = [
+                (weight * linear.residual).ravel()
+                for weight, linear in zip(weights, trial, strict=True)
+            ]
+        return math.hypot(
+            rms(level.comm, inside), rms(level.comm, np.concatenate([np.empty(0), *edge]))
+        )
 
     return merit
 
@@ -108,10 +119,15 @@ def _damped(
     return 0.0, []
 
 
-def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress) -> Iterate:
+def gauss_newton(
+    level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress
+) -> Iterate:
     """Iterate from z, halving a step until it lowers the residual. Collective."""
     amplitudes, start = method.amplitudes, z
-    local, smooth = (level.sizes(level.spacing, amplitudes), level.sizes(level.cloud.metric.side / math.pi, amplitudes))
+    local, smooth = (
+        level.sizes(level.spacing, amplitudes),
+        level.sizes(level.cloud.metric.side / math.pi, amplitudes),
+    )
     linears = level.linearise(z)
     if not finite(level, linears):
         raise BadStart(
@@ -127,19 +143,29 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
         with progress.phase("linearise"):
             change = level.norms(delta)
             scale = max(
-                scale / 1e3, float(np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes))
+                scale / 1e3,
+                float(
+                    np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes)
+                ),
             )
             size = float(np.linalg.norm(change / amplitudes)) / scale if scale else 0.0
             if not math.isfinite(size):
                 raise NewtonFailure(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
-            if stopping.steps or size < _SMALL_STEP or all(group.rule.linear for group in level.groups):
+            if (
+                stopping.steps
+                or size < _SMALL_STEP
+                or all(group.rule.linear for group in level.groups)
+            ):
                 damping, linears = _damped(level, z, delta)
             else:
                 merit = _merit(level, linears, reduced.used, smooth)
                 bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
                 damping, linears = _damped(level, z, delta, merit, bar)
         z = z + damping * delta
-        progress.say(f"  step {step}: change {size:.1e}" + (f", damped to {damping:.2g}" if damping < 1 else ""))
+        progress.say(
+            f"  step {step}: change {size:.1e}"
+            + (f", damped to {damping:.2g}" if damping < 1 else "")
+        )
         crawling = crawling + 1 if damping < 0.01 else 0
         if damping == 0 or crawling == 6:
             raise NewtonFailure(
@@ -147,15 +173,26 @@ def gauss_newton(level: Collocation, method: Method, z: Floats, stopping: Stoppi
                 f"still {size:.1e} times the solution. {_REMEDY}"
             )
         rate = size / previous if previous else 0.0
-        target = stopping.target(float(np.linalg.norm(level.norms(z - start) / amplitudes)) / (scale or 1))
+        target = stopping.target(
+            float(np.linalg.norm(level.norms(z - start) / amplitudes)) / (scale or 1)
+        )
         if step == stopping.steps:
             shrinking = math.isfinite(previous) and rate < 0.5
             settling = size < (_SMALL_STEP if shrinking else _ROUNDING_STEP)
-            return Iterate(z, step, change * (rate / (1 - rate) if shrinking else 1.0), reduced, settling)
-        noisy = size < _ROUNDING_STEP and rate > 0.7
-        if not stopping.steps and damping == 1 and (size <= target or (noisy and not stopping.tolerance)):
             return Iterate(
-                z, step, change * (1.0 if noisy or size < 1e-8 or step == 1 else min(1.0, 10 * rate)), reduced
+                z, step, change * (rate / (1 - rate) if shrinking else 1.0), reduced, settling
+            )
+        noisy = size < _ROUNDING_STEP and rate > 0.7
+        if (
+            not stopping.steps
+            and damping == 1
+            and (size <= target or (noisy and not stopping.tolerance))
+        ):
+            return Iterate(
+                z,
+                step,
+                change * (1.0 if noisy or size < 1e-8 or step == 1 else min(1.0, 10 * rate)),
+                reduced,
             )
         previous = size if damping == 1 else math.inf
     if size < _ROUNDING_STEP:

@@ -27,7 +27,9 @@ def _missed(level: Collocation, name: str) -> float:
     beyond[beyond <= _CREST * (high - low)] = 0.0
     if largest(comm, beyond) <= 0:
         return 0.0
-    inside = ((places >= model.region.low[source.axes]) & (places <= model.region.high[source.axes])).all(axis=1)
+    inside = (
+        (places >= model.region.low[source.axes]) & (places <= model.region.high[source.axes])
+    ).all(axis=1)
     if len(source.axes) == model.dimension:
         inside &= model.contains(places[:, np.argsort(source.axes)])
     missed, whole = total(comm, np.stack([beyond, np.abs(values)]) @ (volumes * inside))
@@ -51,4 +53,6 @@ def missed_share(level: Collocation) -> float:
     scope = level.model.scope
     read = jets_in([equation.residual for equation in level.model.equations], scope.sources)
     differentiated = {jet.field for jet in read if any(jet.orders)}
-    return max((_missed(level, jet.field) for jet in read if jet.field not in differentiated), default=0.0)
+    return max(
+        (_missed(level, jet.field) for jet in read if jet.field not in differentiated), default=0.0
+    )

@@ -24,7 +24,9 @@ _LEAST_FOR_MULTIGRID = 1000
 
 def highest_order(model: Model, name: str) -> int:
     """Return the highest order to which anything differentiates this unknown."""
-    observed = (sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name)
+    observed = (
+        sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name
+    )
     return max([model.order(model.everything, [name]), *observed])
 
 
@@ -36,13 +38,17 @@ def domain_sizes(model: Model) -> Floats:
 
 def _kernel(model: Model, name: str, keys: KernelKeys, dense: bool) -> Kernel:
     order, inverse = highest_order(model, name), bool(model.observations)
-    waves = model.evolution is not None and max(model.evolution.orders) == 2  # Smoother kernels make those less stable.
+    waves = (
+        model.evolution is not None and max(model.evolution.orders) == 2
+    )  # Smoother kernels make those less stable.
     # With an unknown coefficient, smooth priors on it and on the solution count the same smoothness twice.
     margin = 1.5 if model.seeks_fields else 2.5 if waves or inverse else 3.5
     usual_nu = max(min(order + margin, 6.5), order + 1.5, 2.5)
     usual_length = 0.2 if keys.family == "gaussian" else 0.4 if inverse else 0.7 if dense else 2.0
     usual_nugget = (1e-10 if inverse else 1e-13) if dense else 0.0
-    kernel = make_kernel(keys, model.region.names, usual_length * domain_sizes(model), usual_nu, usual_nugget)
+    kernel = make_kernel(
+        keys, model.region.names, usual_length * domain_sizes(model), usual_nu, usual_nugget
+    )
     if not kernel.admits(order):
         raise InputError(
             f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
@@ -64,7 +70,9 @@ class Plan:
     reach: int
     memory: Memory
     reuse: int  # Many solves with one matrix keep the direct solver ahead for longer.
-    floors: Floats | None = None  # For each unknown, the least deviation that a column may leave its value.
+    floors: Floats | None = (
+        None  # For each unknown, the least deviation that a column may leave its value.
+    )
 
     @classmethod
     def of(cls, comm: Comm, model: Model, table: Kernels | None = None) -> "Plan":
@@ -78,35 +86,70 @@ class Plan:
                     "[time] steps with the sparse method and a Matérn kernel. For a dense solve, "
                     "make t a coordinate of the box in its place."
                 )
-            if model.problem.time and model.problem.time.adapt and (model.density or region.is_cloud or dimension > 3):
-                raise InputError("time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one.")
-            kernels = [_kernel(model, name, own, dense) for name, own in zip(model.unknowns, keys, strict=True)]
+            if (
+                model.problem.time
+                and model.problem.time.adapt
+                and (model.density or region.is_cloud or dimension > 3)
+            ):
+                raise InputError(
+                    "time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one."
+                )
+            kernels = [
+                _kernel(model, name, own, dense)
+                for name, own in zip(model.unknowns, keys, strict=True)
+            ]
             interior = model.rule(())
-        if model.observations and settings.linear == "auto":  # Observations pin single points, which multigrid misses.
+        if (
+            model.observations and settings.linear == "auto"
+        ):  # Observations pin single points, which multigrid misses.
             settings = settings.model_copy(update={"linear": "direct"})
-        usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (1 + (model.order(model.equations) > 2))
+        usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (
+            1 + (model.order(model.equations) > 2)
+        )
         # An unknown coefficient brings many functionals to each point, so that fewer points say as much.
         lean = model.seeks_fields and len(interior.variables) > 5
-        neighbours = None if settings.rho else settings.neighbours or (2 * usual // 3 if lean else usual)
-        supernode = settings.supernode or (4 if dimension == 1 and model.evolution else 8 if lean else 16)
+        neighbours = (
+            None if settings.rho else settings.neighbours or (2 * usual // 3 if lean else usual)
+        )
+        supernode = settings.supernode or (
+            4 if dimension == 1 and model.evolution else 8 if lean else 16
+        )
         pattern = Pattern(neighbours, settings.rho, supernode, settings.ordering != "interleaved")
         metric = Metric.of_box(
-            region.low, region.high, np.array(kernels[0].lengthscale), region.periodic, region.barrier
+            region.low,
+            region.high,
+            np.array(kernels[0].lengthscale),
+            region.periodic,
+            region.barrier,
         )
         reach = max(2 * usual, pattern.typical(dimension))
         memory = Memory.of(comm, model, pattern, reach)
-        return cls(settings, dense, keys, kernels, metric, pattern, reach, memory, 4 if model.evolution else 1)
+        return cls(
+            settings,
+            dense,
+            keys,
+            kernels,
+            metric,
+            pattern,
+            reach,
+            memory,
+            4 if model.evolution else 1,
+        )
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
         dimension, asked = len(self.metric.unit), self.settings.linear
         if self.dense:
             return "dense"
-        if asked == "direct" or count < _LEAST_FOR_MULTIGRID or (asked == "auto" and dimension == 1):
+        if (
+            asked == "direct"
+            or count < _LEAST_FOR_MULTIGRID
+            or (asked == "auto" and dimension == 1)
+        ):
             return "direct"
-        large = count >= _MULTIGRID_FROM[min(max(dimension, 2), 3)] * self.reuse or not self.memory.fits(
-            count, "direct"
-        )
+        large = count >= _MULTIGRID_FROM[
+            min(max(dimension, 2), 3)
+        ] * self.reuse or not self.memory.fits(count, "direct")
         return "multigrid" if asked == "multigrid" or large else "direct"
 
     def obstacle(self, count: int, solver: str) -> str:
@@ -119,7 +162,11 @@ class Plan:
 
     def describe(self, count: int) -> str:
         if self.dense:
-            why = ", because the Gaussian kernel has no sparse factor" if self.settings.method == "auto" else ""
+            why = (
+                ", because the Gaussian kernel has no sparse factor"
+                if self.settings.method == "auto"
+                else ""
+            )
             return f"dense{why}"
         pattern = self.pattern
         sets = f"rho = {pattern.rho:g}" if pattern.rho else f"{pattern.neighbours} neighbours"
@@ -128,5 +175,8 @@ class Plan:
 
 def kernel_keys(model: Model, kernels: list[Kernel]) -> dict[str, Any]:
     """Return the [kernel] table that would give these kernels."""
-    tables = {name: stated(kernel, model.region.names) for name, kernel in zip(model.unknowns, kernels, strict=True)}
+    tables = {
+        name: stated(kernel, model.region.names)
+        for name, kernel in zip(model.unknowns, kernels, strict=True)
+    }
     return tables if len(tables) > 1 else tables[model.unknowns[0]]

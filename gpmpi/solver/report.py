@@ -16,10 +16,14 @@ from gpmpi.results.solution import Snapshot
 from gpmpi.solver.plan import kernel_keys
 
 
-def exact_values(comm: Comm, model: Model, coordinates: Floats, time: float | None = None) -> Floats:
+def exact_values(
+    comm: Comm, model: Model, coordinates: Floats, time: float | None = None
+) -> Floats:
     """Return the values of [exact], a column for each entry; by default at the end."""
     with together(comm):
-        values = model.scope.evaluate(Formula(model.exact.values()), model.at_time(coordinates, time))
+        values = model.scope.evaluate(
+            Formula(model.exact.values()), model.at_time(coordinates, time)
+        )
         for point, k in np.argwhere(~np.isfinite(values))[:1]:
             where = model.region.describe(coordinates[point])
             raise InputError(f"exact.{list(model.exact)[k]} is not finite at {where}. Correct it.")
@@ -29,7 +33,9 @@ def exact_values(comm: Comm, model: Model, coordinates: Floats, time: float | No
 def _errors(model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
     comm, errors = snapshot.cloud.comm, {}
     for name, truth in zip(
-        model.exact, exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time).T, strict=True
+        model.exact,
+        exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time).T,
+        strict=True,
     ):
         error = snapshot.fields[k := model.unknowns.index(name)].values[:, 0] - truth
         error = np.abs(error - mean(comm, error) * (k in model.floating))
@@ -48,7 +54,9 @@ class Findings(NamedTuple):
     extra: dict[str, Any]
 
 
-def summarise(model: Model, snapshot: Snapshot, found: Findings, progress: Progress) -> dict[str, Any]:
+def summarise(
+    model: Model, snapshot: Snapshot, found: Findings, progress: Progress
+) -> dict[str, Any]:
     comm = snapshot.cloud.comm
     return {
         "points": snapshot.cloud.count,

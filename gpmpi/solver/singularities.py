@@ -9,7 +9,7 @@ from gpmpi.parallel.collective import anywhere, largest
 from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.elimination import redundant_misses
 from gpmpi.solver.plan import FITTED_ON
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
@@ -18,11 +18,16 @@ def _corners(level: Collocation, samples: Samples) -> tuple[Flags, Flags]:
     """Mark all corners; then the re-entrant ones, and changes of condition at a turn of less than a right angle."""
     edge = samples.parts[:, 0] >= 0
     rim = level.cloud.subset(edge)
-    near = nearest_visible(rim, rim.points, min(2 * level.model.dimension - 1, rim.count), 2.5 * level.spacing[edge])
-    halo, normals = Halo(rim, near.indices), samples.normals[edge, 0]
+    near = nearest_visible(
+        rim, rim.points, min(2 * level.model.dimension - 1, rim.count), 2.5 * level.spacing[edge]
+    )
+    halo, normals = rim.ghosts(near.indices), samples.normals[edge, 0]
     listed = np.array(level.model.conditions_of)[samples.parts[edge, 0]]
     own, other = near.queries, halo.sites
-    their_normals, step = halo.extend(normals)[other], halo.extend(rim.coordinates)[other] - rim.coordinates[own]
+    their_normals, step = (
+        halo.extend(normals)[other],
+        halo.extend(rim.coordinates)[other] - rim.coordinates[own],
+    )
     agreement = (normals[own] * their_normals).sum(axis=1)
     wrapped = (np.abs(step) > rim.metric.period * rim.metric.unit / 2).any(axis=1)
     converge = ((their_normals - normals[own]) * step).sum(axis=1) < 0
@@ -40,8 +45,13 @@ def _contradictory(level: Collocation) -> Flags:
     keep[level.groups[0].points] = False
     rim = level.subset(keep)
     linears = rim.linearise(np.append(np.zeros(rim.layout.size), rim.guessed))
-    misses = [redundant_misses(group, linear) for group, linear in zip(rim.groups, linears, strict=True)]
-    size = largest(level.comm, np.concatenate([np.empty(0), *(np.nan_to_num(size).ravel() for _, size in misses)]))
+    misses = [
+        redundant_misses(group, linear) for group, linear in zip(rim.groups, linears, strict=True)
+    ]
+    size = largest(
+        level.comm,
+        np.concatenate([np.empty(0), *(np.nan_to_num(size).ravel() for _, size in misses)]),
+    )
     for group, (missed, _) in zip(level.groups[1:], misses[1:], strict=True):
         marked[group.points] = (missed > 1e-6 * size).any(axis=1)
     return marked
@@ -65,5 +75,7 @@ def singular_distance(level: Collocation, samples: Samples) -> Floats:
     distance = _distance(cloud, awkward | _contradictory(level))
     if not model.observations:
         return distance
-    reach = 3 * FITTED_ON ** (-1 / model.dimension)  # Of the domain's size, where the others reach half across it.
+    reach = 3 * FITTED_ON ** (
+        -1 / model.dimension
+    )  # Of the domain's size, where the others reach half across it.
     return np.minimum(distance, (_distance(cloud, corners) + level.spacing) * 0.5 / reach)

@@ -12,8 +12,8 @@ from gpmpi.linear.hierarchy import Unknowns, numbering
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import Choice, LeastSquares
 from gpmpi.parallel.collective import anywhere, total
-from gpmpi.parallel.ghosts import SplitMatrix
 from gpmpi.parallel.matrices import apply
+from gpmpi.parallel.split import SplitMatrix
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, Linearisation
 from gpmpi.solver.elimination import Elimination
@@ -24,11 +24,15 @@ from gpmpi.solver.weighting import capped, column_weights
 class SparseMethod:
     """Holds Uᵀ, which serves every step, and the linear solver's set-up while that stays useful."""
 
-    def __init__(self, level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress) -> None:
+    def __init__(
+        self, level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress
+    ) -> None:
         self._level, self._kernels, self._plan, self._progress = level, kernels, plan, progress
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         with progress.phase("factor"):
-            columns = factor_columns(level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern)
+            columns = factor_columns(
+                level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern
+            )
             weights = column_weights(level, level.layout, kernels, columns)
             if plan.floors is not None:
                 weights *= capped(level.layout, columns.diagonal * weights, plan.floors)
@@ -53,14 +57,18 @@ class SparseMethod:
     def _update(self, reduced: Elimination) -> None:
         comm, basis, last = self._level.comm, reduced.basis, self._last
         reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
-        if changed := reshaped or anywhere(comm, last is None or not np.array_equal(last.basis.data, basis.data)):
+        if changed := reshaped or anywhere(
+            comm, last is None or not np.array_equal(last.basis.data, basis.data)
+        ):
             with self._progress.phase("products"):
                 if reshaped:
                     self._jacobian = Jacobian.of_local(self.factor, self._labels, basis)
                 else:
                     self._jacobian.refill(basis.data)
             self.linear.set_matrix(self._jacobian, self._unknowns(reduced) if reshaped else None)
-        if changed or anywhere(comm, last is None or not np.array_equal(last.border, reduced.border)):
+        if changed or anywhere(
+            comm, last is None or not np.array_equal(last.border, reduced.border)
+        ):
             self._responses = None
         self._last = reduced
 
@@ -68,11 +76,15 @@ class SparseMethod:
         """Return the Z w that minimises |Uᵀ(z + Z w)|."""
         return reduced.basis @ self.linear.solve(apply(self.factor.mat, z), accuracy)
 
-    def step(self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float) -> Floats:
+    def step(
+        self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float
+    ) -> Floats:
         """The constants are dense columns of J, so they stay out of H, in a Schur complement."""
         self._update(reduced)
         size = self._level.layout.size
-        delta = reduced.particular + self._minimise(z[:size] + reduced.particular, reduced, accuracy)
+        delta = reduced.particular + self._minimise(
+            z[:size] + reduced.particular, reduced, accuracy
+        )
         if size == len(z):
             return delta
         if self._responses is None:
@@ -80,7 +92,9 @@ class SparseMethod:
             for column in self._responses.T:
                 for _ in range(2):
                     column += self._minimise(column, reduced, 0.0)
-        whitened = np.column_stack([apply(self.factor.mat, x) for x in (*self._responses.T, z[:size] + delta)])
+        whitened = np.column_stack(
+            [apply(self.factor.mat, x) for x in (*self._responses.T, z[:size] + delta)]
+        )
         gram = total(self._level.comm, whitened.T @ whitened)
         change = -np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
         return np.concatenate([delta + self._responses @ change, change])

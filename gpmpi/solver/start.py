@@ -15,9 +15,13 @@ def _boundary_levels(level: Collocation) -> Floats:
     """Return, for each unknown, the mean of the constants that would meet its boundary conditions."""
     sums = np.zeros((2, len(level.model.unknowns)))
     for group, linear in zip(
-        level.groups, level.linearise(np.append(np.zeros(level.layout.size), level.guessed)), strict=True
+        level.groups,
+        level.linearise(np.append(np.zeros(level.layout.size), level.guessed)),
+        strict=True,
     ):
-        values = [k for k, variable in enumerate(group.rule.variables) if variable.functional.order == 0]
+        values = [
+            k for k, variable in enumerate(group.rule.variables) if variable.functional.order == 0
+        ]
         slopes = linear.jacobian[:, : group.rule.conditions, values]
         with np.errstate(all="ignore"):
             constants = -linear.residual[:, : group.rule.conditions, None] / slopes
@@ -31,11 +35,15 @@ def guessed(level: Collocation, others: list[Expr]) -> Floats:
     """Return z from [guess], with ``others`` for the unknowns that it leaves out. Collective."""
     model, layout = level.model, level.layout
     with together(level.comm):
-        z = level.measure([model.guess.get(*pair) for pair in zip(model.unknowns, others, strict=True)], "[guess]")
+        z = level.measure(
+            [model.guess.get(*pair) for pair in zip(model.unknowns, others, strict=True)], "[guess]"
+        )
         for point, k in np.argwhere(~np.isfinite(layout.values(z)))[:1]:
             where = model.region.describe(level.cloud.coordinates[point])
             raise InputError(f"guess.{model.unknowns[k]} is not finite at {where}. Correct it.")
-    return np.nan_to_num(z, nan=0.0, posinf=0.0, neginf=0.0)  # The slope of sqrt(x) at 0 need not stop the solve.
+    return np.nan_to_num(
+        z, nan=0.0, posinf=0.0, neginf=0.0
+    )  # The slope of sqrt(x) at 0 need not stop the solve.
 
 
 def starts(level: Collocation) -> Iterator[tuple[str, Floats]]:
@@ -47,7 +55,22 @@ def starts(level: Collocation) -> Iterator[tuple[str, Floats]]:
         return
     # Off centre, so that its gradient vanishes at no point of a grid.
     centre, extent = region.low + 0.50173 * (region.high - region.low), region.high - region.low
-    bowl = Add(*(((x - c) / e) ** 2 for x, c, e in zip(model.scope.coordinates, centre, extent, strict=False)))
+    bowl = Add(
+        *(
+            ((x - c) / e) ** 2
+            for x, c, e in zip(model.scope.coordinates, centre, extent, strict=False)
+        )
+    )
     sizes = np.where(levels == 0, 1.0, np.abs(levels))
-    for name, shape in (("a positive constant", 1), ("a convex bowl", bowl), ("a negative constant", -2)):
-        yield (name, guessed(level, [Float(c) + Float(size) * shape for c, size in zip(levels, sizes, strict=True)]))
+    for name, shape in (
+        ("a positive constant", 1),
+        ("a convex bowl", bowl),
+        ("a negative constant", -2),
+    ):
+        yield (
+            name,
+            guessed(
+                level,
+                [Float(c) + Float(size) * shape for c, size in zip(levels, sizes, strict=True)],
+            ),
+        )

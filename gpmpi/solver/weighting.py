@@ -28,7 +28,11 @@ def _largest_entries(starts: Ints, entries: Floats) -> Floats:
 
 
 def column_weights(
-    level: Collocation, layout: Layout, kernels: list[Kernel], columns: Columns, singular: bool = True
+    level: Collocation,
+    layout: Layout,
+    kernels: list[Kernel],
+    columns: Columns,
+    singular: bool = True,
 ) -> Floats:
     """Return weights, all 1 for evenly spread points on a plain domain.
 
@@ -46,7 +50,9 @@ def column_weights(
         # A coarse column must not pull on a thin layer within its pattern, so the finest pitch there counts too.
         pitch = layout.vector([level.pitch[:, None]] * len(kernels))[: layout.size]
         ghosts = Ghosts(level.comm, layout.size, columns.indices)
-        finest = np.minimum.reduceat(ghosts.extend(pitch)[ghosts.localise(columns.indices)], columns.starts[:-1])
+        finest = np.minimum.reduceat(
+            ghosts.extend(pitch)[ghosts.localise(columns.indices)], columns.starts[:-1]
+        )
         nu = layout.vector([np.array(kernel.nu) for kernel in kernels])[: layout.size]
         weights *= np.minimum(pitch, 4 * finest) ** nu
     for kernel, index in zip(kernels, layout.index, strict=True):

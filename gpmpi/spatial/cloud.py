@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.parallel.collective import Comm, Route, offsets
+from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.parallel.sorting import sorted_places
 from gpmpi.spatial.curve import Curve
 from gpmpi.spatial.tree import Tree, build_tree, reached_groups
@@ -63,16 +64,23 @@ class Metric:
 class Cloud:
     """This rank's run of the points, which must already be in curve order. Collective."""
 
-    def __init__(self, comm: Comm, metric: Metric, coordinates: Floats, keys: Ints | None = None) -> None:
+    def __init__(
+        self, comm: Comm, metric: Metric, coordinates: Floats, keys: Ints | None = None
+    ) -> None:
         self.comm, self.metric, self.coordinates = comm, metric, coordinates
         self.points = metric(coordinates)
         self.keys = metric.curve.keys(self.points) if keys is None else keys
         self.offsets = offsets(comm, len(coordinates))
         self.start, self.count = int(self.offsets[comm.rank]), int(self.offsets[-1])
         self.tree = build_tree(self.points, self.points, metric.period)
-        outline = build_tree(self.points, self.points, metric.period, -(-len(self) // _BOXES_PER_RANK) or 1)
+        outline = build_tree(
+            self.points, self.points, metric.period, -(-len(self) // _BOXES_PER_RANK) or 1
+        )
         corners = np.full((2, _BOXES_PER_RANK, self.points.shape[1]), np.inf)
-        corners[:, : outline.leaves] = outline.low[outline.leaves :], -outline.high[outline.leaves :]
+        corners[:, : outline.leaves] = (
+            outline.low[outline.leaves :],
+            -outline.high[outline.leaves :],
+        )
         self._outlines = comm.allgather((corners, self.keys[:1]))
 
     def __len__(self) -> int:
@@ -90,6 +98,10 @@ class Cloud:
         """Return some of the points, left on their ranks. Collective."""
         return Cloud(self.comm, self.metric, self.coordinates[keep], self.keys[keep])
 
+    def ghosts(self, indices: NDArray[np.integer]) -> Ghosts:
+        """Return the exchange that brings the rows of the points with these global indices. Collective."""
+        return Ghosts(self.comm, len(self), indices)
+
     def home(self, points: Floats) -> Ints:
         """Return the rank whose stretch of the curve each point (in the metric) lies on."""
         ranks = np.flatnonzero(np.diff(self.offsets))
@@ -104,25 +116,6 @@ class Cloud:
         return balls, Route(self.comm, ranks)
 
 
-class Halo:
-    """The points with the given global indices, wherever they live. Collective.
-
-    They become *sites*: first all of this rank's points, then the ghosts from other ranks.
-    """
-
-    def __init__(self, cloud: Cloud, indices: NDArray[np.integer]) -> None:
-        self.sites = (indices - cloud.start).astype(np.int32)
-        foreign = (self.sites < 0) | (self.sites >= len(cloud))
-        self.ghosts, where = np.unique(indices[foreign], return_inverse=True)
-        self.sites[foreign] = len(cloud) + where
-        self._route = Route(cloud.comm, np.asarray(np.searchsorted(cloud.offsets, self.ghosts, side="right")) - 1)
-        self._asked = self._route.send(self.ghosts) - cloud.start
-
-    def extend[T: np.generic](self, rows: NDArray[T]) -> NDArray[T]:
-        """Given a row for each of this rank's points, return one for each site. Collective."""
-        return np.concatenate([rows, self._route.answer(rows[self._asked])])
-
-
 class Partition:
     """The move that sorts scattered points along the curve and gives each rank an equal run. Collective.
 
@@ -130,11 +123,18 @@ class Partition:
     """
 
     def __init__(
-        self, comm: Comm, metric: Metric, coordinates: Floats, identity: Ints, ranks: int | None = None
+        self,
+        comm: Comm,
+        metric: Metric,
+        coordinates: Floats,
+        identity: Ints,
+        ranks: int | None = None,
     ) -> None:
         keys = metric.curve.keys(metric(coordinates))
         places = sorted_places(comm, keys, identity)
-        self._route = Route(comm, places * (ranks or comm.size) // max(comm.allreduce(len(keys)), 1))
+        self._route = Route(
+            comm, places * (ranks or comm.size) // max(comm.allreduce(len(keys)), 1)
+        )
         self._order = np.argsort(self._route.send(places))
         self.cloud = Cloud(comm, metric, self.move(coordinates), self.move(keys))
 

@@ -33,8 +33,13 @@ class Neighbours(NamedTuple):
     def replaced(self, which: Ints, answers: "Neighbours") -> "Neighbours":
         """Return these lists with other ``answers`` to the queries ``which``."""
         same, radius = ~np.isin(self.queries, which), self.radius.copy()
-        queries, radius[which] = np.concatenate([self.queries[same], which[answers.queries]]), answers.radius
-        indices = np.concatenate([self.indices[same], answers.indices])[np.argsort(queries, kind="stable")]
+        queries, radius[which] = (
+            np.concatenate([self.queries[same], which[answers.queries]]),
+            answers.radius,
+        )
+        indices = np.concatenate([self.indices[same], answers.indices])[
+            np.argsort(queries, kind="stable")
+        ]
         return Neighbours(starts(np.bincount(queries, minlength=len(radius))), indices, radius)
 
 
@@ -79,7 +84,9 @@ def _search(
                 elif square == bound and i > indices[end - 1]:
                     continue
                 at = end - 1
-                while at > base and (squares[at - 1] > square or (squares[at - 1] == square and indices[at - 1] > i)):
+                while at > base and (
+                    squares[at - 1] > square or (squares[at - 1] == square and indices[at - 1] > i)
+                ):
                     squares[at], indices[at] = squares[at - 1], indices[at - 1]
                     at -= 1
                 squares[at], indices[at] = square, i
@@ -89,7 +96,9 @@ def _search(
     return sizes, indices[:base].copy(), squares[:base].copy()
 
 
-def _local(cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int) -> tuple[Ints, Indices, Floats]:
+def _local(
+    cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int
+) -> tuple[Ints, Indices, Floats]:
     """Search this rank's points; a query is its coordinates, ``before`` and a squared radius."""
     parts = []
     for part in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
@@ -113,7 +122,10 @@ def _merge(
         for _ in range(sizes[q]):
             if j == more[q + 1] or (
                 i < offsets[q + 1]
-                and (squares[i] < extra[j, 1] or (squares[i] == extra[j, 1] and indices[i] < extra[j, 2]))
+                and (
+                    squares[i] < extra[j, 1]
+                    or (squares[i] == extra[j, 1] and indices[i] < extra[j, 2])
+                )
             ):
                 merged[at], last[q] = indices[i], squares[i]
                 i += 1
@@ -147,9 +159,13 @@ def nearest(
 
     balls, route = cloud.reach(points, queries[:, -1].copy())
     asked = route.send(balls)
-    their_sizes, their_indices, their_squares = _local(cloud, places, earliest, route.send(queries[balls]), count)
+    their_sizes, their_indices, their_squares = _local(
+        cloud, places, earliest, route.send(queries[balls]), count
+    )
     back = Route(cloud.comm, np.repeat(route.senders, their_sizes))
-    extra = back.send(np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices]))
+    extra = back.send(
+        np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices])
+    )
     extra = extra[np.lexsort(extra.T[::-1])]
     more = np.searchsorted(extra[:, 0], np.arange(len(points) + 1))
     sizes, indices, last = _merge(offsets, indices, squares, more, extra, count)

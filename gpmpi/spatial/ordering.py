@@ -53,7 +53,11 @@ def _refresh(tree: Tree, state: _State, node: int) -> None:
     best, farthest, tie = state.best, state.farthest, state.tie
     if node < tree.leaves:
         left, right = 2 * node, 2 * node + 1
-        child = left if _beats(farthest[left], tie[best[left]], farthest[right], tie[best[right]]) else right
+        child = (
+            left
+            if _beats(farthest[left], tie[best[left]], farthest[right], tie[best[right]])
+            else right
+        )
         best[node], farthest[node] = best[child], farthest[child]
         return
     winner, distance = 0, _CHOSEN
@@ -133,7 +137,9 @@ def _advance(tree: Tree, others: Tree, state: _State, proposals: Ints) -> int:
         diagonal = 0.0
         for axis in range(points.shape[1]):
             diagonal += (tree.high[node, axis] - tree.low[node, axis]) ** 2
-        if node < tree.leaves and diagonal >= square:  # Otherwise this point beats all others in the node.
+        if (
+            node < tree.leaves and diagonal >= square
+        ):  # Otherwise this point beats all others in the node.
             left_first = state.farthest[2 * node] >= state.farthest[2 * node + 1]
             nodes[top], nodes[top + 1] = 2 * node + left_first, 2 * node + 1 - left_first
             top += 2
@@ -160,8 +166,12 @@ def _start(cloud: Cloud) -> _State:
     tie = scramble(cloud.start + np.arange(len(cloud)))
     low, high = zip(*comm.allgather((tree.low[1], tree.high[1])), strict=True)
     offset = np.square(points - (np.min(low, axis=0) + np.max(high, axis=0)) / 2).sum(axis=1)
-    nearest = [(offset[i], cloud.start + i, points[i]) for i in np.argsort(offset, kind="stable")[:1]]
-    _, index, first = min((entry for found in comm.allgather(nearest) for entry in found), key=lambda e: e[:2])
+    nearest = [
+        (offset[i], cloud.start + i, points[i]) for i in np.argsort(offset, kind="stable")[:1]
+    ]
+    _, index, first = min(
+        (entry for found in comm.allgather(nearest) for entry in found), key=lambda e: e[:2]
+    )
     state = _State(
         points,
         np.full(len(cloud), np.inf),
@@ -185,9 +195,13 @@ def maximin(cloud: Cloud) -> Ordering:
         mine = proposals[: _advance(tree, cloud.others, state, proposals)]
         centres, squares = cloud.points[mine], state.distance[mine]
         balls, route = cloud.reach(centres, squares)
-        asked = route.send(np.column_stack([centres, squares, state.tie[mine].view(np.float64)])[balls])
+        asked = route.send(
+            np.column_stack([centres, squares, state.tie[mine].view(np.float64)])[balls]
+        )
         their_centres, their_squares = asked[:, :-2].copy(), asked[:, -2].copy()
-        objections = _object(tree, state, their_centres, their_squares, asked[:, -1].copy().view(np.int64))
+        objections = _object(
+            tree, state, their_centres, their_squares, asked[:, -1].copy().view(np.int64)
+        )
         granted = np.ones(len(mine), bool)
         granted[balls[route.answer(objections)]] = False
         theirs = route.send(granted[balls])
@@ -195,4 +209,6 @@ def maximin(cloud: Cloud) -> Ordering:
         _lower_all(tree, state, centres[granted], squares[granted])
         _lower_all(tree, state, their_centres[theirs], their_squares[theirs])
     place = sorted_places(comm, -state.scale, ~state.tie[:-1])
-    return Ordering(place, np.sqrt(np.minimum(state.scale, cloud.points.shape[1] * cloud.metric.side**2)))
+    return Ordering(
+        place, np.sqrt(np.minimum(state.scale, cloud.points.shape[1] * cloud.metric.side**2))
+    )

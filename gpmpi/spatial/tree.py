@@ -56,7 +56,9 @@ def separation(a: Floats, i: int, b: Floats, j: int, period: Floats) -> float:
 
 
 @inline
-def box_separation(low: Floats, high: Floats, node: int, points: Floats, i: int, period: Floats) -> float:
+def box_separation(
+    low: Floats, high: Floats, node: int, points: Floats, i: int, period: Floats
+) -> float:
     """Return a lower bound, exact up to rounding, on ``separation`` from points[i] to a node's items."""
     square = 0.0
     for axis in range(len(period)):
@@ -87,7 +89,9 @@ def reaches(tree: Tree, points: Floats, i: int, square: float, stack: Ints, foun
 
 
 @jit
-def reached_groups(tree: Tree, group_size: int, points: Floats, squares: Floats) -> tuple[Ints, Ints]:
+def reached_groups(
+    tree: Tree, group_size: int, points: Floats, squares: Floats
+) -> tuple[Ints, Ints]:
     """Return the pairs (ball, group) that meet, for a tree with one box per leaf and groups of boxes."""
     stack, found = np.empty(STACK, np.int64), np.empty(tree.leaves, np.int64)
     balls, groups = np.empty(0, np.int64), np.empty(0, np.int64)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from gpmpi.arrays import Flags, Floats, Ints, starts
 from gpmpi.parallel.collective import anywhere
-from gpmpi.spatial.cloud import Cloud, Halo, Metric
+from gpmpi.spatial.cloud import Cloud, Metric
 from gpmpi.spatial.neighbours import Neighbours, nearest
 
 _SURPLUS = 4  # Times as many candidates, where some are hidden.
@@ -26,7 +26,7 @@ def _screen(cloud: Cloud, points: Floats, found: Neighbours) -> tuple[Ints, Flag
     """Return each entry's query, and whether it is hidden from it."""
     query = found.queries
     tested = np.flatnonzero(near_a_gap(cloud.metric, points, found.radius)[query])
-    halo, blocked = Halo(cloud, found.indices[tested]), np.zeros(len(query), bool)
+    halo, blocked = cloud.ghosts(found.indices[tested]), np.zeros(len(query), bool)
     others = halo.extend(cloud.points)[halo.sites]
     blocked[tested] = hidden(cloud.metric, points[query[tested]], others)
     return query, blocked
@@ -47,10 +47,16 @@ def nearest_visible(
     again = np.unique(query[blocked])
     if not anywhere(cloud.comm, len(again) > 0):
         return found
-    limits = np.broadcast_to(radius, len(points))[again], earlier and (earlier[0], earlier[1][again])
+    limits = (
+        np.broadcast_to(radius, len(points))[again],
+        earlier and (earlier[0], earlier[1][again]),
+    )
     wider = nearest(cloud, points[again], _SURPLUS * count + 16, *limits)
     which, blocked = _screen(cloud, points[again], wider)
     seen = np.cumsum(~blocked)
     keep = ~blocked & (seen - np.append(0, seen)[wider.starts[which]] <= count)
-    sizes, reach = np.bincount(which[keep], minlength=len(again)), np.minimum(wider.radius, 1.5 * found.radius[again])
+    sizes, reach = (
+        np.bincount(which[keep], minlength=len(again)),
+        np.minimum(wider.radius, 1.5 * found.radius[again]),
+    )
     return found.replaced(again, Neighbours(starts(sizes), wider.indices[keep], reach))

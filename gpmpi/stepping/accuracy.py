@@ -27,7 +27,10 @@ def resolution_checked(stepper: Stepper, state: State) -> State:
     fields = [replace(field, values=field.values[keep]) for field in stepper.method.fields(state.z)]
     wanted = [field.functionals[:1] for field in fields]
     found = np.hstack(predict(level.cloud.subset(keep), fields, wanted, level.cloud.coordinates))
-    errors = np.array([rms(level.comm, misses) for misses in (found - level.layout.values(state.z)).T]) / _HALVING
+    errors = (
+        np.array([rms(level.comm, misses) for misses in (found - level.layout.values(state.z)).T])
+        / _HALVING
+    )
     if stepper.in_amplitudes(errors) > _UNRESOLVED * clock.size:
         raise ConvergenceError("it varies faster than the points can follow")
     spatial = np.maximum(errors, clock.extra["spatial"]).tolist()
@@ -41,7 +44,9 @@ def estimated_error(stepper: Stepper, state: State, imbalances: list[Imbalance])
     """
     level = stepper.level
     clock = state.clock
-    own = np.hypot(np.hypot(clock.drift or 0.0, clock.extra["spatial"]), unseen_error(level, state.z))
+    own = np.hypot(
+        np.hypot(clock.drift or 0.0, clock.extra["spatial"]), unseen_error(level, state.z)
+    )
     sizes = variation(level, level.layout.values(state.z))
     size = max(stepper.in_amplitudes(sizes), _FADED * clock.size)
     shares = [stepper.in_amplitudes(own) / (size or math.inf)]

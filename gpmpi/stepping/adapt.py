@@ -26,14 +26,17 @@ def wanted_spacing(level: Collocation, fields: list[Field]) -> Floats:
     gradient = tuple(Functional.derivative(tuple(axis)) for axis in np.eye(d, dtype=int).tolist())
     slopes = predict(cloud, fields, [gradient] * len(fields), cloud.coordinates)
     steepness = sum(
-        np.linalg.norm(s * cloud.metric.unit, axis=1) / f.kernel.amplitude for s, f in zip(slopes, fields, strict=True)
+        np.linalg.norm(s * cloud.metric.unit, axis=1) / f.kernel.amplitude
+        for s, f in zip(slopes, fields, strict=True)
     )
     volumes = level.pitch**d
     weighted, volume = total(comm, np.array([np.sum(volumes * steepness), volumes.sum()]))
     density = (1 + steepness * volume / max(weighted, 1e-300)) ** 0.8
     drawn = uniform(cloud.start + np.arange(len(cloud)), 0) * cloud.count < _MARKS
     drawn |= density == largest(comm, density)
-    return np.concatenate(comm.allgather(np.column_stack([cloud.coordinates, density ** (-1 / d)])[drawn]))
+    return np.concatenate(
+        comm.allgather(np.column_stack([cloud.coordinates, density ** (-1 / d)])[drawn])
+    )
 
 
 def density_from(region: Region, count: int, marks: Floats) -> Callable[[Floats], Floats]:
@@ -56,7 +59,10 @@ def density_from(region: Region, count: int, marks: Floats) -> Callable[[Floats]
 
     def density(points: Floats) -> Floats:
         return np.exp(
-            -d * map_coordinates(table, ((points - region.low) / extent * cells - 0.5).T, order=1, mode="nearest")
+            -d
+            * map_coordinates(
+                table, ((points - region.low) / extent * cells - 0.5).T, order=1, mode="nearest"
+            )
         )
 
     return density

@@ -54,8 +54,14 @@ def differences(stored: Solution, model: Model) -> list[str]:
     changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
     if changed:
         return changed
-    files = [name for name, text in model.files.contents.items() if stored.model.files.contents.get(name) != text]
+    files = [
+        name
+        for name, text in model.files.contents.items()
+        if stored.model.files.contents.get(name) != text
+    ]
     arrays = [
-        name for name, old in stored.problem.arrays.items() if not np.array_equal(old, model.problem.define[name])
+        name
+        for name, old in stored.problem.arrays.items()
+        if not np.array_equal(old, model.problem.define[name])
     ]
     return files + [f"define.{name}" for name in (*arrays, *_changed_functions(stored, model))]

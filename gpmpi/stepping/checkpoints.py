@@ -73,13 +73,19 @@ class Checkpoints:
         saved: list[Snapshot] = []
         with self._readable():
             for number in range(self._written):
-                saved.append(read_snapshot(self._comm, self._snapshot(number), 0, model, saved[-1] if saved else None))
+                saved.append(
+                    read_snapshot(
+                        self._comm, self._snapshot(number), 0, model, saved[-1] if saved else None
+                    )
+                )
         return saved, stored.snapshots[0], stored.summary
 
     def _snapshot(self, number: int) -> Path:
         return self.folder / f"snapshot-{number:05}.h5"
 
-    def write(self, model: Model, saved: list[Snapshot], latest: Snapshot, summary: dict[str, Any]) -> None:
+    def write(
+        self, model: Model, saved: list[Snapshot], latest: Snapshot, summary: dict[str, Any]
+    ) -> None:
         with together(self._comm), explained("make the folder", self.folder, NO_SPACE):
             if self._comm.rank == 0:
                 self.folder.mkdir(exist_ok=True)
@@ -87,7 +93,11 @@ class Checkpoints:
             alone = Solution(self._comm, model, [replace(saved[number], state=None)], summary)
             write(alone, self._claim, self._snapshot(number), with_inputs=False)
         self._written = len(saved)
-        write(Solution(self._comm, model, [latest], summary | {"snapshots": len(saved)}), self._claim, self._latest)
+        write(
+            Solution(self._comm, model, [latest], summary | {"snapshots": len(saved)}),
+            self._claim,
+            self._latest,
+        )
 
     def finish(self, solution: Solution) -> None:
         write(solution, self._claim, self.result)
@@ -103,7 +113,9 @@ class Checkpoints:
     def _clear(self) -> None:
         with together(self._comm):
             if self._comm.rank == 0 and self.folder.exists():
-                self._latest.unlink(missing_ok=True)  # First, so that a kill now leaves nothing half there.
+                self._latest.unlink(
+                    missing_ok=True
+                )  # First, so that a kill now leaves nothing half there.
                 for own in (*self.folder.glob("snapshot-*.h5"), *self.folder.glob(".*.part")):
                     own.unlink()
                 if not any(self.folder.iterdir()):

@@ -36,15 +36,23 @@ def transport_rates(stages: Stages, z: Floats, time: float, state: Floats, rate:
         variables, spacing = group.rule.variables, level.spacing[group.points]
         for k, order in enumerate(orders):
             value = next(v for v, variable in enumerate(variables) if variable.unknown == k)
-            mass = np.abs(doubled - jacobian)[:, group.rule.conditions :, value] / (max(2**order - 1, 1) * rate**order)
+            mass = np.abs(doubled - jacobian)[:, group.rule.conditions :, value] / (
+                max(2**order - 1, 1) * rate**order
+            )
             net = np.zeros(mass.shape)
             for v, (other, functional, _) in enumerate(variables):
                 for powers, c in functional.terms if functional.order and orders[other] else ():
                     size = abs(c) / np.prod(unit**powers) * spacing[:, None] ** -float(sum(powers))
                     diffusive = order == 1 and other == k and sum(powers) % 2 == 0
-                    slope = np.abs(jacobian[:, group.rule.conditions :, v]) * amplitudes[other] / amplitudes[k]
+                    slope = (
+                        np.abs(jacobian[:, group.rule.conditions :, v])
+                        * amplitudes[other]
+                        / amplitudes[k]
+                    )
                     net += (-_PECLET if diffusive else 1) * slope * size
-            speed = np.where(mass > 0, np.maximum(net, 0) / np.where(mass > 0, mass, 1), 0) ** (1 / max(order, 1))
+            speed = np.where(mass > 0, np.maximum(net, 0) / np.where(mass > 0, mass, 1), 0) ** (
+                1 / max(order, 1)
+            )
             rates[group.points, k] = np.nan_to_num(speed.max(axis=1, initial=0.0))
     return rates
 
@@ -59,11 +67,15 @@ class Filter:
 
     def _build(self) -> None:
         level, count = self._level, len(self._level.cloud)
-        layout = Layout.of(level.comm, (level.layout.functionals[0][:1],), np.ones((count, 1), bool))
+        layout = Layout.of(
+            level.comm, (level.layout.functionals[0][:1],), np.ones((count, 1), bool)
+        )
         lengths = tuple(2 * level.cloud.metric.side * level.cloud.metric.unit)
         kernel = Kernel("matern", lengths, 5.5 if len(lengths) == 1 else 4.5)
         pattern = Pattern((self._pattern.neighbours or 15) * 3 // 2, None, self._pattern.supernode)
-        columns = factor_columns(level.cloud, level.ordering, level.spacing, layout, [kernel], pattern)
+        columns = factor_columns(
+            level.cloud, level.ordering, level.spacing, layout, [kernel], pattern
+        )
         weights = column_weights(level, layout, [kernel], columns, singular=False)
         typical = mean(level.comm, np.log(columns.diagonal * weights))
         scale_rows(columns.starts, columns.entries, weights / np.exp(typical))
@@ -84,7 +96,10 @@ class Filter:
         assert self._precision is not None
         if anywhere(comm, not np.array_equal(tau, self._tau)):
             self._tau = tau
-            with temporary(self._precision.copy(), self._precision.createVecRight()) as (system, root):
+            with temporary(self._precision.copy(), self._precision.createVecRight()) as (
+                system,
+                root,
+            ):
                 root.array[:] = np.sqrt(tau)
                 system.diagonalScale(root, root)
                 system.shift(1.0)
@@ -95,7 +110,9 @@ class Filter:
         assert self._pc is not None
         with temporary(*self._precision.createVecs()) as (x, b):
             for column in columns:
-                b.array[:] = np.sqrt(tau) * apply(self._rows, apply(self._rows, column), transpose=True)
+                b.array[:] = np.sqrt(tau) * apply(
+                    self._rows, apply(self._rows, column), transpose=True
+                )
                 self._pc.apply(b, x)
                 column -= np.sqrt(tau) * x.array
 

@@ -18,7 +18,9 @@ from gpmpi.language.symbols import Both, Jet, Positive, Where, exp, nodes, norma
 # Unbounded ones (tan, sinh, cosh) are left out: they make a pulse only inside one of these.
 _SHAPING = {"sin", "cos", "exp", "log", "tanh", "erf", "atan", "atan2"}
 _STEEPEST_POLYNOMIAL = 16  # A higher power of a slow quantity is a pulse.
-_STAND_IN = 0.7311  # For an unknown, in a part such as exp(-u*t). No formula is likely to be special there.
+_STAND_IN = (
+    0.7311  # For an unknown, in a part such as exp(-u*t). No formula is likely to be special there.
+)
 _NEGLIGIBLE = 1e-12  # A product this far below its peak cannot show at any tolerance, whatever its factors do.
 
 
@@ -45,7 +47,9 @@ def _reads(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
         jet = Jet.of(node) if node.is_Symbol else None
         if node.args:
             below = Reads(*map(any, zip(*(reads[argument] for argument in node.args), strict=True)))
-            reads[node] = below._replace(state=below.state or (isinstance(node, Positive) and below.unknown))
+            reads[node] = below._replace(
+                state=below.state or (isinstance(node, Positive) and below.unknown)
+            )
         elif jet and jet.field in scope.sources:
             axes = scope.sources[jet.field].axes
             reads[node] = Reads(time=len(space) in axes, place=min(axes) < len(space))
@@ -67,19 +71,27 @@ class Forcing:
     away. ``gates`` are those cofactors.
     """
 
-    def __init__(self, scope: Scope, residuals: Sequence[Expr], places: Places | None = None) -> None:
+    def __init__(
+        self, scope: Scope, residuals: Sequence[Expr], places: Places | None = None
+    ) -> None:
         self._scope = scope
         self.places = places
         self._graph = list(nodes(residuals))
         self._roots = list(residuals)
         self._reads = _reads(scope, self._graph)
-        self.watched = list(dict.fromkeys(part for node in self._graph for part in self._parts_at(node)))
+        self.watched = list(
+            dict.fromkeys(part for node in self._graph for part in self._parts_at(node))
+        )
         above = set(self.watched)
         for node in self._graph:
             if above.intersection(node.args):
                 above.add(node)
         self._graph = [node for node in self._graph if node in above]
-        self._tests = {node: node.args[0] for node in self._graph if isinstance(node, Where) and self._decided(node)}
+        self._tests = {
+            node: node.args[0]
+            for node in self._graph
+            if isinstance(node, Where) and self._decided(node)
+        }
         self._cofactors = {node: self._cofactors_in(node, above) for node in self._graph}
         self.gates = [gate for gates in self._cofactors.values() for gate in gates.values()]
         self._order = list(nodes([*self.watched, *self._tests.values(), *self.gates]))
@@ -94,12 +106,20 @@ class Forcing:
         return not reads.state and (self.places is not None or not reads.place)
 
     def _ours(self, node: Expr) -> bool:
-        return self._known(node) and self._reads[node].time and self._reads[node].place == (self.places is not None)
+        return (
+            self._known(node)
+            and self._reads[node].time
+            and self._reads[node].place == (self.places is not None)
+        )
 
     def _parts_at(self, node: Expr) -> list[Expr]:
         if isinstance(node, Where) and self.places is not None:
             # Each point switches at a time of its own, so only the branches' values count, where they are known.
-            moving = [each for each in nodes(node.args[:1]) if isinstance(each, Positive) and self._ours(each)]
+            moving = [
+                each
+                for each in nodes(node.args[:1])
+                if isinstance(each, Positive) and self._ours(each)
+            ]
             return [node] if moving and self._known(node) else moving
         if isinstance(node, Positive):
             shaping = self.places is None
@@ -114,7 +134,9 @@ class Forcing:
     def is_steep(self, part: Expr) -> bool:
         """Tell whether a part spans orders of magnitude, so that it is judged by its logarithm."""
         distance = part.is_Pow and part.exp.is_Number and 0 < part.exp < _STEEPEST_POLYNOMIAL
-        return isinstance(part, exp) or bool(part.is_Pow and not (distance and self.places is not None))
+        return isinstance(part, exp) or bool(
+            part.is_Pow and not (distance and self.places is not None)
+        )
 
     def _decided(self, where: Where) -> bool:
         return self._known(where.args[0])
@@ -139,7 +161,9 @@ class Forcing:
             return times
         if jet is not None:
             start = self.source(jet, points, times.low)
-            return hull(start, start if times.high is times.low else self.source(jet, points, times.high))
+            return hull(
+                start, start if times.high is times.low else self.source(jet, points, times.high)
+            )
         assert self.places is not None
         columns = dict(zip(scope.coordinates, self.places.coordinates.T, strict=False))
         columns |= {normal(axis): column for axis, column in enumerate(self.places.normals.T)}
@@ -152,14 +176,18 @@ class Forcing:
         at[..., -1] = times
         if self.places is not None:
             at[..., :-1] = self.places.coordinates[points, None]
-        return self._scope.sources[jet.field](at.reshape(-1, at.shape[-1]), jet.orders).reshape(times.shape)
+        return self._scope.sources[jet.field](at.reshape(-1, at.shape[-1]), jet.orders).reshape(
+            times.shape
+        )
 
     def bounds(self, points: Ints, times: Interval) -> dict[Expr, Interval]:
         """Bound the watched parts and the gates, for each point over a row of ``times``.
 
         A source is known only by its values, and is taken to lie between those at the two ends.
         """
-        symbols = {node: self._symbol(node, points, times) for node in self._order if node.is_Symbol}
+        symbols = {
+            node: self._symbol(node, points, times) for node in self._order if node.is_Symbol
+        }
         return enclose(self._order, symbols)
 
     def live(self, bounds: dict[Expr, Interval], peaks: dict[Expr, float]) -> dict[Expr, Any]:

@@ -15,8 +15,13 @@ def initial_values(level: Collocation) -> tuple[Floats, Floats]:
     model, count = level.model, len(level.model.unknowns)
     evolution = model.evolution
     assert evolution is not None
-    jets = [*(evolution.jet(k, 0) for k in range(count)), *(evolution.jet(*at) for at in evolution.levels)]
-    formula = Formula(evolution.initial.get(jet, model.guess.get(jet.field, S.Zero)) for jet in jets)
+    jets = [
+        *(evolution.jet(k, 0) for k in range(count)),
+        *(evolution.jet(*at) for at in evolution.levels),
+    ]
+    formula = Formula(
+        evolution.initial.get(jet, model.guess.get(jet.field, S.Zero)) for jet in jets
+    )
     with together(level.comm):
         values = model.scope.evaluate(formula, model.at_time(level.cloud.coordinates, 0.0))
         for point, _ in np.argwhere(~np.isfinite(values))[:1]:

@@ -17,6 +17,7 @@ from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field, predict
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere
+from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.progress import Progress
 from gpmpi.results.solution import Snapshot, Solution
 from gpmpi.solver.amplitudes import balanced
@@ -25,7 +26,7 @@ from gpmpi.solver.discretise import discretise
 from gpmpi.solver.floating import NoSolution, means
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import Findings, summarise
-from gpmpi.spatial.cloud import Cloud, Halo
+from gpmpi.spatial.cloud import Cloud
 from gpmpi.stepping.accuracy import estimated_error, resolution_checked
 from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
 from gpmpi.stepping.changes import fingerprints
@@ -50,20 +51,32 @@ class Control:
     extra: dict[str, Any] = field(default_factory=dict)  # More for the summary.
 
 
-def _twin(stored: Cloud, cloud: Cloud) -> Halo | None:
+def _twin(stored: Cloud, cloud: Cloud) -> Ghosts | None:
     """Return the halo that brings the stored rows to this cloud, if both have the same points."""
     if stored.count != cloud.count:
         return None
-    halo = Halo(stored, cloud.start + np.arange(len(cloud)))
+    halo = stored.ghosts(cloud.start + np.arange(len(cloud)))
     same = np.allclose(halo.extend(stored.points)[halo.sites], cloud.points, rtol=1e-9, atol=0)
     return None if anywhere(cloud.comm, not same) else halo
 
 
 class Run:
-    def __init__(self, comm: Comm, model: Model, plan: Plan, progress: Progress, control: Control) -> None:
+    def __init__(
+        self, comm: Comm, model: Model, plan: Plan, progress: Progress, control: Control
+    ) -> None:
         assert model.problem.time is not None and model.evolution is not None
-        self._comm, self._model, self._plan, self._progress, self._control = comm, model, plan, progress, control
-        self._keys, self._evolution, self._began = model.problem.time, model.evolution, time.perf_counter()
+        self._comm, self._model, self._plan, self._progress, self._control = (
+            comm,
+            model,
+            plan,
+            progress,
+            control,
+        )
+        self._keys, self._evolution, self._began = (
+            model.problem.time,
+            model.evolution,
+            time.perf_counter(),
+        )
         self._saved: list[Snapshot] = []
         self._stepper: Stepper | None = None
         self._solvability = Solvability(model, plan, self._keys.end)
@@ -87,7 +100,9 @@ class Run:
         model = self._model
         if marks is not None:
             model.density = density_from(model.region, model.problem.points.count, np.array(marks))
-            samples = sample(self._comm, model.region, model.problem.points, model.density, model.selectors)
+            samples = sample(
+                self._comm, model.region, model.problem.points, model.density, model.selectors
+            )
         assert samples is not None
         return discretise(self._comm, model, self._plan, samples, self._progress)
 
@@ -101,7 +116,9 @@ class Run:
     def _begin(self, samples: Samples) -> State:
         keys, level, marks = self._keys, self._level(None, samples), None
         for _ in range(3 if keys.adapt else 0):
-            marks = wanted_spacing(level, self._by_value(level, self._plan.kernels, initial_values(level)[0])).tolist()
+            marks = wanted_spacing(
+                level, self._by_value(level, self._plan.kernels, initial_values(level)[0])
+            ).tolist()
             level = self._level(marks)
         unknowns, values = initial_values(level)
         fields = self._by_value(level, self._plan.kernels, unknowns)
@@ -111,7 +128,9 @@ class Run:
         if keys.save_every:
             self._saved.append(Snapshot(level.cloud, fields, 0.0))
         first = min(keys.step or 1e-4 * keys.end, keys.save_every or math.inf, keys.end)
-        clock = self.stepper.sized(Clock(0.0, first, extra={"marks": marks, "spatial": 0.0}), z, values)
+        clock = self.stepper.sized(
+            Clock(0.0, first, extra={"marks": marks, "spatial": 0.0}), z, values
+        )
         unknown_slopes = np.zeros_like(values)
         initial = State(clock, z, values, unknown_slopes, unknown_slopes, np.zeros_like(unknowns))
         self._solvability.check(self.stepper, initial, self._timetable)
@@ -120,24 +139,34 @@ class Run:
     def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> State:
         clock, self._newton_steps = Clock(**summary["clock"]), summary["newton_steps"]
         if clock.time > self._keys.end * (1 + 1e-12):
-            raise InputError(f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. Raise time.end.")
+            raise InputError(
+                f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. Raise time.end."
+            )
         level = self._level(clock.extra["marks"], samples)
         self._progress.say(f"Resuming at t = {clock.time:.6g}")
         assert stored.state is not None
         columns = len(self._evolution.levels)
         halo = _twin(stored.cloud, level.cloud)
         if halo is None:  # Another version of gpmpi placed the points.
-            return self._carried(level, stored, clock, np.array(summary["constants"]), stored.state[:, :columns])
+            return self._carried(
+                level, stored, clock, np.array(summary["constants"]), stored.state[:, :columns]
+            )
         self._stepper = self._made(level, [each.kernel for each in stored.fields])
-        z = level.layout.vector([halo.extend(each.values)[halo.sites] for each in stored.fields], summary["constants"])
+        z = level.layout.vector(
+            [halo.extend(each.values)[halo.sites] for each in stored.fields], summary["constants"]
+        )
         arrays = np.split(halo.extend(stored.state)[halo.sites], columns * np.arange(1, 4), axis=1)
         return State(clock, z, *map(np.ascontiguousarray, arrays))
 
-    def _carried(self, level: Collocation, old: Snapshot, clock: Clock, constants: Floats, values: Floats) -> State:
+    def _carried(
+        self, level: Collocation, old: Snapshot, clock: Clock, constants: Floats, values: Floats
+    ) -> State:
         """Go on from ``old`` on the points of ``level``. If that fails, the stepper stays as it was."""
         kernels = [each.kernel for each in old.fields]
         columns = self._by_value(level, [kernels[k] for k, _ in self._evolution.levels], values)
-        found = predict(old.cloud, columns, [each.functionals for each in columns], level.cloud.coordinates)
+        found = predict(
+            old.cloud, columns, [each.functionals for each in columns], level.cloud.coordinates
+        )
         stepper = self._made(level, kernels)
         try:
             z = level.predicted(old.cloud, old.fields, constants)
@@ -154,11 +183,15 @@ class Run:
         old = self.stepper.level
         fields = self.stepper.method.fields(state.z)
         marks = wanted_spacing(old, fields).tolist()
-        if not worth_moving(old, density_from(self._model.region, old.cloud.count, np.array(marks))):
+        if not worth_moving(
+            old, density_from(self._model.region, old.cloud.count, np.array(marks))
+        ):
             return state
         clock = replace(state.clock, extra=state.clock.extra | {"marks": marks})
         constants = state.z[old.layout.size :]
-        return self._carried(self._level(marks), Snapshot(old.cloud, fields), clock, constants, state.values)
+        return self._carried(
+            self._level(marks), Snapshot(old.cloud, fields), clock, constants, state.values
+        )
 
     def _snapshot(self, state: State) -> Snapshot:
         level, z = self.stepper.level, state.z.copy()
@@ -173,11 +206,21 @@ class Run:
         self._progress.seconds["solve"] = time.perf_counter() - self._began
         steps = self._newton_steps + stepper.stages.newton_steps
         constants = state.z[stepper.level.layout.size :].tolist()
-        extra = {"time": clock.time, "time_steps": clock.steps, "clock": asdict(clock), "constants": constants}
+        extra = {
+            "time": clock.time,
+            "time_steps": clock.steps,
+            "clock": asdict(clock),
+            "constants": constants,
+        }
         extra["fingerprints"] = fingerprints(self._model, snapshot.cloud, self._keys.end)
         iterations = self._progress.krylov_iterations
         found = Findings(
-            snapshot.fields, estimate, steps, iterations, stepper.method.nonzeros, extra | self._control.extra
+            snapshot.fields,
+            estimate,
+            steps,
+            iterations,
+            stepper.method.nonzeros,
+            extra | self._control.extra,
         )
         return summarise(self._model, snapshot, found, self._progress)
 
@@ -190,7 +233,9 @@ class Run:
         if self._control.checkpoints is not None:
             with self._progress.phase("checkpoint"):
                 latest = self._snapshot(state)
-                self._control.checkpoints.write(self._model, self._saved, latest, self._summary(state, latest))
+                self._control.checkpoints.write(
+                    self._model, self._saved, latest, self._summary(state, latest)
+                )
 
     def _step(self, state: State) -> State:
         keys, every = self._keys, self._keys.save_every
@@ -210,7 +255,9 @@ class Run:
         kept = ""
         if self._control.checkpoints is not None:
             with carrying(solution):
-                kept = f"The steps so far are in {self._control.checkpoints.keep_partial(solution)}. "
+                kept = (
+                    f"The steps so far are in {self._control.checkpoints.keep_partial(solution)}. "
+                )
         remedy = "shorten time.step or add points" if self._keys.step else "add points"
         error = ConvergenceError(
             f"{failure} This shows after t = {state.clock.time:.6g}. {kept}".rstrip()
@@ -226,13 +273,17 @@ class Run:
         checkpointed, first = time.monotonic(), state.clock.steps
         while state.clock.time < end:
             # Every run takes a step, or a job that is requeued for lack of time might never get further.
-            pause = (control.interrupted() and state.clock.steps > first) or state.clock.time >= control.until
+            pause = (
+                control.interrupted() and state.clock.steps > first
+            ) or state.clock.time >= control.until
             due = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
             if anywhere(self._comm, pause or due):
                 self._checkpoint(state)
                 checkpointed = time.monotonic()
                 if anywhere(self._comm, pause):
-                    raise Paused(f"Paused at t = {state.clock.time:.6g}, with a checkpoint. Add --resume to go on.")
+                    raise Paused(
+                        f"Paused at t = {state.clock.time:.6g}, with a checkpoint. Add --resume to go on."
+                    )
             try:
                 if self._keys.adapt and state.clock.steps and state.clock.steps % _WINDOW == 0:
                     state = self._moved(state)

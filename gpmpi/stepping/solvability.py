@@ -26,20 +26,30 @@ from gpmpi.stepping.stage import Stages
 from gpmpi.stepping.stepper import State, Stepper
 from gpmpi.stepping.timetable import Timetable
 
-_STEP = 0.01  # Of the run. A shorter trial leaves layers at the boundary that few points cannot hold.
+_STEP = (
+    0.01  # Of the run. A shorter trial leaves layers at the boundary that few points cannot hold.
+)
 _ACCURACY = 1e-4
 _FEWEST = 16  # Points, in the coarsest trial,
 _WIDEST = 32  # and at most so many along a side, since the nugget ends the growth on many more.
-_AGAIN = 4.0  # A quantity that has passed the check is checked again once it has grown so many times.
+_AGAIN = (
+    4.0  # A quantity that has passed the check is checked again once it has grown so many times.
+)
 _GROWTH = 4.0  # Of a gain, with four times the points. If a solution exists it hardly grows at all.
-_LARGE_GAIN = 100.0  # Weak cooling or a near resonance can give one, which then settles on more points.
+_LARGE_GAIN = (
+    100.0  # Weak cooling or a near resonance can give one, which then settles on more points.
+)
 _ENORMOUS_GAIN = 1e6  # More points cannot tell, since the nugget and rounding end the growth.
 _DRIFT = 0.02  # Of an equation's terms. Errors of discretisation add up in the state, and can unbalance it so much.
 
 
 def _constraints(model: Model, equations: list[Equation]) -> list[Equation]:
     """Return the equations that have no time derivative."""
-    return [each for each in equations if not any(jet.orders[-1] for jet in jets_in([each.residual], model.unknowns))]
+    return [
+        each
+        for each in equations
+        if not any(jet.orders[-1] for jet in jets_in([each.residual], model.unknowns))
+    ]
 
 
 class Trial(NamedTuple):
@@ -61,7 +71,9 @@ class Trial(NamedTuple):
         needed = np.finfo(float).eps * self.size(unknown)
         for group, index, linear in zip(level.groups, level.indices, rest, strict=True):
             reach = linear.reach(smooth[index])
-            drives, reaches = np.sqrt(total(level.comm, np.square([linear.residual, reach]).sum(axis=1)))
+            drives, reaches = np.sqrt(
+                total(level.comm, np.square([linear.residual, reach]).sum(axis=1))
+            )
             counted = np.isin(group.rule.labels, labels) & (reaches > 0)
             needed = (drives[counted] / reaches[counted]).max(initial=needed)
         return self.size(unknown) / needed
@@ -72,7 +84,9 @@ def _runs_away(trials: Iterator[Trial], unknown: int) -> bool:
     if len(coarse) < 2 or not 0 < _GROWTH * coarse[0].size(unknown) < coarse[1].size(unknown):
         return False
     gains = [trial.gain(unknown) for trial in coarse]
-    if not gains[1] > max(_GROWTH * gains[0], _LARGE_GAIN):  # The fewest points only missed a narrow source.
+    if not gains[1] > max(
+        _GROWTH * gains[0], _LARGE_GAIN
+    ):  # The fewest points only missed a narrow source.
         return False
     if gains[1] > _ENORMOUS_GAIN:
         return True
@@ -90,7 +104,9 @@ class Solvability:
         self._constrained = [
             k
             for k, name in enumerate(model.unknowns)
-            if not self._evolving[k] and k not in model.floating and model.order(constraints, [name]) >= 0
+            if not self._evolving[k]
+            and k not in model.floating
+            and model.order(constraints, [name]) >= 0
         ]
         self._plan = plan
         self._end = end
@@ -121,13 +137,19 @@ class Solvability:
             self._passed[unknown] = size
         return due
 
-    def _check_balance(self, stepper: Stepper, state: State, imbalance: Imbalance, time: float) -> None:
+    def _check_balance(
+        self, stepper: Stepper, state: State, imbalance: Imbalance, time: float
+    ) -> None:
         model = stepper.level.model
         assert model.evolution is not None
         carried = {model.evolution.jet(k, j).symbol for k, j in model.evolution.levels}
-        drifts = state.clock.steps > 0 and carried & symbols_in([model.equations[imbalance.row].residual])
+        drifts = state.clock.steps > 0 and carried & symbols_in(
+            [model.equations[imbalance.row].residual]
+        )
         negligible = _DRIFT if drifts else NEGLIGIBLE
-        if not self._due(imbalance.unknown, abs(imbalance.source) * imbalance.stands([], negligible)):
+        if not self._due(
+            imbalance.unknown, abs(imbalance.source) * imbalance.stands([], negligible)
+        ):
             return
         coarser: list[Floats] = []
         for trial in self._trials(stepper, state, time):
@@ -156,7 +178,9 @@ class Solvability:
         sizes = np.abs(state.z)
         for k in np.flatnonzero(self._evolving):
             sizes[level.layout.index[k][:, 0]] = 0.0
-        usual = level.sizes(level.cloud.metric.side, state.clock.size * stepper.method.amplitudes * self._evolving)
+        usual = level.sizes(
+            level.cloud.metric.side, state.clock.size * stepper.method.amplitudes * self._evolving
+        )
         return imbalances(level, state.z, np.maximum(sizes, usual))
 
     def check(self, stepper: Stepper, state: State, timetable: Timetable) -> None:

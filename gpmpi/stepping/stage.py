@@ -20,7 +20,9 @@ class Stages:
     With a given number of ``steps``, ``remaining`` is each unknown's RMS distance from the last stage's solution.
     """
 
-    def __init__(self, level: Collocation, method: Method, steps: int | None, tolerance: float) -> None:
+    def __init__(
+        self, level: Collocation, method: Method, steps: int | None, tolerance: float
+    ) -> None:
         self.level, self.method, self._steps, self._tolerance = level, method, steps, tolerance
         self._sizes = level.sizes(level.spacing, method.amplitudes)
         self._linear = all(group.rule.linear for group in level.groups)
@@ -35,7 +37,9 @@ class Stages:
         linears = self.level.linearise(z)
         if not finite(self.level, linears):
             raise NewtonFailure(_FAILURE)
-        self._reduced = eliminate(self.level, linears, self._sizes, self._reduced.free if self._reduced else None)
+        self._reduced = eliminate(
+            self.level, linears, self._sizes, self._reduced.free if self._reduced else None
+        )
         return self.method.step(z, linears, self._reduced, 0.1 * self._tolerance * self.size)
 
     def _after_given_steps(self, z: Floats, steps: int) -> Floats:
@@ -57,16 +61,25 @@ class Stages:
         for iteration in range(1, _MOST_ITERATIONS + 1):
             delta = self._step(z)
             z, self.newton_steps = z + delta, self.newton_steps + 1
-            both = np.stack([level.layout.values(delta), level.layout.values(z)]) / self.method.amplitudes
+            both = (
+                np.stack([level.layout.values(delta), level.layout.values(z)])
+                / self.method.amplitudes
+            )
             with np.errstate(over="ignore"):
-                change, size = np.sqrt(total(level.comm, np.square(both).sum(axis=(1, 2))) / level.cloud.count)
+                change, size = np.sqrt(
+                    total(level.comm, np.square(both).sum(axis=(1, 2))) / level.cloud.count
+                )
             if not math.isfinite(size):
                 break
             # A linear stage is solved to six digits of its change, and Gauss-Newton contracts ever faster.
-            left = change * (1e-6 if self._linear else min(1.0, change / previous) if iteration > 1 else 1.0)
+            left = change * (
+                1e-6 if self._linear else min(1.0, change / previous) if iteration > 1 else 1.0
+            )
             if left <= self._tolerance * (self.size or size):
                 return z
-            if iteration > 2 and change > 0.7 * previous and change < 1e-7 * size:  # Rounding allows no more.
+            if (
+                iteration > 2 and change > 0.7 * previous and change < 1e-7 * size
+            ):  # Rounding allows no more.
                 return z
             previous = change
         raise NewtonFailure(_FAILURE)

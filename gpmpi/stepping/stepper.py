@@ -42,7 +42,9 @@ class Clock:
     last: float = 0.0
     steps: int = 0
     size: float = 0.0  # The largest that the solution has been, in amplitudes.
-    drift: list[float] = field(default_factory=list)  # The local errors so far, added up for each unknown.
+    drift: list[float] = field(
+        default_factory=list
+    )  # The local errors so far, added up for each unknown.
     extra: dict[str, Any] = field(default_factory=dict)
 
 
@@ -60,7 +62,12 @@ class State:
 
 class Stepper:
     def __init__(
-        self, level: Collocation, kernels: list[Kernel], plan: Plan, timetable: Timetable, progress: Progress
+        self,
+        level: Collocation,
+        kernels: list[Kernel],
+        plan: Plan,
+        timetable: Timetable,
+        progress: Progress,
     ) -> None:
         keys = level.model.problem.time
         assert level.model.evolution is not None and keys is not None
@@ -69,7 +76,9 @@ class Stepper:
         self._timetable = timetable
         self._shortest_needed = _WITHIN_A_PULSE * timetable.briefest
         self._levels, self._scheme = level.model.evolution.levels, SCHEMES[keys.scheme]
-        self._tolerance = keys.tolerance or (_OUTPACED_TOLERANCE if keys.step else DEFAULT_TOLERANCE)
+        self._tolerance = keys.tolerance or (
+            _OUTPACED_TOLERANCE if keys.step else DEFAULT_TOLERANCE
+        )
         self.method = make_method(level, kernels, plan, progress)
         accuracy = plan.settings.tolerance or (1e-9 if keys.step else 1e-3 * self._tolerance)
         self.stages = Stages(level, self.method, plan.settings.steps, accuracy)
@@ -104,7 +113,9 @@ class Stepper:
             if goal is None:
                 break
             until = self._timetable.leg(time, goal).until
-            if until == goal and clock.size:  # Over a long step, an instability could give any size at all.
+            if (
+                until == goal and clock.size
+            ):  # Over a long step, an instability could give any size at all.
                 break
             rate = 1 / (until - time)
             try:
@@ -118,18 +129,26 @@ class Stepper:
 
     def sized(self, clock: Clock, z: Floats, values: Floats) -> Clock:
         """Return the clock with the size of this solution or, if it has had none so far, with one that is foreseen."""
-        return replace(clock, size=max(clock.size, self._size(z)) or self._foreseen(clock, z, values))
+        return replace(
+            clock, size=max(clock.size, self._size(z)) or self._foreseen(clock, z, values)
+        )
 
     def start(self, clock: Clock, z: Floats, values: Floats, goal: float) -> State:
         """Find the slopes by two tiny backward Euler steps, of which the first makes the conditions hold."""
         leg = self._timetable.leg(clock.time, goal)
-        second_order = any(j for _, j in self._levels)  # Rounding grows with the square of 1/step there.
-        tiny = min(clock.step, leg.until - clock.time) * (math.sqrt(_NUDGE) if second_order else _NUDGE)
+        second_order = any(
+            j for _, j in self._levels
+        )  # Rounding grows with the square of 1/step there.
+        tiny = min(clock.step, leg.until - clock.time) * (
+            math.sqrt(_NUDGE) if second_order else _NUDGE
+        )
         time = clock.time
         for _ in range(2):
             time += tiny
             self.stages.bind(leg.clamp(time), 1 / tiny, values)
-            z = gauss_newton(self.level, self.method, z, Stopping(worthwhile=1e-6), Progress(rank=-1)).z
+            z = gauss_newton(
+                self.level, self.method, z, Stopping(worthwhile=1e-6), Progress(rank=-1)
+            ).z
             values, slopes = self._unfold(z, 1 / tiny, values)
         clock = replace(clock, time=time, last=0.0)
         rates = transport_rates(self.stages, z, leg.clamp(time), values, 1 / clock.step)
@@ -164,10 +183,14 @@ class Stepper:
     def _filtered(self, state: State, leg: Leg) -> State:
         clock, values, slopes = state.clock, state.values, state.slopes
         if clock.steps % _RATES_LAST == 0:
-            rates = transport_rates(self.stages, state.z, leg.clamp(clock.time), values, 1 / clock.last)
+            rates = transport_rates(
+                self.stages, state.z, leg.clamp(clock.time), values, 1 / clock.last
+            )
             state = replace(state, rates=rates)
         for k, column in {k: column for column, (k, _) in enumerate(self._levels)}.items():
-            self._filters[k]([values[:, column], slopes[:, column]], STRENGTH * clock.last * state.rates[:, k])
+            self._filters[k](
+                [values[:, column], slopes[:, column]], STRENGTH * clock.last * state.rates[:, k]
+            )
             if self._levels[column][1]:
                 slopes[:, column - 1] = values[:, column]
         return state
@@ -191,7 +214,9 @@ class Stepper:
     def advance(self, state: State, goal: float) -> State:
         """Take one step, no further than ``goal`` and over no change in the data."""
         if self._timetable.switches_at(state.clock.time):
-            state = self.start(self.sized(state.clock, state.z, state.values), state.z, state.values, goal)
+            state = self.start(
+                self.sized(state.clock, state.z, state.values), state.z, state.values, goal
+            )
         clock = state.clock
         leg, fixed = self._room(clock.time, goal)
         room = leg.until - clock.time
@@ -203,18 +228,24 @@ class Stepper:
                 new, errors = self._attempt(state, step, leg)
             except NewtonFailure:
                 if fixed:
-                    raise ConvergenceError("Gauss-Newton did not converge in the next step") from None
+                    raise ConvergenceError(
+                        "Gauss-Newton did not converge in the next step"
+                    ) from None
                 wanted = step / 4
             else:
                 reached = self._size(new.z)
                 if not looked_ahead and reached > _SUDDEN * clock.size:
                     looked_ahead = True
-                    clock = replace(clock, size=max(clock.size, self._foreseen(clock, state.z, state.values)))
+                    clock = replace(
+                        clock, size=max(clock.size, self._foreseen(clock, state.z, state.values))
+                    )
                     state = replace(state, clock=clock)
                 size = max(clock.size, reached)
                 allowed = self._tolerance * size + 1e-300
                 excess = float(np.linalg.norm(errors / self.method.amplitudes)) / allowed
-                growth = min(max(0.85 * max(excess, 1e-9) ** (-1 / self._scheme.error_order), 0.1), 4.0)
+                growth = min(
+                    max(0.85 * max(excess, 1e-9) ** (-1 / self._scheme.error_order), 0.1), 4.0
+                )
                 # The first step away from nothing has no size to compare with.
                 if fixed or excess <= 1 or (step <= 1e-7 * room and clock.size == 0):
                     break
@@ -225,7 +256,15 @@ class Stepper:
         following = (fixed and self._keys.step) or (wanted if keep else step * growth)
         time = leg.until if abs(room - step) <= 2e-7 * step else clock.time + step
         drift = (errors + (clock.drift or 0.0)).tolist()
-        clock = replace(clock, time=time, step=following, last=step, steps=clock.steps + 1, size=size, drift=drift)
+        clock = replace(
+            clock,
+            time=time,
+            step=following,
+            last=step,
+            steps=clock.steps + 1,
+            size=size,
+            drift=drift,
+        )
         return self._filtered(replace(new, clock=clock), leg)
 
     def close(self) -> None:

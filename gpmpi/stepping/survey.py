@@ -23,11 +23,15 @@ _FAINTEST = 1e-6  # Of a steep part's peak: below the default tolerance, its lev
 _LEAST_RANGE = 1e-3  # Of a part's size, so that rounding in a constant is no change.
 _PLAIN = 1 / 8  # The change of level that a cell may hold.
 
-_CUTS = np.array([0.0, 0.2361, 0.5137, 0.7639, 1.0])  # Uneven, so that they keep step with no period.
+_CUTS = np.array(
+    [0.0, 0.2361, 0.5137, 0.7639, 1.0]
+)  # Uneven, so that they keep step with no period.
 _FINEST = 8 * np.finfo(float).eps  # Of the time.
 EARLIEST = 1e-30  # Of the run. Near t = 0 floats get ever finer, and the cuts must end somewhere.
 
-_MOST_SPANS = 4_000_000  # To be cut at once. That is a few million switches, or some 100,000 periods.
+_MOST_SPANS = (
+    4_000_000  # To be cut at once. That is a few million switches, or some 100,000 periods.
+)
 _MOST_CELLS = 1 << 20  # Held at once on all ranks; more are taken in halves of the time.
 _CHUNK_NUMBERS = 1 << 21  # In each end of all the bounds of one evaluation.
 
@@ -88,7 +92,9 @@ class Survey:
     def _note_sizes(self, values: dict[Expr, Interval]) -> None:
         live = self._forcing.live(values, self._peaks)
         for row, node in zip(self._seen, self._sized, strict=True):
-            counted, value = np.broadcast_arrays(live[node] & np.isfinite(values[node].low), values[node].low)
+            counted, value = np.broadcast_arrays(
+                live[node] & np.isfinite(values[node].low), values[node].low
+            )
             row[0] = np.max(-value, where=counted, initial=row[0])
             row[1] = np.max(value, where=counted, initial=row[1])
 
@@ -132,7 +138,9 @@ class Survey:
             self._switches[part].append(cells.subset(finest & (change > _PLAIN / 2)))
             plain = ~doubtful & ~finest & (change > 0)
             if plain.any():
-                self._changes[part].append(Changes.fastest(cells.start[plain], cells.end[plain], change[plain]))
+                self._changes[part].append(
+                    Changes.fastest(cells.start[plain], cells.end[plain], change[plain])
+                )
         return cells.subset(doubtful & ~finest)
 
     def _refine(self, cells: Cells) -> None:
@@ -155,7 +163,10 @@ class Survey:
                 pending += [(cells.subset(later), share / 2), (cells.subset(~later), share / 2)]
                 continue
             with together(comm), np.errstate(all="ignore"):
-                pieces = [self._cut(cells.subset(slice(k, k + chunk))) for k in range(0, len(cells.point), chunk)]
+                pieces = [
+                    self._cut(cells.subset(slice(k, k + chunk)))
+                    for k in range(0, len(cells.point), chunk)
+                ]
             self._agree()
             pending.append((Cells.joined(pieces), share))
 
@@ -169,7 +180,9 @@ class Survey:
             repeated = (np.repeat(times, len(points)) for times in (slab[:-1], slab[1:]))
             self._refine(Cells(np.tile(points, len(slab) - 1), *repeated))
         # A pole is either cancelled, as in sin(t)/t, and best not approached; or its flanks are wide enough to see.
-        poles = self._comm.allreduce(np.array([part in self._poles for part in self._forcing.watched], int))
+        poles = self._comm.allreduce(
+            np.array([part in self._poles for part in self._forcing.watched], int)
+        )
         kept = [part for part, pole in zip(self._forcing.watched, poles, strict=True) if not pole]
         self.switches = Cells.joined([cells for part in kept for cells in self._switches[part]])
         self.changes = [changes for part in kept for changes in self._changes[part]]

@@ -16,7 +16,9 @@ from gpmpi.stepping.survey import EARLIEST, Cells, Changes, Survey
 
 _PACE = 0.5  # The change of level in one step. Some step then ends high on each pulse, and its error sees it.
 _SAME = 1e-13  # Times that agree to this differ by rounding alone.
-_NEAR = 1e-9  # A table's row this near to another stop would only add a step too short to be accurate.
+_NEAR = (
+    1e-9  # A table's row this near to another stop would only add a step too short to be accurate.
+)
 _DETAIL = 1e-4  # Of a source's range: a row that its neighbours predict this well is no stop.
 _CHUNK_NUMBERS = 1 << 20
 
@@ -86,7 +88,9 @@ class Timetable:
         return _PACE / rates.max() if rates.any() else np.inf
 
 
-def _telling_rows(comm: Comm, forcing: Forcing, jet: Jet, points: np.ndarray, times: Floats) -> Floats:
+def _telling_rows(
+    comm: Comm, forcing: Forcing, jet: Jet, points: np.ndarray, times: Floats
+) -> Floats:
     """Return the times at which a source differs from what every second time predicts, and so on up. Collective."""
     from scipy.interpolate import PchipInterpolator
 
@@ -128,14 +132,22 @@ def _rows(comm: Comm, model: Model, forcing: Forcing, end: float) -> Floats:
     places = forcing.places
     everywhere = np.arange(1 if places is None else len(places.coordinates))
     found = [np.empty(0)]
-    for name in dict.fromkeys(jet.field for part in forcing.watched if part.is_Symbol and (jet := Jet.of(part))):
+    for name in dict.fromkeys(
+        jet.field for part in forcing.watched if part.is_Symbol and (jet := Jet.of(part))
+    ):
         jet = model.value(name)
         listed = model.scope.sources[name].times
         if listed is None:
             assert places is not None
-            found.append(_telling_rows(comm, forcing, jet, _few(comm, places), np.linspace(0, end, _FINE_TIMES)))
+            found.append(
+                _telling_rows(
+                    comm, forcing, jet, _few(comm, places), np.linspace(0, end, _FINE_TIMES)
+                )
+            )
             listed = np.linspace(0, end, _COARSE_TIMES)
-        found.append(_telling_rows(comm, forcing, jet, everywhere, np.unique(np.clip(listed, 0, end))))
+        found.append(
+            _telling_rows(comm, forcing, jet, everywhere, np.unique(np.clip(listed, 0, end)))
+        )
     return np.unique(np.concatenate(found))
 
 
@@ -152,7 +164,9 @@ def _forcings(comm: Comm, model: Model, samples: Samples) -> list[tuple[Comm, Fo
     for k, conditions in enumerate(model.conditions):
         here = listed == k
         places = Places(samples.coordinates[point[here]], samples.normals[point[here], side[here]])
-        forcings.append((comm, Forcing(scope, [condition.residual for condition in conditions], places)))
+        forcings.append(
+            (comm, Forcing(scope, [condition.residual for condition in conditions], places))
+        )
     return [(among, forcing) for among, forcing in forcings if forcing.watched]
 
 
@@ -170,16 +184,22 @@ def _merged(switches: Cells, end: float) -> tuple[Floats, Floats]:
     before = np.sort(switches.start)
     after = np.sort(switches.end)
     apart = before[1:] > after[:-1] * (1 + _SAME)
-    return before[np.append(True, apart)[: len(before)]], after[np.append(apart, True)[: len(after)]]
+    return before[np.append(True, apart)[: len(before)]], after[
+        np.append(apart, True)[: len(after)]
+    ]
 
 
 def _activity(changes: list[Changes], end: float) -> tuple[Floats, Floats]:
-    times = np.unique(np.concatenate([[0.0, end], *(ends for each in changes for ends in each[:2])]))
+    times = np.unique(
+        np.concatenate([[0.0, end], *(ends for each in changes for ends in each[:2])])
+    )
     rates = np.zeros(len(times) - 1)
     for each in changes:
         covered = slice(*np.searchsorted(times, [each.start[0], each.end[-1]]))
         span = np.searchsorted(each.start, times[covered], side="right") - 1
-        rates[covered] = np.maximum(rates[covered], each.rate[span] * (times[covered] < each.end[span]))
+        rates[covered] = np.maximum(
+            rates[covered], each.rate[span] * (times[covered] < each.end[span])
+        )
     return times, np.append(0.0, np.cumsum(rates * np.diff(times)))
 
 
@@ -195,9 +215,13 @@ def make_timetable(comm: Comm, model: Model, samples: Samples) -> Timetable:
         survey = Survey(among, forcing, keys.end)
         survey.run(np.union1d(rows, [0.0, keys.end]))
         own = survey.switches
-        if keys.step and forcing.places is not None:  # A fixed step is not cut for each point that a front passes.
+        if (
+            keys.step and forcing.places is not None
+        ):  # A fixed step is not cut for each point that a front passes.
             own = _brief(own, keys.step)
         own = own.subset(np.unique(own.start, return_index=True)[1])
         switches += among.allgather(own)
         changes += [each for listed in among.allgather(survey.changes) for each in listed]
-    return Timetable(*_merged(Cells.joined(switches), keys.end), rows, *_activity(changes, keys.end))
+    return Timetable(
+        *_merged(Cells.joined(switches), keys.end), rows, *_activity(changes, keys.end)
+    )

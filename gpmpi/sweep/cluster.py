@@ -23,11 +23,18 @@ from gpmpi.slurm import Allocation, call, command_line
 
 _PATIENCE = 15.0  # Seconds with neither a worker nor a job that might bring one.
 _LIVES = 4
-_NO_PAGES: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_NO_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
 def _affinity() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    return (
+        os.sched_getaffinity(0)
+        if hasattr(os, "sched_getaffinity")
+        else set(range(os.cpu_count() or 1))
+    )
 
 
 def cores() -> int:
@@ -37,7 +44,9 @@ def cores() -> int:
 
 def _queued(jobs: set[str]) -> bool:
     try:
-        return bool(jobs & set(call("squeue", "--me", "--all", "--noheader", "--format=%i").split()))
+        return bool(
+            jobs & set(call("squeue", "--me", "--all", "--noheader", "--format=%i").split())
+        )
     except InputError:  # A busy controller is no reason to give up.
         return True
 
@@ -73,8 +82,15 @@ class Pool(ExitStack):
             raise InputError("The dashboard needs Bokeh. Install it, or leave out --dashboard.")
         self.enter_context(dask.config.set({} if where.dashboard else _NO_PAGES))
         # Dask opens this port in any case, so it is on loopback and has no pages.
-        pages = {"dashboard_address": f"127.0.0.1:{where.dashboard or 0}", "dashboard": bool(where.dashboard)}
-        cluster = self._local(pages) if where.allocation is None else self._on_slurm(where.allocation, pages)
+        pages = {
+            "dashboard_address": f"127.0.0.1:{where.dashboard or 0}",
+            "dashboard": bool(where.dashboard),
+        }
+        cluster = (
+            self._local(pages)
+            if where.allocation is None
+            else self._on_slurm(where.allocation, pages)
+        )
         if where.dashboard:
             port = cluster.scheduler_info["services"]["dashboard"]
             logging.getLogger("gpmpi").info(f"The dashboard is at http://127.0.0.1:{port}/status")
@@ -84,11 +100,18 @@ class Pool(ExitStack):
         try:
             client = self.enter_context(Client(address, timeout=15))
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"Cannot reach the scheduler {address}: {error}. Check its address.") from None
+            raise InputError(
+                f"Cannot reach the scheduler {address}: {error}. Check its address."
+            ) from None
         try:
-            threads, room = client.nthreads(), client.run(lambda: (socket.gethostname(), _affinity()))
+            threads, room = (
+                client.nthreads(),
+                client.run(lambda: (socket.gethostname(), _affinity())),
+            )
         except ImportError as error:
-            raise InputError(f"The workers of {address} cannot run gpmpi: {error}. Install it for them.") from None
+            raise InputError(
+                f"The workers of {address} cannot run gpmpi: {error}. Install it for them."
+            ) from None
         for host in {host for host, _ in room.values()}:
             here = [worker for worker in threads if room[worker][0] == host]
             wanted = self._where.ranks * sum(threads[worker] for worker in here)
@@ -121,7 +144,9 @@ class Pool(ExitStack):
         from dask_jobqueue import SLURMCluster
         from dask_jobqueue.slurm import SLURMJob
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # That import makes Ctrl-C look like success.
+        signal.signal(
+            signal.SIGINT, signal.default_int_handler
+        )  # That import makes Ctrl-C look like success.
         if (interface := self._where.interface or "") not in (known := psutil.net_if_addrs()):
             raise InputError(
                 f"--slurm needs the --interface on which the nodes reach this one. {suggest(interface, known)}"
@@ -167,7 +192,10 @@ class Pool(ExitStack):
         """Replace SLURM jobs that have ended, unless they bring no worker or no point is ``finished`` in them."""
         if self._jobs is None or time.monotonic() < self._checked + _PATIENCE / 3:
             return
-        self._checked, ours = time.monotonic(), {job.job_id for job in list(self._jobs.workers.values())} - {None}
+        self._checked, ours = (
+            time.monotonic(),
+            {job.job_id for job in list(self._jobs.workers.values())} - {None},
+        )
         self._spent = ours | (self._spent if finished == self._finished else set())
         self._finished, workers = finished, self._where.workers or 1
         if len(self._spent) > _LIVES * workers:

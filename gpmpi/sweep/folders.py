@@ -29,7 +29,10 @@ def _files(table: Any) -> list[str]:
 
 def contents(problem: Problem) -> list[bytes]:
     keys = problem.as_keys("json")
-    return [json.dumps(keys).encode(), *(read_bytes(problem.folder / name) for name in _files(keys))]
+    return [
+        json.dumps(keys).encode(),
+        *(read_bytes(problem.folder / name) for name in _files(keys)),
+    ]
 
 
 def digest(words: Iterable[str], inputs: Iterable[bytes]) -> str:

@@ -22,11 +22,18 @@ def chain(client: Client, point: Point) -> Future:
     windows: list[Future] = []
     for number, until in enumerate([*point.stops, None], 1):
         before = windows[-1] if windows else None
-        windows.append(client.submit(run_window, point, number, until, before, retries=_RETRIES, pure=False))
+        windows.append(
+            client.submit(run_window, point, number, until, before, retries=_RETRIES, pure=False)
+        )
     looked = windows if point.stops else []
-    looks = [client.submit(look_at, point, window, retries=_RETRIES, priority=-1, pure=False) for window in looked]
+    looks = [
+        client.submit(look_at, point, window, retries=_RETRIES, priority=-1, pure=False)
+        for window in looked
+    ]
     return client.submit(
-        lambda outcome, seen: outcome | {"windows": [each for each in seen if each]}, windows[-1], looks
+        lambda outcome, seen: outcome | {"windows": [each for each in seen if each]},
+        windows[-1],
+        looks,
     )
 
 
@@ -49,12 +56,21 @@ def _record(point: Point, future: Future) -> Outcome:
     return dict(outcome)
 
 
-def complete(pool: Pool, points: Sequence[Point], submit: Callable[[Client, Point], Future]) -> list[Outcome]:
+def complete(
+    pool: Pool, points: Sequence[Point], submit: Callable[[Client, Point], Future]
+) -> list[Outcome]:
     """Run the points that are not finished. One that fails is recorded, and the rest go on."""
-    outcomes, log = {point: outcome for point in points if (outcome := finished(point))}, logging.getLogger("gpmpi")
+    outcomes, log = (
+        {point: outcome for point in points if (outcome := finished(point))},
+        logging.getLogger("gpmpi"),
+    )
     if outcomes:
         log.info(f"{len(points)} points, of which {len(outcomes)} are already solved")
-    running = {submit(pool.client, point): point for point in dict.fromkeys(points) if point not in outcomes}
+    running = {
+        submit(pool.client, point): point
+        for point in dict.fromkeys(points)
+        if point not in outcomes
+    }
     while running:
         pool.tend(len(outcomes))
         with suppress(TimeoutError):
@@ -62,5 +78,7 @@ def complete(pool: Pool, points: Sequence[Point], submit: Callable[[Client, Poin
         for future in [each for each in running if each.done()]:
             point = running.pop(future)
             outcomes[point] = _record(point, future)
-            log.info(f"[{len(outcomes)}/{len(points)}] {point.title}: {outcomes[point].get('reason', 'done')}")
+            log.info(
+                f"[{len(outcomes)}/{len(points)}] {point.title}: {outcomes[point].get('reason', 'done')}"
+            )
     return [outcomes[point] for point in points]

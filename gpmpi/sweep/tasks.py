@@ -18,7 +18,9 @@ from gpmpi.errors import ConvergenceError, InputError, Paused
 from gpmpi.parallel.launch import is_rank_variable
 from gpmpi.slurm import STEP_DEFAULTS
 
-type Outcome = dict[str, Any]  # "status" is solved, paused or failed; with "summary", "kept" or "reason".
+type Outcome = dict[
+    str, Any
+]  # "status" is solved, paused or failed; with "summary", "kept" or "reason".
 
 # Each job would otherwise bind its ranks to the first cores, so that all workers shared those.
 _UNBOUND = {
@@ -28,7 +30,10 @@ _UNBOUND = {
     "MV2_ENABLE_AFFINITY": "0",
 }
 # Open MPI refuses more ranks than physical cores, where the pool has counted hardware threads.
-_ON_THREADS = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
+_ON_THREADS = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 # With these, mpiexec starts its ranks through srun. SLURM sets the last two for its jobs from version 23.11.
 _SPREADING = ("SLURM_", "HYDRA_", "I_MPI_HYDRA_BOOTSTRAP")
 _WATCH_SECONDS = 0.2  # Between looks at whether the task was cancelled.
@@ -78,7 +83,9 @@ def _guarded(job: list[str], environment: dict[str, str], log: Path) -> int:
     command = [sys.executable, "-m", "gpmpi.sweep.guard", *job]
     read, write = os.pipe()
     with log.open("a") as said, open(read) as lifeline, open(write, "w"):
-        guard = subprocess.Popen(command, stdin=lifeline, stdout=said, stderr=said, env=environment, process_group=0)
+        guard = subprocess.Popen(
+            command, stdin=lifeline, stdout=said, stderr=said, env=environment, process_group=0
+        )
         while not _cancelled():
             with suppress(subprocess.TimeoutExpired):
                 return guard.wait(_WATCH_SECONDS)
@@ -89,12 +96,16 @@ def _guarded(job: list[str], environment: dict[str, str], log: Path) -> int:
 def _launch(launcher: Launcher, log: Path, *words: str | Path) -> tuple[int, str]:
     """Run a gpmpi command as an MPI job, and return its status and what it printed. All else goes to the log."""
     if not shutil.which(launcher.words[0]):
-        raise JobDied(f"{launcher.words[0]} is not on the worker's PATH. Add it, or give --launcher.")
+        raise JobDied(
+            f"{launcher.words[0]} is not on the worker's PATH. Add it, or give --launcher."
+        )
     log.parent.mkdir(parents=True, exist_ok=True)
     printed = log.with_name(f"printed-{uuid.uuid4().hex}.json")  # A point's tasks can run at once.
     gpmpi = [sys.executable, "-m", "gpmpi", *map(str, words), f"--print-to={printed}"]
     try:
-        status = _guarded([*launcher.words, "-n", str(launcher.ranks), *gpmpi], _environment(launcher), log)
+        status = _guarded(
+            [*launcher.words, "-n", str(launcher.ranks), *gpmpi], _environment(launcher), log
+        )
         return status, printed.read_text(encoding="utf-8") if printed.exists() else ""
     finally:
         printed.unlink(missing_ok=True)
@@ -105,11 +116,15 @@ def _keep(checkpoint: Path, kept: Path) -> None:
     kept.unlink(missing_ok=True)
     try:
         kept.hardlink_to(checkpoint)
-    except OSError:  # Some file systems have no hard links, and BeeGFS before 7.4 has none between folders.
+    except (
+        OSError
+    ):  # Some file systems have no hard links, and BeeGFS before 7.4 has none between folders.
         try:
             shutil.copyfile(checkpoint, kept)
         except OSError as error:
-            raise JobDied(f"Cannot write {kept}: {error.strerror}. Make room, and run the sweep again.") from None
+            raise JobDied(
+                f"Cannot write {kept}: {error.strerror}. Make room, and run the sweep again."
+            ) from None
 
 
 def _outcome(status: int, output: str, log: Path) -> Outcome:
@@ -119,13 +134,21 @@ def _outcome(status: int, output: str, log: Path) -> Outcome:
         return {"status": "solved", "summary": json.loads(output)}
     if status in (InputError.status, ConvergenceError.status):
         # A launcher may put the rank's label first, such as "0: " or "[0] ".
-        reasons = re.findall(r"^(?:\S*\d\S* )?error: (.*)", log.read_text(errors="replace"), re.MULTILINE)
-        return {"status": "failed", "code": status, "reason": reasons[-1] if reasons else f"See {log}."}
+        reasons = re.findall(
+            r"^(?:\S*\d\S* )?error: (.*)", log.read_text(errors="replace"), re.MULTILINE
+        )
+        return {
+            "status": "failed",
+            "code": status,
+            "reason": reasons[-1] if reasons else f"See {log}.",
+        }
     raise JobDied(f"Its job ended with status {status}; see {log}.")
 
 
 def run_once(point: Point) -> Outcome:
-    return _outcome(*_launch(point.launcher, log := point.folder / "log.txt", *point.arguments), log)
+    return _outcome(
+        *_launch(point.launcher, log := point.folder / "log.txt", *point.arguments), log
+    )
 
 
 def run_window(point: Point, number: int, until: float | None, before: Outcome | None) -> Outcome:

@@ -92,7 +92,12 @@ def skin(dimension):
     """Only the boundary and the interface are in groups, so no cells are saved."""
     blocks(dimension)
     name_ends(dimension, cells=False)
-    sides = [tag for axis in range(1, dimension) for end in (0, 1) for tag in at(dimension - 1, axis, end)]
+    sides = [
+        tag
+        for axis in range(1, dimension)
+        for end in (0, 1)
+        for tag in at(dimension - 1, axis, end)
+    ]
     group(dimension - 1, sides, "surface")
     group(dimension - 1, at(dimension - 1, 0, 1), "interface")
     mesh.generate(dimension)
@@ -103,8 +108,12 @@ def ring():
     centre = geo.addPoint(0, 0, 0)
     loops = []
     for radius in (1, 0.5):
-        points = [geo.addPoint(radius * x, radius * y, 0) for x, y in [(1, 0), (0, 1), (-1, 0), (0, -1)]]
-        loops.append(geo.addCurveLoop([geo.addCircleArc(points[k - 1], centre, points[k]) for k in range(4)]))
+        points = [
+            geo.addPoint(radius * x, radius * y, 0) for x, y in [(1, 0), (0, 1), (-1, 0), (0, -1)]
+        ]
+        loops.append(
+            geo.addCurveLoop([geo.addCircleArc(points[k - 1], centre, points[k]) for k in range(4)])
+        )
     geo.addPlaneSurface(loops)
     geo.synchronize()
     group(1, [1, 2, 3, 4], tag=7)
@@ -153,7 +162,9 @@ def hollow():
 
 def pin():
     """A pin in a bore that it fills, each cut into its own facets."""
-    occ.cut([(3, occ.addBox(0, 0, 0, 1, 1, 0.5))], [(3, occ.addCylinder(0.5, 0.5, 0, 0, 0, 0.5, 0.3))])
+    occ.cut(
+        [(3, occ.addBox(0, 0, 0, 1, 1, 0.5))], [(3, occ.addCylinder(0.5, 0.5, 0, 0, 0, 0.5, 0.3))]
+    )
     cylinder = occ.addCylinder(0.5, 0.5, 0, 0, 0, 1, 0.3)
     occ.rotate([(3, cylinder)], 0.5, 0.5, 0, 0, 0, 1, 0.3)
     occ.synchronize()
@@ -224,7 +235,13 @@ def main():
     seconds = {"matching": (1, 0, 1, 1), "touching": (1, 0.3, 1, 0.5), "crossing": (0.9, 0.3, 1, 1)}
     for name, second in (seconds | {"nested": (0.3, 0.3, 0.4, 0.4)}).items():
         write(f"unjoined-{name}2", lambda second=second: pair(2, second), ["2"])
-        write(f"unjoined-{name}3", lambda second=second: pair(3, second), ["2b"], MeshSizeMax=9, MeshSizeMin=9)
+        write(
+            f"unjoined-{name}3",
+            lambda second=second: pair(3, second),
+            ["2b"],
+            MeshSizeMax=9,
+            MeshSizeMin=9,
+        )
     write_stl("hollow", hollow, 9)
     write_stl("wall", lambda: pair(3, (1, 0, 1, 1), joined=True), 9)
     write_stl("pin", pin, 0.25)

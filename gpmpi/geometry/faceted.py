@@ -20,33 +20,46 @@ from gpmpi.geometry.polyhedra import (
     welded,
 )
 from gpmpi.geometry.samples import Samples
-from gpmpi.geometry.shapes import NUDGE, Path, Rim
+from gpmpi.geometry.shapes import NUDGE, Envelopes, Path, Rim, Solid, Walls
 from gpmpi.geometry.slivers import Slivers
+from gpmpi.geometry.windows import clipped, padded
 
 SMOOTH = 0.87  # Facets whose normals agree better than this, about 30 degrees, meet in no corner.
-_FLAT = 0.01  # The sine of an angle between sides below which their normals do not tell where the edge runs.
+# The sine of an angle between sides below which their normals do not tell where the edge runs.
+_FLAT = 0.01
+# In windows. A shape's own tolerances, which go by its size, are too coarse beyond this.
+_OVERSIZED = 10
 
 
 def _chains(segments: Ints, stops: set[int]) -> Iterator[tuple[list[int], list[int]]]:
-    """Yield the vertices and segments of each run between stops, then of each loop that has none."""
-    touching, left = defaultdict(list), set(range(len(segments)))
+    """Yield the vertices and segments of each run between stops, then of each loop without any."""
+    touching = defaultdict(list)
     for k, ends in enumerate(segments.tolist()):
         for vertex in ends:
             touching[vertex].append(k)
+    left = set(range(len(segments)))
     for start in sorted(touching, key=lambda vertex: (vertex not in stops, vertex)):
         for k in touching[start]:
-            vertices, used = [start], []
+            vertices = [start]
+            used = []
             while k in left:
                 left.remove(k)
                 used.append(k)
-                vertices.append(int(segments[k].sum()) - vertices[-1])
-                k = k if vertices[-1] in stops else sum(touching[vertices[-1]]) - k
+                # The other one of a pair is their sum less this one.
+                end = int(segments[k].sum()) - vertices[-1]
+                vertices.append(end)
+                if end not in stops:
+                    k = sum(touching[end]) - k
             if used:
                 yield vertices, used
 
 
-class Faceted:
-    """The labels of ``body`` are places in ``parts``."""
+class Faceted(Solid):
+    """The solid that ``body`` bounds, whose labels are places in ``parts``.
+
+    A ridge is sharp if the boundary bends, changes part or branches there. Sharp ridges are the
+    corners in 2-D, and join into the paths in 3-D.
+    """
 
     def __init__(
         self, body: Polyhedron, parts: list[str], precision: float = 0.0, flaw: str | None = None
@@ -62,12 +75,15 @@ class Faceted:
         self._normals = self._slivers.normals
         self._labels = self._slivers.labels
         self._corners = body.corners
-        # A facet that a Boolean operation made lies in its source's plane only up to rounding. Rays need its own.
+
+        # A facet that a Boolean operation made lies in its source's plane only up to rounding.
+        # Rays need its own.
         planes = unit_normals(self._corners)
-        planes = np.where(
-            (planes * self._normals).sum(axis=1, keepdims=True) > SMOOTH, planes, self._normals
-        )
-        self._facets = {False: Facets(self._corners, planes), True: Facets(self._corners, -planes)}
+        credible = (planes * self._normals).sum(axis=1, keepdims=True) > SMOOTH
+        planes = np.where(credible, planes, self._normals)
+        self._facets = Facets(self._corners, planes)
+        self._reversed_facets = Facets(self._corners, -planes)
+
         ridges = Ridges(self._cells)
         sides = ridges.in_order() if flaw else ridges.opposed()
         ridge = ridges.of_side[sides[:, 0]]
@@ -79,28 +95,43 @@ class Faceted:
         self._sharp = bent | relabelled | (ridges.counts[ridge] > 2)
 
     def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
-        result = self._facets[False].encloses(points)
+        result = self._facets.encloses(points)
         if margin.any():
             unsure = np.flatnonzero(result != outward)
-            touching = self._facets[False].touches(
-                points[unsure], np.broadcast_to(margin, points.shape)[unsure]
-            )
+            margins = np.broadcast_to(margin, points.shape)
+            touching = self._facets.touches(points[unsure], margins[unsure])
             result[unsure[touching]] = outward
         return result
 
-    def near(self, points: Floats, radius: Floats, hole: bool) -> Flags:
-        return self._facets[hole].near(points, radius)
+    def walls(self) -> Walls:
+        return self._facets
 
-    def blocks(self, a: Floats, b: Floats, hole: bool) -> Flags:
-        return self._facets[hole].blocks(a, b)
+    def hole_walls(self) -> Walls:
+        return self._reversed_facets
+
+    def surrounds(self, bodies: Envelopes) -> Flags:
+        enclosed = self._facets.encloses(bodies.centres)
+        return enclosed & ~self._facets.near(bodies.centres, bodies.radii)
+
+    def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
+        return self.body
+
+    def trimmed(self, window: Floats) -> Solid:
+        oversized = (self.high - self.low).max() > _OVERSIZED * np.ptp(window, axis=0).max()
+        if not oversized or self.flaw:
+            return self
+        body = clipped(self.body, padded(window, 1.0))
+        return Faceted(body, self.parts, self.precision) if len(body.cells) else self
 
     def _placed(self, coordinates: Floats, facets: Ints) -> Rim:
+        """Like ``_rim``, with each sliver replaced by its stand-in."""
         return self._rim(coordinates, self._slivers.replaced(coordinates, facets))
 
     def _rim(self, coordinates: Floats, facets: Ints) -> Rim:
         """For points on the given facets, shape (points, sides), padded with -1."""
         samples = Samples.inside(coordinates, np.arange(len(coordinates)))
-        probes, sides = np.zeros_like(samples.normals), slice(facets.shape[1])
+        probes = np.zeros_like(samples.normals)
+        sides = slice(facets.shape[1])
         samples.parts[:, sides] = np.where(facets >= 0, self._labels[facets], -1)
         samples.normals[:, sides] = self._normals[facets] * (facets >= 0)[..., None]
         way = self._corners[facets].mean(axis=2) - coordinates[:, None]
@@ -108,9 +139,10 @@ class Faceted:
         return Rim(samples, probes)
 
     def _nudges(self, way: Floats, normals: Floats) -> Floats:
-        """Return a short step into each side, given the ``way`` to its facet's middle. Both are (points, sides, d).
+        """Return a short step into each side, given the ``way`` to its facet's middle.
 
-        It leads squarely away from the other sides, since the middle of a needle lies almost on its long edge.
+        It leads squarely away from the other sides, since the middle of a needle lies almost on its
+        long edge. All have shape (points, sides, d).
         """
         extent = self.high - self.low
         nudges = np.zeros_like(way)
@@ -122,9 +154,8 @@ class Faceted:
             length = np.linalg.norm(across / extent, axis=2, keepdims=True)
             nudges += NUDGE * across / np.where(length > 0, length, 1.0)
         length = np.linalg.norm(way / extent, axis=2, keepdims=True)
-        return np.where(
-            nudges.any(axis=2, keepdims=True), nudges, way * NUDGE / np.maximum(length, NUDGE)
-        )
+        towards_middle = way * NUDGE / np.maximum(length, NUDGE)
+        return np.where(nudges.any(axis=2, keepdims=True), nudges, towards_middle)
 
     def _stops(self) -> Ints:
         """Return the vertices at which paths end."""
@@ -136,73 +167,82 @@ class Faceted:
         bend = np.zeros_like(self._vertices)
         np.add.at(bend, edges, np.stack([way, -way], axis=1))
         degree = np.bincount(edges.ravel(), minlength=len(bend))
-        return np.flatnonzero(
-            (degree > 0) & ((degree != 2) | (np.square(bend).sum(axis=1) > 2 - 2 * SMOOTH))
-        )
+        # Where two edges turn by an angle a, their unit vectors add to a square of 2 - 2 cos a.
+        kinked = np.square(bend).sum(axis=1) > 2 - 2 * SMOOTH
+        return np.flatnonzero((degree > 0) & ((degree != 2) | kinked))
 
     def corners(self) -> Rim:
-        stops, count = self._stops(), len(self._cells)
+        stops = self._stops()
         if self._cells.shape[1] == 2:
             return self._placed(self._vertices[stops], self._pairs[self._sharp])
-        patch = components(self._pairs[~self._sharp], count)
+        # A corner gets one facet from each smooth patch that meets there, up to three.
+        patch = components(self._pairs[~self._sharp], len(self._cells))
         facet, corner = np.nonzero(np.isin(self._cells, stops))
-        keys = np.column_stack([np.searchsorted(stops, self._cells[facet, corner]), patch[facet]])
-        keys, first = np.unique(keys, axis=0, return_index=True)
-        side = np.arange(len(keys)) - np.searchsorted(keys[:, 0], keys[:, 0])
+        meetings = np.column_stack(
+            [np.searchsorted(stops, self._cells[facet, corner]), patch[facet]]
+        )
+        meetings, first = np.unique(meetings, axis=0, return_index=True)
+        stop = meetings[:, 0]
+        side = np.arange(len(stop)) - np.searchsorted(stop, stop)
         facets = np.full((len(stops), 3), -1)
-        facets[keys[side < 3, 0], side[side < 3]] = facet[first[side < 3]]
+        fits = side < facets.shape[1]
+        facets[stop[fits], side[fits]] = facet[first[fits]]
         return self._placed(self._vertices[stops], facets)
 
     def _along(self, vertices: Floats, facets: Ints, t: Floats) -> Rim:
-        marks = np.append(
-            0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0) / (self.high - self.low), axis=1))
-        )
-        k = np.clip(np.searchsorted(marks, t * marks[-1]) - 1, 0, len(facets) - 1)
-        fraction = (t * marks[-1] - marks[k]) / np.diff(marks)[k]
-        return self._placed(
-            vertices[k] + fraction[:, None] * (vertices[k + 1] - vertices[k]), facets[k]
-        )
+        """Return points at fractions t of a chain, whose segment k lies on ``facets[k]``."""
+        steps = np.diff(vertices, axis=0)
+        lengths = np.linalg.norm(steps / (self.high - self.low), axis=1)
+        marks = np.append(0, np.cumsum(lengths))
+        distance = t * marks[-1]
+        k = np.clip(np.searchsorted(marks, distance) - 1, 0, len(facets) - 1)
+        fraction = (distance - marks[k]) / np.diff(marks)[k]
+        return self._placed(vertices[k] + fraction[:, None] * steps[k], facets[k])
 
     def paths(self) -> list[Path]:
-        stops, flat = set(self._stops().tolist()), self._cells.shape[1] == 2
-        segments = self._cells if flat else self._ridges[self._sharp]
-        facets = np.arange(len(segments))[:, None] if flat else self._pairs[self._sharp]
-        return [
-            Path(
-                partial(self._along, self._vertices[vertices], facets[used]),
-                vertices[0] not in stops,
-            )
-            for vertices, used in _chains(segments, stops)
-        ]
+        stops = set(self._stops().tolist())
+        if self._cells.shape[1] == 2:
+            segments = self._cells
+            facets = np.arange(len(segments))[:, None]
+        else:
+            segments = self._ridges[self._sharp]
+            facets = self._pairs[self._sharp]
+        paths = []
+        for vertices, used in _chains(segments, stops):
+            along = partial(self._along, self._vertices[vertices], facets[used])
+            paths.append(Path(along, closed=vertices[0] not in stops))
+        return paths
 
-    def _areas(self, unit: Floats) -> Floats:
+    def _cumulative_areas(self, unit: Floats) -> Floats:
         return np.cumsum(np.linalg.norm(spans(self._corners / unit), axis=1))
 
     def area(self, unit: Floats) -> float:
-        return float(self._areas(unit)[-1])
+        return float(self._cumulative_areas(unit)[-1])
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
-        areas = self._areas(unit)
+        areas = self._cumulative_areas(unit)
         facets = np.searchsorted(areas, fractions[:, 0] * areas[-1])
-        weights = np.where(
-            fractions[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - fractions[:, 1:], fractions[:, 1:]
-        )
+        # The other two fractions fill a square, whose far half is folded onto the triangle.
+        square = fractions[:, 1:]
+        weights = np.where(square.sum(axis=1, keepdims=True) > 1, 1 - square, square)
         corners = self._corners[facets]
-        coordinates = corners[:, 0] + (weights[..., None] * (corners[:, 1:] - corners[:, :1])).sum(
-            axis=1
-        )
+        edges = corners[:, 1:] - corners[:, :1]
+        coordinates = corners[:, 0] + (weights[..., None] * edges).sum(axis=1)
         return self._placed(coordinates, facets[:, None])
 
 
 def polygon(name: str, vertices: Floats) -> Faceted:
+    """Return the polygon with these corners, shape (n, 2), in order either way round.
+
+    Its parts are edge_1, edge_2 and so on. Raises InputError unless it is simple.
+    """
     import shapely
 
-    vertices = vertices[:-1] if (vertices[0] == vertices[-1]).all() else vertices
-    reason = (
-        shapely.is_valid_reason(shapely.Polygon(vertices))
-        if len(vertices) > 2
-        else "Too few points"
-    )
+    if (vertices[0] == vertices[-1]).all():
+        vertices = vertices[:-1]
+    reason = "Too few points"
+    if len(vertices) > 2:
+        reason = shapely.is_valid_reason(shapely.Polygon(vertices))
     if reason != "Valid Geometry":
         raise InputError(
             f"{name} is not a simple polygon: {reason}. List its corners in order around it."
@@ -211,6 +251,5 @@ def polygon(name: str, vertices: Floats) -> Faceted:
     distinct, numbers = welded(vertices, 0.0)
     cells = np.column_stack([numbers, np.roll(numbers, -1)])
     proper = is_proper(cells)
-    return Faceted(
-        oriented(distinct, cells[proper], edges[proper]), [f"edge_{k + 1}" for k in edges]
-    )
+    body = oriented(distinct, cells[proper], edges[proper])
+    return Faceted(body, [f"edge_{k + 1}" for k in edges])

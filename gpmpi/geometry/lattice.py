@@ -8,84 +8,119 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpmpi.arrays import Flags, Floats, Ints, uniform
+from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.geometry.samples import Samples
+from gpmpi.geometry.sequences import random_fractions
+from gpmpi.geometry.shapes import Share
 from gpmpi.inputs.problem import Points
-from gpmpi.parallel.collective import Comm, share
 
 JITTER = 0.15  # In lattice steps, either way.
+_BISECTIONS = 64  # Enough to bring the two lengths together to the last digit.
 
 
 def _steps(extent: Floats, size: Callable[[Ints], float], wanted: int, least: int) -> Ints:
-    """Return the steps along each axis, of nearly one length, for which ``size`` is nearest to ``wanted``."""
+    """Return the steps along each axis, of nearly one length, whose ``size`` is nearest wanted."""
 
     def of_length(length: float) -> Ints:
         return np.maximum(least, extent / length).astype(np.int64)
 
-    short, long = float(extent.max()) / (wanted + 2), float(extent.max())
-    for _ in range(64):
+    long = float(extent.max())
+    short = long / (wanted + 2)
+    for _ in range(_BISECTIONS):
         middle = math.sqrt(short) * math.sqrt(long)
-        short, long = (middle, long) if size(of_length(middle)) > wanted else (short, middle)
+        if size(of_length(middle)) > wanted:
+            short = middle
+        else:
+            long = middle
+    # Several axes may gain a step at the same length, so they are given it one at a time.
     trials = [of_length(long)]
     for axis in np.flatnonzero(of_length(short) > trials[0]):
-        trials.append(trials[-1] + (np.arange(len(extent)) == axis))
+        steps = trials[-1].copy()
+        steps[axis] += 1
+        trials.append(steps)
     return min(trials, key=lambda steps: abs(size(steps) - wanted))
 
 
-def _nodes(comm: Comm, first: Ints, sizes: Ints, start: int) -> tuple[Ints, Ints]:
+def _lattices(extent: Floats, closed: Ints, points: Points) -> tuple[Ints, Ints]:
+    """Return the steps along each axis of the lattices on the boundary and inside.
+
+    ``closed`` is 1 for an axis that has ends, and 0 for a periodic one.
+    """
+
+    def all_nodes(steps: Ints) -> float:
+        return float(np.prod(steps + closed, dtype=float))
+
+    def inner_nodes(steps: Ints) -> float:
+        return float(np.prod(steps - closed, dtype=float))
+
+    def boundary_nodes(steps: Ints) -> float:
+        return all_nodes(steps) - inner_nodes(steps)
+
+    rim = _steps(extent, all_nodes, points.count, least=2)
+    if points.boundary is None:
+        return rim, rim
+    if len(extent) > 1 and closed.any():
+        rim = _steps(extent, boundary_nodes, points.boundary, least=1)
+    return rim, _steps(extent, inner_nodes, points.count - int(boundary_nodes(rim)), least=2)
+
+
+def _nodes(share: Share, first: Ints, sizes: Ints, start: int) -> tuple[Ints, Ints]:
     """Return this rank's share of a block of lattice nodes, and their numbers from ``start``."""
-    part = share(comm, math.prod(sizes.tolist()))
-    numbers = np.arange(part.start, part.stop)
-    return first + np.column_stack(np.unravel_index(numbers, np.maximum(sizes, 1))), start + numbers
+    mine = share(math.prod(sizes.tolist()))
+    numbers = np.arange(mine.start, mine.stop)
+    nodes = first + np.column_stack(np.unravel_index(numbers, np.maximum(sizes, 1)))
+    return nodes, start + numbers
 
 
 def _on_faces(coordinates: Floats, identity: Ints, at_low: Flags, at_high: Flags) -> Samples:
+    """Give points a side for each axis that they are at an end of, as far as there is room."""
     samples = Samples.inside(coordinates, identity)
-    side = np.cumsum(at_low | at_high, axis=1) - 1
-    point, axis = np.nonzero((at_low | at_high) & (side < samples.parts.shape[1]))
-    samples.parts[point, side[point, axis]] = 2 * axis + at_high[point, axis]
-    samples.normals[point, side[point, axis], axis] = np.where(at_high[point, axis], 1.0, -1.0)
+    at_an_end = at_low | at_high
+    sides = np.cumsum(at_an_end, axis=1) - 1
+    point, axis = np.nonzero(at_an_end & (sides < samples.parts.shape[1]))
+    side = sides[point, axis]
+    is_high = at_high[point, axis]
+    samples.parts[point, side] = 2 * axis + is_high
+    samples.normals[point, side, axis] = np.where(is_high, 1.0, -1.0)
     return samples
 
 
 def box_points(
-    comm: Comm, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points
+    share: Share, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points
 ) -> Samples:
-    """Return this rank's share of the points. Parts 2a and 2a + 1 are the ends of axis a. Not collective."""
-    extent, closed = high - low, (~periodic).astype(np.int64)
+    """Return a share of about ``points.count`` points, evenly spaced in ``unit``. Not collective.
 
-    def whole(steps: Ints) -> float:
-        return float(np.prod(steps + closed, dtype=float))
+    Parts 2a and 2a + 1 are the ends of axis a. A ``periodic`` axis has no ends.
+    """
+    dimension = len(low)
+    extent = high - low
+    closed = (~periodic).astype(np.int64)
+    rim, core = _lattices(extent / unit, closed, points)
 
-    def inner(steps: Ints) -> float:
-        return float(np.prod(steps - closed, dtype=float))
-
-    rim = core = _steps(extent / unit, whole, points.count, 2)
-    if points.boundary is not None:
-        if len(extent) > 1 and closed.any():
-            rim = _steps(
-                extent / unit, lambda steps: whole(steps) - inner(steps), points.boundary, 1
-            )
-        core = _steps(extent / unit, inner, points.count - int(whole(rim) - inner(rim)), 2)
-
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for axis in np.flatnonzero(closed):
+        done = closed * (np.arange(dimension) < axis)  # Those faces hold the shared edges.
+        sizes = rim + closed - 2 * done
+        sizes[axis] = 1
         for end in (0, rim[axis]):
-            done = closed * (np.arange(len(extent)) < axis)  # Those faces hold the shared edges.
-            first, sizes = done.copy(), rim + closed - 2 * done
-            first[axis], sizes[axis] = end, 1
-            nodes, identity = _nodes(comm, first, sizes, start)
-            coordinates = np.where(nodes == rim, high, low + extent * nodes / rim)
-            pieces.append(_on_faces(coordinates, identity, (nodes == 0) & ~periodic, nodes == rim))
+            first = done.copy()
+            first[axis] = end
+            nodes, identity = _nodes(share, first, sizes, start)
+            at_low = (nodes == 0) & ~periodic
+            at_high = nodes == rim
+            coordinates = np.where(at_high, high, low + extent * nodes / rim)
+            pieces.append(_on_faces(coordinates, identity, at_low, at_high))
             start += math.prod(sizes.tolist())
 
-    sizes = core - closed
     if points.layout == "random":
-        sizes = np.array([max(1, points.count - start)] + [1] * (len(extent) - 1))
-    nodes, identity = _nodes(comm, closed, sizes, start)
-    chance = np.column_stack(
-        [uniform(identity, len(extent) * points.seed + axis) for axis in range(len(extent))]
-    )
-    jitter = JITTER * (2 * chance - 1) if points.layout == "even" else 0.0
-    fraction = chance if points.layout == "random" else (nodes + jitter) / core % 1.0
-    return Samples.joined([*pieces, Samples.inside(low + extent * fraction, identity)])
+        mine = share(max(1, points.count - start))
+        identity = start + np.arange(mine.start, mine.stop)
+        fractions = random_fractions(identity, dimension, points.seed)
+    else:
+        nodes, identity = _nodes(share, closed, core - closed, start)
+        jitter: Floats | float = 0.0
+        if points.layout == "even":
+            jitter = JITTER * (2 * random_fractions(identity, dimension, points.seed) - 1)
+        fractions = (nodes + jitter) / core % 1.0
+    return Samples.joined([*pieces, Samples.inside(low + extent * fractions, identity)])

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError
+from gpmpi.geometry.ball import Ball
 from gpmpi.geometry.faceted import Faceted
 from gpmpi.geometry.facets import Facets
 from gpmpi.geometry.msh import Block, Mesh, read_msh
@@ -21,7 +22,7 @@ from gpmpi.geometry.polyhedra import (
     require_finite,
     welded,
 )
-from gpmpi.geometry.shapes import Ball, Shape
+from gpmpi.geometry.shapes import Solid
 
 # For each shape of element, the corners of its faces.
 _FACES = {
@@ -57,7 +58,7 @@ _SAVE_CELLS = (
 class Grouped(NamedTuple):
     """A shape, and which of its parts each physical group holds. A group that is not on the boundary holds none."""
 
-    shape: Shape
+    shape: Solid
     groups: dict[str, list[int]]
 
 
@@ -218,7 +219,7 @@ def read_gmsh(name: str, content: bytes) -> Grouped:
         raise InputError(f"{name} has no boundary. {_SAVE_CELLS}")
     labels, parts, groups = _parts(mesh, facets)
     if dimension == 1:
-        shape: Shape = _interval(name, points, facets, labels, parts)
+        shape: Solid = _interval(name, points, facets, labels, parts)
     else:
         shape = _faceted(name, points, facets, labels, parts, cell_centres)
     if mesh.partial:

@@ -10,10 +10,11 @@ from gpmpi.arrays import Floats, Indices, Ints
 
 
 class Samples(NamedTuple):
-    """Points, each with a unique ``identity``.
+    """Points in d dimensions, each with a unique ``identity``.
 
     A point lies on the boundary parts ``parts[i]``, padded with -1: none inside, one on a face and
-    several at an edge or corner. ``normals[i, k]`` is the outward normal that goes with ``parts[i, k]``.
+    several at an edge or corner. ``normals[i, k]`` is the outward normal that goes with ``parts[i,
+    k]``. The shapes are (n, d), (n,), (n, sides) and (n, sides, d), with min(d, 3) sides.
     """
 
     coordinates: Floats
@@ -23,6 +24,7 @@ class Samples(NamedTuple):
 
     @classmethod
     def inside(cls, coordinates: Floats, identity: Ints) -> "Samples":
+        """Return points that lie on no part."""
         count, dimension = coordinates.shape
         sides = min(dimension, 3)
         return cls(
@@ -34,17 +36,22 @@ class Samples(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: list["Samples"]) -> "Samples":
+        """Return the points of one piece after another."""
         return cls(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
     def map(self, function: Callable[[NDArray[Any]], NDArray[Any]]) -> "Samples":
+        """Apply a function of rows, such as a move between ranks, to each of the four arrays."""
         return Samples(*(function(np.asarray(column)) for column in self))
 
     def subset(self, keep: NDArray[Any]) -> "Samples":
+        """Return a copy of the points that a mask or a list of rows selects."""
         return self.map(lambda column: column[keep])
 
     def tidied(self) -> "Samples":
         """Move each point's sides to the front, in place, after some have been set to -1."""
-        untidy = np.flatnonzero(((self.parts[:, :-1] < 0) & (self.parts[:, 1:] >= 0)).any(axis=1))
-        order = untidy[:, None], np.argsort(self.parts[untidy] < 0, axis=1, kind="stable")
-        self.parts[untidy], self.normals[untidy] = self.parts[order], self.normals[order]
+        gap_before_side = (self.parts[:, :-1] < 0) & (self.parts[:, 1:] >= 0)
+        untidy = np.flatnonzero(gap_before_side.any(axis=1))
+        order = np.argsort(self.parts[untidy] < 0, axis=1, kind="stable")
+        self.parts[untidy] = self.parts[untidy[:, None], order]
+        self.normals[untidy] = self.normals[untidy[:, None], order]
         return self

@@ -1,7 +1,11 @@
-"""Collocation points for any region, the same on any number of ranks. All is collective."""
+"""Collocation points for any region, the same on any number of ranks.
+
+A shape may have points of its own, such as a box's lattice. Otherwise more than enough candidates
+are made on the boundary and inside, and are thinned until none is too near another.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,10 +13,9 @@ from scipy.optimize import brentq
 from gpmpi.arrays import Flags, Floats, Ints, scramble
 from gpmpi.errors import InputError
 from gpmpi.geometry.candidates import INTERIOR, Candidates, Density
-from gpmpi.geometry.lattice import box_points
 from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
-from gpmpi.geometry.shapes import NUDGE, Rim
+from gpmpi.geometry.shapes import Rim
 from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.spatial.cloud import Metric, Partition
@@ -23,46 +26,102 @@ type Selector = Callable[[Floats], Flags]
 # By kind of candidate, in spacings: how near to one that it yields to it may lie. Random packing
 # with 0.78 leaves one point to a square spacing of surface.
 _CLEARANCE = np.array([0.4, 0.55, 0.78, 0.55])
-_BEHIND_AN_END = (
-    5e-6  # Of an interval: beyond rounding, and within any piece that points could resolve.
-)
+# Of the spacing: random points keep next to no clearance, since thinning would even them out.
+_RANDOM_PITCH = 1e-3
+_MOST_RIVALS = 32  # The nearest earlier candidates that one is compared with; it bounds the work.
+# What a boundary point adds to the count, since about half of its cell is counted in the volume.
+_BOUNDARY_GAIN = 0.55
+_SPACING_BRACKET = (0.1, 1e6)  # In spacings of a domain without a boundary. The root is above 1.
+_COUNT_TOLERANCE = 0.05  # Relative. A count that misses by more is worth a second scatter.
+_MOST_CORRECTION = 2  # The second scatter asks for at most so many times the count.
+# Of an interval: beyond rounding, and within any piece that points could resolve.
+_BEHIND_AN_END = 5e-6
+_CHANCE_BITS = 48  # A candidate's turn is its kind, above so many random bits.
+_NUMBER_BITS = 44  # A candidate's identity is its piece, above its number in that piece.
 
 
 def _labelled(region: Region, rim: Rim, selectors: list[Selector]) -> Samples:
-    """Give sides to the parts that select them, the first that does, and drop sides that bound nothing."""
-    samples, extent = rim.samples, region.high - region.low
+    """Give each side to the first part that selects it, and drop the sides that bound nothing."""
+    samples = rim.samples
     point, side = np.nonzero(samples.parts >= 0)
-    probes, parts = rim.probes[point, side], samples.parts[point, side]
+    probes = rim.probes[point, side]
+    parts = samples.parts[point, side]
     dead = np.isin(parts, [region.parts.index(name) for name in region.joined])
     if region.holes:
         dead |= ~region.contains(samples.coordinates)[point]
-    if region.holes and len(extent) == 1:
+    if region.holes and len(region.names) == 1:
         # Intervals are not carved, so an end that a hole just covers is found by looking behind it.
-        behind = probes - _BEHIND_AN_END * extent * samples.normals[point, side]
-        dead |= ~region.inside(behind, np.zeros(1), True)
-    for part, selects in reversed(list(enumerate(selectors, len(region.parts) - len(selectors)))):
+        depth = _BEHIND_AN_END * (region.high - region.low)
+        behind = probes - depth * samples.normals[point, side]
+        dead |= ~region.inside(behind, np.zeros(1), outward=True)
+    first_selected = len(region.parts) - len(selectors)
+    for part, selects in reversed(list(enumerate(selectors, first_selected))):
         parts = np.where(selects(probes), part, parts)
     samples.parts[point, side] = np.where(dead, -1, parts)
     return samples.tidied()
 
 
 def _thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats) -> Samples:
-    """Keep each candidate in turn, by kind and then by chance, unless a kept one is within its radius."""
+    """Keep each candidate in turn unless a kept one is within its radius. Collective.
+
+    Turns go by kind and then by chance. Each round decides all whose rivals are decided.
+    """
     metric = Metric.of_box(region.low, region.high, region.unit, region.periodic, region.barrier)
     partition = Partition(comm, metric, samples.coordinates, samples.identity)
-    samples, cloud = samples.map(partition.move), partition.cloud
-    turn = (partition.move(kinds) << 48) | (scramble(samples.identity) & (2**48 - 1))
-    rivals = nearest_visible(cloud, cloud.points, 32, partition.move(radius), (turn, turn))
-    halo, whose = cloud.ghosts(rivals.indices), rivals.queries
-    kept, undecided = np.zeros(len(cloud), bool), np.ones(len(cloud), bool)
+    samples = samples.map(partition.move)
+    cloud = partition.cloud
+    chance = scramble(samples.identity) & (2**_CHANCE_BITS - 1)
+    turn = (partition.move(kinds) << _CHANCE_BITS) | chance
+    radius = partition.move(radius)
+    rivals = nearest_visible(cloud, cloud.points, _MOST_RIVALS, radius, (turn, turn))
+    halo = cloud.ghosts(rivals.indices)
+    whose = rivals.queries
+
+    def has_a_rival_among(flags: Flags) -> Flags:
+        return np.bincount(whose, halo.extend(flags)[halo.sites], len(cloud)) > 0
+
+    kept = np.zeros(len(cloud), bool)
+    undecided = np.ones(len(cloud), bool)
     while anywhere(comm, undecided.any()):
-        beaten, waiting = (
-            np.bincount(whose, halo.extend(f)[halo.sites], len(cloud)) > 0
-            for f in (kept, undecided)
-        )
+        beaten = has_a_rival_among(kept)
+        waiting = has_a_rival_among(undecided)
         kept |= undecided & ~beaten & ~waiting
         undecided &= ~beaten & waiting
     return samples.subset(kept)
+
+
+def _spacings(
+    source: Candidates, dimension: int, count: float, on_boundary: int | None
+) -> tuple[float, float]:
+    """Return the spacings inside and on the boundary that give about ``count`` points in all."""
+    if on_boundary and dimension > 1:
+        inner = (source.volume / max(count - on_boundary, 1)) ** (1 / dimension)
+        return inner, (source.area / on_boundary) ** (1 / (dimension - 1))
+    scale = (source.volume / count) ** (1 / dimension)
+    if dimension == 1:
+        return scale, scale
+
+    def surplus(factor: float) -> float:
+        boundary = _BOUNDARY_GAIN * source.area / (factor * scale) ** (dimension - 1)
+        return factor**-dimension + boundary / count - 1
+
+    spacing = scale * brentq(surplus, *_SPACING_BRACKET)
+    return spacing, spacing
+
+
+def _boundary_pieces(
+    comm: Comm, region: Region, source: Candidates, selectors: list[Selector], spacing: float
+) -> list[tuple[int, Samples]]:
+    """Return this rank's share of the boundary's candidates, piece by piece with their kind."""
+    pieces = []
+    for k, (_, hole_part) in enumerate(region.surfaces):
+        for kind, rim in source.boundary(comm, k, spacing):
+            if hole_part is not None:
+                rim.samples.parts[rim.samples.parts >= 0] = hole_part
+                rim.samples.normals[:] *= -1
+            labelled = _labelled(region, rim, selectors)
+            pieces.append((kind, labelled.subset(labelled.parts[:, 0] >= 0)))
+    return pieces
 
 
 def _scatter(
@@ -73,78 +132,48 @@ def _scatter(
     selectors: list[Selector],
     count: float,
 ) -> Samples:
-    d, volume, area = len(region.names), source.volume, source.area
-    if points.boundary and d > 1:
-        inner, outer = (
-            (volume / max(count - points.boundary, 1)) ** (1 / d),
-            (area / points.boundary) ** (1 / (d - 1)),
-        )
-    else:
-        scale = (volume / count) ** (1 / d)
-        factor = brentq(
-            lambda f: f**-d + 0.55 * area / (f * scale) ** (d - 1) / count - 1 - (d == 1), 0.1, 1e6
-        )
-        inner = outer = scale * (factor if d > 1 else 1.0)
-    pieces: list[tuple[int, Samples]] = []
+    """Return this rank's share of about ``count`` thinned candidates. Collective."""
+    dimension = len(region.names)
+    inner, outer = _spacings(source, dimension, count, points.boundary)
     with together(comm):
-        for k, (_, hole_part) in enumerate(region.surfaces):
-            for kind, rim in source.boundary(comm, k, outer):
-                if hole_part is not None:
-                    rim.samples.parts[rim.samples.parts >= 0] = hole_part
-                    rim.samples.normals[:] *= -1
-                labelled = _labelled(region, rim, selectors)
-                pieces.append((kind, labelled.subset(labelled.parts[:, 0] >= 0)))
+        pieces = _boundary_pieces(comm, region, source, selectors, outer)
         pieces.append((INTERIOR, source.interior(comm, inner)))
-        samples = Samples.joined(
-            [p._replace(identity=p.identity + (n << 44)) for n, (_, p) in enumerate(pieces)]
-        )
+        numbered = [
+            piece._replace(identity=piece.identity + (k << _NUMBER_BITS))
+            for k, (_, piece) in enumerate(pieces)
+        ]
+        samples = Samples.joined(numbered)
         kinds = np.concatenate([np.full(len(piece.identity), kind) for kind, piece in pieces])
-        inside = 1e-3 * inner if points.layout == "random" else min(inner, outer)
-        pitch = source.density(samples.coordinates) ** (-1 / d) * np.where(
-            kinds == INTERIOR, inside, outer
-        )
+        inside = _RANDOM_PITCH * inner if points.layout == "random" else min(inner, outer)
+        spacing = np.where(kinds == INTERIOR, inside, outer)
+        pitch = source.density(samples.coordinates) ** (-1 / dimension) * spacing
     return _thin(comm, region, samples, kinds, _CLEARANCE[kinds] * pitch)
 
 
 def sample(
     comm: Comm, region: Region, points: Points, density: Density | None, selectors: list[Selector]
 ) -> Samples:
-    """Return this rank's share of the points. ``selectors`` are the conditions of [domain.parts]."""
+    """Return this rank's share of about ``points.count`` points. Collective.
+
+    ``density`` gives the relative number of points per volume, and ``selectors`` are the conditions
+    of [domain.parts]. Raises InputError on all ranks if the region has a flaw, is empty, or cannot
+    follow a density.
+    """
     if region.flaw:
         raise InputError(region.flaw)
-    if density is not None and (region.is_cloud or region.outer is None):
+    if density is not None and region.outer.solid() is None:
         raise InputError(
             "points.density needs a shape in at most 3 dimensions, not a point cloud. Remove it."
         )
-    if region.is_cloud or (region.is_box and not region.holes and density is None):
-        with together(comm):
-            if region.is_cloud:
-                cloud: Any = region.outer
-                samples = cloud.samples.subset(
-                    np.arange(len(cloud.samples.identity))[share(comm, len(cloud.samples.identity))]
-                )
-            else:
-                samples = box_points(
-                    comm, region.low, region.high, region.unit, region.periodic, points
-                )
-            along_face = (samples.normals == 0) * (not region.is_cloud)
-            way = (
-                np.sign((region.low + region.high) / 2 - samples.coordinates)
-                * NUDGE
-                * (region.high - region.low)
-            )
-            probes = (
-                samples.coordinates[:, None] + along_face * way[:, None]
-                if selectors
-                else samples.normals
-            )
-            return _labelled(region, Rim(samples, probes), selectors)
     with together(comm):
+        if density is None and not region.holes:
+            own = region.outer.own_points(partial(share, comm), region.unit, points)
+            if own is not None:
+                return _labelled(region, own, selectors)
         source = Candidates(region, points, density)
     samples = _scatter(comm, region, source, points, selectors, points.count)
     made = comm.allreduce(len(samples.identity))
-    if abs(made / points.count - 1) > 0.05:
-        samples = _scatter(
-            comm, region, source, points, selectors, points.count * min(points.count / made, 2)
-        )
+    if abs(made / points.count - 1) > _COUNT_TOLERANCE:
+        corrected = points.count * min(points.count / made, _MOST_CORRECTION)
+        samples = _scatter(comm, region, source, points, selectors, corrected)
     return samples

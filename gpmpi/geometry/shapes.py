@@ -1,4 +1,11 @@
-"""What a shape must tell the point generator, and the ball, which can tell it exactly."""
+"""The protocol that every domain meets, and its extension for those with a known boundary.
+
+A ``Shape`` answers questions about points. A ``Solid`` is a shape whose boundary can also be
+traced, so that points can be scattered on it and holes cut from it. To add a kind of domain,
+subclass one of the two, override the defaults that do not hold, and build it in ``outlines.py``.
+
+Points have shape (n, d), normals point outward, and nothing here is collective.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -6,24 +13,46 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Ints
-from gpmpi.geometry.facets import FACING
+from gpmpi.geometry.polyhedra import Polyhedron
 from gpmpi.geometry.samples import Samples
+from gpmpi.inputs.problem import Points
+
+type Share = Callable[[int], slice]  # Given a number of items, those that this rank takes.
 
 ARITHMETIC = 1e-15  # The relative error of a few operations in double precision.
 NUDGE = 1e-4  # Of a shape's extent: how far from a corner a side is probed.
 
 
 class Rim(NamedTuple):
-    """Boundary points. ``probes[i, k]`` is just inside the face that is side k of point i."""
+    """Boundary points. ``probes[i, k]`` is just inside the face that is side k of point i.
+
+    The conditions of [domain.parts] are tested at the probes, which tell a corner's sides apart.
+    """
 
     samples: Samples
     probes: Floats
 
     @classmethod
     def smooth(cls, coordinates: Floats, normals: Floats, part: Ints | int = 0) -> "Rim":
+        """Return points that have one side each, and so are their own probes."""
         samples = Samples.inside(coordinates, np.arange(len(coordinates)))
-        samples.parts[:, 0], samples.normals[:, 0] = part, normals
+        samples.parts[:, 0] = part
+        samples.normals[:, 0] = normals
         return cls(samples, np.repeat(coordinates[:, None], samples.parts.shape[1], axis=1))
+
+    @classmethod
+    def joined(cls, pieces: list["Rim"]) -> "Rim":
+        """Return the points of one piece after another."""
+        samples = Samples.joined([piece.samples for piece in pieces])
+        return cls(samples, np.concatenate([piece.probes for piece in pieces]))
+
+    def subset(self, keep: Flags | Ints) -> "Rim":
+        """Return a copy of the points that a mask or a list of rows selects."""
+        return Rim(self.samples.subset(keep), self.probes[keep])
+
+    def numbered(self, identity: Ints) -> "Rim":
+        """Return the same points with other identities."""
+        return Rim(self.samples._replace(identity=identity), self.probes)
 
 
 class Path(NamedTuple):
@@ -33,97 +62,101 @@ class Path(NamedTuple):
     closed: bool
 
 
-class Shape(Protocol):
-    """A bounded body. Normals point out of it, and ``parts`` names the pieces of its boundary."""
+class Envelopes(NamedTuple):
+    """For each of n bodies, a box and a ball that both hold it."""
 
     low: Floats
     high: Floats
-    parts: list[str]
-    precision: float  # Of its coordinates, relative to their size.
-    flaw: (
-        str | None
-    )  # Why no problem can be solved on it. A stored result that has it can still be read.
+    centres: Floats
+    radii: Floats
+
+
+class Walls(Protocol):
+    """The gaps in a domain, such as a slit, that neighbours must not reach across."""
+
+    def near(self, points: Floats, radius: Floats) -> Flags:
+        """Tell at least which balls, of these centres and radii, could hold a blocked segment."""
+
+    def blocks(self, a: Floats, b: Floats) -> Flags:
+        """Tell which segments from a[i] to b[i] jump a gap between facing walls."""
+
+
+class Shape(Protocol):
+    """A bounded domain. It does not change once it is built.
+
+    It must have points of its own, or a solid to scatter points on, or both.
+    """
+
+    low: Floats  # The lowest corner of its bounding box.
+    high: Floats
+    parts: list[str]  # The names of the pieces of its boundary.
+    has_normals: bool = True
+    precision: float = 0.0  # Of its coordinates, relative to their size.
+    flaw: str | None = None  # Why no problem can be solved on it. A result on it still opens.
 
     def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
-        """Tell which points are in the shape once it is grown, or shrunk, by ``margin`` along each axis."""
+        """Tell which finite points are in the shape once it is grown (``outward``) or shrunk.
 
-    def corners(self) -> Rim: ...
+        ``margin`` says by how much along each axis, and has shape (d,) or (n, d).
+        """
 
-    def paths(self) -> list[Path]: ...
+    def walls(self) -> Walls | None:
+        """Return the walls of a domain that fills the shape, or None if it is convex."""
+
+    def solid(self) -> "Solid | None":
+        """Return the shape with a boundary that can be traced, if it has one."""
+
+    def own_points(self, share: Share, unit: Floats, points: Points) -> Rim | None:
+        """Return a share of all its points, the interior too, or None to have them scattered.
+
+        They are used if there are no holes and no density. Lengths are measured in ``unit``.
+        """
+        return None
+
+    def pitch(self, points: Floats) -> Floats:
+        """Return the spacing that it dictates around these points, up to a constant."""
+        return np.ones(len(points))
+
+    def rounding(self, size: Floats) -> Floats:
+        """Return, by axis, the error of its boundary where the coordinates have this size."""
+        return max(ARITHMETIC, self.precision) * size
+
+    def trimmed(self, window: Floats) -> "Shape":
+        """Return a shape that is the same in and around the window, with tolerances to suit it."""
+        return self
+
+    def surrounds(self, bodies: Envelopes) -> Flags:
+        """Tell which bodies certainly lie within it, clear of its boundary. Others are carved."""
+        return np.zeros(len(bodies.radii), bool)
+
+
+class Solid(Shape, Protocol):
+    """A shape in at most 3 dimensions with a known boundary. Every hole is one."""
+
+    def corners(self) -> Rim:
+        """Return the points where paths end, or the two ends of an interval."""
+
+    def paths(self) -> list[Path]:
+        """Return the boundary curves in 2-D, and the sharp edges in 3-D."""
 
     def area(self, unit: Floats) -> float:
         """Return the area of a 3-D shape's surface, with lengths measured in ``unit``."""
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
-        """Map the unit cube onto that surface, evenly by area."""
+        """Map points of the unit cube onto that surface, evenly by area."""
 
-    def near(self, points: Floats, radius: Floats, hole: bool) -> Flags:
-        """Tell at least which balls could hold a segment that the shape blocks."""
+    def hole_walls(self) -> Walls:
+        """Return the walls of a domain that lies around the shape."""
 
-    def blocks(self, a: Floats, b: Floats, hole: bool) -> Flags:
-        """Tell which segments jump a gap between facing walls, of a domain inside it or around it."""
+    def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
+        """Return a close fit in the window, from outside if ``covering`` and else from inside."""
 
+    def sphere(self) -> tuple[Floats, float] | None:
+        """Return its centre and radius if it is a ball, onto which carved points are moved."""
+        return None
 
-class Ball:
-    """In one dimension this is an interval, whose low and high end are the ``parts`` at the places ``ends``."""
+    def solid(self) -> "Solid":
+        return self
 
-    precision = 0.0
-    flaw: str | None = None
-
-    def __init__(
-        self,
-        centre: Floats,
-        radius: float,
-        parts: list[str] | None = None,
-        ends: Ints | None = None,
-    ) -> None:
-        self.centre = centre
-        self.radius = radius
-        self.parts = parts or ["surface"]
-        self._ends = np.zeros(2, np.int64) if ends is None else ends
-        self.low, self.high = centre - radius, centre + radius
-
-    def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
-        reach = margin.min(axis=-1) * (1 if outward else -1)
-        return np.linalg.norm(points - self.centre, axis=1) <= self.radius + reach
-
-    def _rim(self, normals: Floats) -> Rim:
-        return Rim.smooth(
-            self.centre + self.radius * normals, normals, self._ends[1 * (normals[:, 0] > 0)]
-        )
-
-    def corners(self) -> Rim:
-        return self._rim(
-            np.array([[-1.0], [1.0]]) if len(self.centre) == 1 else np.empty((0, len(self.centre)))
-        )
-
-    def paths(self) -> list[Path]:
-        circle = Path(
-            lambda t: self._rim(np.column_stack([np.cos(2 * np.pi * t), np.sin(2 * np.pi * t)])),
-            True,
-        )
-        return [circle] * (len(self.centre) == 2)
-
-    def area(self, unit: Floats) -> float:
-        return float(4 * np.pi * self.radius**2 * np.mean(unit / unit.prod()))
-
-    def surface(self, fractions: Floats, unit: Floats) -> Rim:
-        z, angle = 2 * fractions[:, 0] - 1, 2 * np.pi * fractions[:, 1]
-        return self._rim(
-            np.column_stack(
-                [np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z]
-            )
-        )
-
-    def near(self, points: Floats, radius: Floats, hole: bool) -> Flags:
-        return hole & (np.linalg.norm(points - self.centre, axis=1) < self.radius + radius)
-
-    def blocks(self, a: Floats, b: Floats, hole: bool) -> Flags:
-        step = b - a
-        along = np.clip(
-            ((self.centre - a) * step).sum(axis=1) / np.maximum((step * step).sum(axis=1), 1e-300),
-            0,
-            1,
-        )
-        miss = np.linalg.norm(a + along[:, None] * step - self.centre, axis=1)
-        return hole & (miss < self.radius * np.sqrt((1 + FACING) / 2))
+    def trimmed(self, window: Floats) -> "Solid":
+        return self

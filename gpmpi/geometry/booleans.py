@@ -1,8 +1,8 @@
 """Unions, differences and intersections of polyhedra, by Manifold in 3-D and Shapely in 2-D.
 
-Faces that are meant to coincide differ by rounding, and an exact operation would leave a film or a crack between
-them. So operands are grown by a tolerance first, and the result is put back on the planes that its facets came from.
-Each facet keeps the normal and the label of its source.
+Faces that are meant to coincide differ by rounding, and an exact operation would leave a film or a
+crack between them. So operands are grown by a tolerance first, and the result is put back on the
+planes that its facets came from. Each facet keeps the normal and the label of its source.
 """
 
 from functools import reduce
@@ -16,22 +16,24 @@ from gpmpi.geometry.polyhedra import Polyhedron, is_proper, welded
 
 type Operation = Literal["union", "difference", "intersection"]
 
-_PARALLEL = 1e-5  # Planes count as parallel below about this squared angle, since their crossing is ill-determined.
+# Planes count as parallel below about this squared angle, since their crossing is ill-determined.
+_PARALLEL = 1e-5
 _SLIVER = 2.0  # In tolerances: growth alone can make a facet this wide.
 _COINCIDENT = 0.05  # In tolerances: vertices so near are one, which growth had split.
 
 
 def _moved(vertices: Floats, cells: Ints, normals: Floats, distances: Floats) -> Floats:
-    """Move corner j of facet f by ``distances[f, j]`` along its normal, as nearly as the facets around it allow."""
+    """Move corner j of facet f by ``distances[f, j]`` along its normal.
+
+    The facets around a vertex may disagree, so its shift is their least-squares compromise.
+    """
     count, dimension = vertices.shape
     matrices = np.zeros((count, dimension, dimension))
     pulls = np.zeros((count, dimension))
     np.add.at(matrices, cells, (normals[:, :, None] * normals[:, None, :])[:, None])
     np.add.at(pulls, cells, distances[:, :, None] * normals[:, None])
-    return (
-        vertices
-        + (np.linalg.pinv(matrices, _PARALLEL, hermitian=True) @ pulls[:, :, None])[:, :, 0]
-    )
+    shifts = np.linalg.pinv(matrices, _PARALLEL, hermitian=True) @ pulls[:, :, None]
+    return vertices + shifts[:, :, 0]
 
 
 def grown(body: Polyhedron, distance: float) -> Polyhedron:
@@ -39,9 +41,8 @@ def grown(body: Polyhedron, distance: float) -> Polyhedron:
     if distance == 0:
         return body
     trusted = body.normals * (body.widths > abs(distance))[:, None]
-    return body._replace(
-        vertices=_moved(body.vertices, body.cells, trusted, np.full(body.cells.shape, distance))
-    )
+    distances = np.full(body.cells.shape, distance)
+    return body._replace(vertices=_moved(body.vertices, body.cells, trusted, distances))
 
 
 def solid(body: Polyhedron, first_facet: int = 0) -> Any:
@@ -54,15 +55,13 @@ def solid(body: Polyhedron, first_facet: int = 0) -> Any:
 
 
 def _in_space(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats, Ints, Ints]:
-    """Return the result's vertices and cells, and the source of each cell among all the operands' facets."""
+    """Return the result's vertices and cells, and each cell's source among the operands' facets."""
     from manifold3d import Manifold, OpType
 
     firsts = accumulate((len(body.cells) for body in operands), initial=0)
     solids = list(map(solid, operands, firsts))
-    kind = {"union": OpType.Add, "difference": OpType.Subtract, "intersection": OpType.Intersect}[
-        operation
-    ]
-    mesh = Manifold.batch_boolean(solids, kind).to_mesh64()
+    kinds = {"union": OpType.Add, "difference": OpType.Subtract, "intersection": OpType.Intersect}
+    mesh = Manifold.batch_boolean(solids, kinds[operation]).to_mesh64()
     return (
         np.array(mesh.vert_properties),
         np.array(mesh.tri_verts, np.int64),
@@ -71,7 +70,7 @@ def _in_space(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
 
 
 def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats, Ints, Ints]:
-    """As ``_in_space``. Shapely keeps no record of sources, so each is the segment that a cell lies on."""
+    """As ``_in_space``. Shapely records no sources, so each is the segment that a cell lies on."""
     import shapely
 
     outlines = [shapely.linestrings(body.corners) for body in operands]
@@ -83,9 +82,8 @@ def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
     vertices, ring = shapely.get_coordinates(rings, return_index=True)
     starts = np.flatnonzero(ring[:-1] == ring[1:])
     cells = np.column_stack([starts, starts + 1])
-    sources = shapely.STRtree(np.concatenate(outlines)).nearest(
-        shapely.points(vertices[cells].mean(axis=1))
-    )
+    middles = shapely.points(vertices[cells].mean(axis=1))
+    sources = shapely.STRtree(np.concatenate(outlines)).nearest(middles)
     vertices, numbers = np.unique(vertices, axis=0, return_inverse=True)
     return vertices, numbers.ravel()[cells], sources
 
@@ -93,6 +91,7 @@ def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
 def _combined(
     operation: Operation, operands: list[Polyhedron], growths: list[float], tolerance: float
 ) -> Polyhedron:
+    """Grow each operand by its growth, combine them, and move the facets back to their sources."""
     exact = Polyhedron.joined(operands)
     engine = _in_plane if exact.cells.shape[1] == 2 else _in_space
     vertices, cells, sources = engine(operation, list(map(grown, operands, growths)))
@@ -117,8 +116,10 @@ def union(bodies: list[Polyhedron], tolerance: float) -> Polyhedron:
 
 def difference(body: Polyhedron, cutters: list[Polyhedron], tolerance: float) -> Polyhedron:
     """Remove the cutters, and any film that they leave which is thinner than the tolerance."""
-    return _combined("difference", [body, *cutters], [0.0] + [tolerance] * len(cutters), tolerance)
+    growths = [0.0] + [tolerance] * len(cutters)
+    return _combined("difference", [body, *cutters], growths, tolerance)
 
 
 def intersection(first: Polyhedron, second: Polyhedron, tolerance: float) -> Polyhedron:
+    """Return what two bodies share, which may have no cells. Neither is grown."""
     return _combined("intersection", [first, second], [0.0, 0.0], tolerance)

@@ -53,7 +53,7 @@ def _passes(corners: Floats, f: int, a: Floats, b: Floats, i: int, slack: float)
 
 @inline
 def _meets_box(tree: Tree, node: int, a: Floats, b: Floats, i: int) -> bool:
-    """Tell whether the segment from a[i] to b[i] meets a node's box, by clipping it to each slab."""
+    """Tell whether the segment from a[i] to b[i] meets a node's box, clipping it to each slab."""
     enter = -_OVERSHOOT
     leave = 1 + _OVERSHOOT
     for axis in range(a.shape[1]):

@@ -1,4 +1,4 @@
-"""Shapes from Gmsh meshes. Only the boundary of a mesh is used, and its physical groups name the parts."""
+"""Shapes from Gmsh meshes. Only the boundary is used, and its physical groups name the parts."""
 
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from gpmpi.geometry.polyhedra import (
     require_closed,
     require_finite,
     welded,
+    without_repeats,
 )
 from gpmpi.geometry.shapes import Solid
 
@@ -45,32 +46,39 @@ _FACES = {
 _ROUNDING = 1e-10  # Of the mesh's size: nodes that Gmsh puts in one place differ by less.
 _CORNER_PROBE = 0.1  # How far towards a facet's centre it is probed from each corner.
 _UNJOINED = (
-    "{name} has pieces that touch or overlap without sharing their nodes, near {place}. Join them in Gmsh with "
-    "BooleanFragments or Coherence, or leave a gap if they are meant to be apart, and mesh it again."
+    "{name} has pieces that touch or overlap without sharing their nodes, near {place}. "
+    "Join them in Gmsh with BooleanFragments or Coherence, "
+    "or leave a gap if they are meant to be apart, and mesh it again."
 )
-_PARTIAL = "{name} holds only one partition of a mesh. Save the whole mesh in one file, with Mesh.PartitionSplitMeshFiles = 0."
+_PARTIAL = (
+    "{name} holds only one partition of a mesh. "
+    "Save the whole mesh in one file, with Mesh.PartitionSplitMeshFiles = 0."
+)
 _SAVE_CELLS = (
-    "Put the whole body in a Physical Surface (2-D) or Physical Volume (3-D), since Gmsh saves only what is in a "
-    "group. A 2-D mesh must lie in a plane of constant z."
+    "Put the whole body in a Physical Surface (2-D) or Physical Volume (3-D), "
+    "since Gmsh saves only what is in a group. A 2-D mesh must lie in a plane of constant z."
 )
 
 
 class Grouped(NamedTuple):
-    """A shape, and which of its parts each physical group holds. A group that is not on the boundary holds none."""
+    """A shape, and the parts in each physical group. A group off the boundary has none."""
 
     shape: Solid
     groups: dict[str, list[int]]
 
 
 def _corners(block: Block) -> Ints:
-    return block.nodes[:, : 1 + max(map(max, _FACES[block.shape]))]
+    """Return the elements without their nodes of higher order."""
+    count = 1 + max(max(face) for face in _FACES[block.shape])
+    return block.nodes[:, :count]
 
 
 def _simplices(faces: Ints) -> list[Ints]:
-    """Cut quadrilaterals along the diagonal through their lowest vertex, so that both neighbours cut alike."""
+    """Cut quadrilaterals through their lowest vertex, so that both neighbours cut alike."""
     if faces.shape[1] < 4:
         return [faces]
-    turned = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(4)) % 4, axis=1)
+    lowest_first = (faces.argmin(axis=1)[:, None] + np.arange(4)) % 4
+    turned = np.take_along_axis(faces, lowest_first, axis=1)
     return [turned[:, [0, 1, 2]], turned[:, [0, 2, 3]]]
 
 
@@ -80,7 +88,7 @@ def _facets_of(block: Block) -> Ints:
 
 
 def _dimension(name: str, mesh: Mesh) -> int:
-    """Return how many coordinates the elements of highest dimension need. Stray points and curves do not count."""
+    """Return how many coordinates the elements of highest dimension need, ignoring stray ones."""
     highest = max(block.dimension for block in mesh.blocks)
     nodes = np.concatenate(
         [_corners(block).ravel() for block in mesh.blocks if block.dimension == highest]
@@ -98,18 +106,21 @@ def _free_faces(points: Floats, blocks: list[Block]) -> tuple[Ints, Floats]:
     centres = []
     for shape in sorted({block.shape for block in blocks}):
         cells = np.concatenate([_corners(block) for block in blocks if block.shape == shape])
-        cells = cells[np.unique(np.sort(cells, axis=1), axis=0, return_index=True)[1]]
+        cells = without_repeats(cells)
         own = [simplex for face in _FACES[shape] for simplex in _simplices(cells[:, face])]
         faces += own
         centres += [points[cells].mean(axis=1)] * len(own)
-    facets, first, counts = np.unique(
-        np.sort(np.concatenate(faces), axis=1), True, False, True, axis=0
-    )
-    return facets[counts == 1], np.concatenate(centres)[first[counts == 1]]
+    ordered = np.sort(np.concatenate(faces), axis=1)
+    facets, first, counts = np.unique(ordered, axis=0, return_index=True, return_counts=True)
+    free = counts == 1
+    return facets[free], np.concatenate(centres)[first[free]]
 
 
 def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[int]]]:
-    """Return each facet's part, the parts' names, and each group's parts. A part is what lies in the same groups."""
+    """Return each facet's part, the parts' names, and each group's parts.
+
+    A part is what lies in the same groups.
+    """
     dimension = facets.shape[1] - 1
     blocks = [block for block in mesh.blocks if block.dimension == dimension]
     tags = sorted({tag for block in blocks for tag in block.groups})
@@ -123,12 +134,13 @@ def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[in
     for block, rows in zip(blocks, of_blocks, strict=True):
         for tag in block.groups:
             member[rows, names.index(name_of[tag])] = True
+    # Sorting by the last group first puts the parts in the order of the groups.
     memberships, labels = np.unique(member[own, ::-1], axis=0, return_inverse=True)
+    memberships = memberships[:, ::-1]
     groups: dict[str, list[int]] = {name: [] for name in mesh.names.values()}
-    groups |= {
-        name: np.flatnonzero(memberships[:, -1 - k]).tolist() for k, name in enumerate(names)
-    }
-    parts = [" & ".join(names[k] for k in np.flatnonzero(row[::-1])) for row in memberships]
+    for k, name in enumerate(names):
+        groups[name] = np.flatnonzero(memberships[:, k]).tolist()
+    parts = [" & ".join(names[k] for k in np.flatnonzero(row)) for row in memberships]
     if "" in parts:
         parts[0] = "ungrouped" if groups.get("surface") else "surface"
         groups[parts[0]] = [0]
@@ -138,38 +150,34 @@ def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[in
 def _interval(name: str, points: Floats, ends: Ints, labels: Ints, parts: list[str]) -> Ball:
     if len(ends) != 2:
         raise InputError(
-            f"{name} is a 1-D mesh with {len(ends)} ends. Join its lines into one, with Coherence if they touch, "
-            "and use [domain.holes] for any gap."
+            f"{name} is a 1-D mesh with {len(ends)} ends. Join its lines into one, "
+            "with Coherence if they touch, and use [domain.holes] for any gap."
         )
-    low, high = np.sort(points[ends[:, 0], 0])
-    return Ball(
-        np.array([(low + high) / 2]),
-        (high - low) / 2,
-        parts,
-        labels[np.argsort(points[ends[:, 0], 0])],
-    )
+    places = points[ends[:, 0], 0]
+    order = np.argsort(places)
+    low, high = places[order]
+    return Ball(np.array([(low + high) / 2]), (high - low) / 2, parts, labels[order])
 
 
 def _contact(body: Polyhedron, cell_centres: Floats | None) -> Floats | None:
     """Return a place where the boundary has material on both its sides, or None."""
     corners = body.corners
     centres = corners.mean(axis=1)
-    places = np.array(
-        [
-            centres,
-            *(corner + _CORNER_PROBE * (centres - corner) for corner in corners.swapaxes(0, 1)),
-        ]
-    )
+    by_corner = corners.swapaxes(0, 1)
+    near_corners = by_corner + _CORNER_PROBE * (centres - by_corner)
+    places = np.array([centres, *near_corners])
     wrong = enclosed_beside(corners, places) | ~enclosed_beside(corners, places, side=-1)
     wrong &= body.normals.any(axis=1)
     if wrong.any():
         return places[wrong][0]
     if cell_centres is None:
         return None
-    # A piece wholly within another looks like a cavity, but for its cells. One warped cell proves nothing.
+    # A piece wholly within another looks like a cavity, but for its cells. One warped cell proves
+    # nothing, so most of a shell's must be outside.
     outside = ~Facets(corners, body.normals).encloses(cell_centres)
     shell = components(Ridges(body.cells).unbranched() // corners.shape[1], len(corners))
-    buried = (np.bincount(shell, outside) > np.bincount(shell) / 2)[shell]
+    mostly_outside = np.bincount(shell, outside) > np.bincount(shell) / 2
+    buried = mostly_outside[shell]
     return centres[buried][0] if buried.any() else None
 
 
@@ -181,6 +189,7 @@ def _faceted(
     parts: list[str],
     cell_centres: Floats | None,
 ) -> Faceted:
+    """Return the solid that the facets bound, with a flaw if its pieces touch unjoined."""
     used, cells = np.unique(facets, return_inverse=True)
     cells = cells.reshape(facets.shape)
     joined_at = Ridges(cells).counts
@@ -188,7 +197,8 @@ def _faceted(
     proper = is_proper(numbers[cells])
     cells = numbers[cells][proper]
     ridges = Ridges(cells)
-    # Cells may meet in a single node or edge. Without cells, a branch leaves it open which side is inside.
+    # Cells may meet in a single node or edge. Without cells, a branch leaves it open which side is
+    # inside.
     bad = ridges.counts != 2 if cell_centres is None else ridges.counts % 2 == 1
     require_closed(name, vertices, ridges, bad, _SAVE_CELLS)
     body = oriented(vertices, cells, labels[proper])
@@ -200,7 +210,12 @@ def _faceted(
 
 
 def read_gmsh(name: str, content: bytes) -> Grouped:
-    """A group without a name is group_N, and what is in no group is surface."""
+    """Return the shape in the MSH file ``name``, with its physical groups.
+
+    A group without a name is group_N, and what is in no group is surface. Raises InputError if the
+    file is damaged or has no closed boundary. Unjoined pieces, or a file that holds only one
+    partition, give the shape a flaw.
+    """
     mesh = read_msh(name, content)
     require_finite(name, mesh.points)
     dimension = _dimension(name, mesh)

@@ -1,4 +1,4 @@
-"""Reading Gmsh's MSH files, formats 2.2 and 4.1, text or binary (Gmsh manual, "MSH file format")."""
+"""Reading Gmsh's MSH files: formats 2.2 and 4.1, text or binary (its manual, "MSH file format")."""
 
 import re
 from collections import Counter
@@ -13,7 +13,8 @@ from gpmpi.arrays import Floats, Ints
 from gpmpi.compiled import jit
 from gpmpi.errors import InputError
 
-# For each shape, Gmsh's element types with their numbers of nodes: the complete ones by order, then the incomplete.
+# For each shape, Gmsh's element types with their numbers of nodes: the complete ones by order, then
+# the incomplete.
 _TYPES = {
     "point": {15: 1},
     "line": {1: 2, 8: 3, 26: 4, 27: 5, 28: 6},
@@ -30,19 +31,19 @@ _DIMENSION = {"point": 0, "line": 1, "triangle": 2, "quadrangle": 2}  # The othe
 _HEADING = re.compile(rb"\$(\w+)[ \t\r]*\n")
 _GROUP_NAME = re.compile(r'(\d+)\s+(-?\d+)\s+"(.+)"')
 _CUT_SHORT = "a section is shorter than it says"
+_LONGEST_CAUSE = 100  # Characters. NumPy's errors may quote much of a damaged file.
 
 type Key = tuple[int, int]  # The dimension and tag of an entity or a physical group.
 
 
 class Block(NamedTuple):
-    """Elements of one type. A row of ``nodes`` lists the corners first, then any nodes of higher order."""
+    """Elements of one type. A row of ``nodes`` lists the corners, then any of higher order."""
 
     shape: str
     nodes: Ints
     groups: tuple[int, ...]  # The physical groups that all of them are in.
-    interior: bool = (
-        False  # Whether the file says that they lie between two entities of the next dimension.
-    )
+    # Whether the file says that they lie between two entities of the next dimension.
+    interior: bool = False
 
     @property
     def dimension(self) -> int:
@@ -50,7 +51,10 @@ class Block(NamedTuple):
 
 
 class Mesh(NamedTuple):
-    """The blocks' nodes are rows of ``points``. ``partial`` marks one file of a mesh that is split over several."""
+    """The nodes as ``points``, shape (nodes, 3), whose rows the blocks list, and the groups' names.
+
+    ``partial`` marks one file of a mesh that is split over several.
+    """
 
     points: Floats
     blocks: list[Block]
@@ -123,12 +127,9 @@ class _Reader:
 class _Format4(_Reader):
     groups: dict[Key, tuple[int, ...]] = field(default_factory=dict)
     bounded: Counter[Key] = field(default_factory=Counter)  # How many entities each one bounds.
-    parents: dict[Key, Key] = field(
-        default_factory=dict
-    )  # The entity that a partition's entity is a piece of.
-    owners: dict[Key, list[int]] = field(
-        default_factory=dict
-    )  # The partitions that an entity lies in.
+    # The entity that a partition's entity is a piece of, and the partitions that it lies in.
+    parents: dict[Key, Key] = field(default_factory=dict)
+    owners: dict[Key, list[int]] = field(default_factory=dict)
     ghosts: set[int] = field(default_factory=set)
 
     def read(self, section: str, body: bytes) -> None:
@@ -157,7 +158,8 @@ class _Format4(_Reader):
 
     def _partitioned_entities(self, numbers: _Numbers) -> None:
         self.partitioned = numbers.one("size") > 1
-        self.ghosts = set(numbers.take("int", 2 * numbers.one("size"))[::2].tolist())
+        tags_and_partitions = numbers.take("int", 2 * numbers.one("size"))
+        self.ghosts = set(tags_and_partitions[::2].tolist())
         for dimension, count in enumerate(numbers.take("size", 4).tolist()):
             for _ in range(count):
                 tag, parent_dimension, parent_tag = numbers.take("int", 3).tolist()
@@ -182,35 +184,39 @@ class _Format4(_Reader):
             key = (dimension, tag)
             parent = self.parents.get(key, key)
             is_ghost = tag in self.ghosts and key not in self.groups
-            # Where partitions meet, Gmsh makes entities of lower dimension that carry their parent's groups.
+            # Where partitions meet, Gmsh makes entities of lower dimension that carry their
+            # parent's groups.
             if parent[0] == dimension and not is_ghost:
-                self.blocks.append(
-                    Block(_SHAPE[kind], nodes, self.groups.get(key, ()), self.bounded[parent] > 1)
-                )
+                interior = self.bounded[parent] > 1
+                self.blocks.append(Block(_SHAPE[kind], nodes, self.groups.get(key, ()), interior))
                 self.partitions.update(self.owners.get(key, []))
 
 
 @jit
 def _node_starts(words: Ints, count: int, dimension_at: int, lengths: Ints) -> Ints:
-    """Return where each parametric node starts, up to the first bad one. Its length goes by its entity's dimension."""
+    """Return where each parametric node starts, up to the first bad one.
+
+    Its length goes by its entity's dimension, which is its word number ``dimension_at``.
+    """
     starts = np.empty(count, np.int64)
     position = 0
     for node in range(count):
-        if position + dimension_at >= len(words) or not 0 <= words[position + dimension_at] < len(
-            lengths
-        ):
+        if position + dimension_at >= len(words):
+            return starts[:node]
+        dimension = words[position + dimension_at]
+        if not 0 <= dimension < len(lengths):
             return starts[:node]
         starts[node] = position
-        position += lengths[words[position + dimension_at]]
+        position += lengths[dimension]
     return starts
 
 
 @jit
 def _element_records(words: Ints, count: int, node_counts: Ints, binary: bool) -> Ints:
-    """Return a row for each element, up to the first bad one: its type, where its tags start, and how many it has.
+    """Return each element's type, where its tags start, and their count, up to the first bad one.
 
-    In text an element is (number, type, tag count, tags, nodes). In binary a run of elements has the heading
-    (type, length of the run, tag count), and each is (number, tags, nodes).
+    In text an element is (number, type, tag count, tags, nodes). In binary a run of elements has
+    the heading (type, length of the run, tag count), and each is (number, tags, nodes).
     """
     records = np.empty((count, 3), np.int64)
     position = 0
@@ -240,11 +246,10 @@ class _Format2(_Reader):
             return
         heading, _, body = (body if self.dtypes else body.lstrip()).partition(b"\n")
         count = int(heading)
-        words = (
-            np.frombuffer(body, self.dtypes["int"], len(body) // 4)
-            if self.dtypes
-            else np.fromstring(body, sep=" ")
-        )
+        if self.dtypes:
+            words = np.frombuffer(body, self.dtypes["int"], len(body) // 4)
+        else:
+            words = np.fromstring(body, sep=" ")
         if not 0 <= count <= len(words):
             raise ValueError(_CUT_SHORT)
         if section == "Elements":
@@ -253,7 +258,10 @@ class _Format2(_Reader):
             self._nodes(words, count, parametric=section == "ParametricNodes")
 
     def _nodes(self, words: NDArray[Any], count: int, parametric: bool) -> None:
-        """A node is (tag, x, y, z), and if parametric also its entity's dimension and tag and up to two parameters."""
+        """A node is (tag, x, y, z).
+
+        A parametric one also has its entity's dimension and tag, and up to two parameters.
+        """
         double = 2 if self.dtypes else 1  # In words.
         length = 1 + 3 * double
         starts = np.arange(count) * length
@@ -264,12 +272,15 @@ class _Format2(_Reader):
             raise ValueError(_CUT_SHORT)
         coordinates = words[starts[:, None] + np.arange(1, length)]
         self.tags.append(words[starts].astype(np.int64))
-        self.points.append(
-            coordinates.view(self.dtypes["double"]).astype(float) if self.dtypes else coordinates
-        )
+        if self.dtypes:
+            coordinates = coordinates.view(self.dtypes["double"]).astype(float)
+        self.points.append(coordinates)
 
     def _elements(self, words: Ints, count: int) -> None:
-        """The tags are (group, entity, number of partitions, partition, ...). An element is repeated for each group."""
+        """The tags are (group, entity, number of partitions, partition, ...).
+
+        An element is repeated for each group that it is in.
+        """
         node_counts = np.array([_NODE_COUNT.get(kind, 0) for kind in range(max(_NODE_COUNT) + 1)])
         kinds, starts, tag_counts = _element_records(words, count, node_counts, bool(self.dtypes)).T
         groups = np.where(tag_counts > 0, np.abs(words[starts]), 0)
@@ -277,18 +288,14 @@ class _Format2(_Reader):
             columns = np.arange(_node_count(kind))
             for group in np.unique(groups[kinds == kind]).tolist():
                 first_nodes = (starts + tag_counts)[(kinds == kind) & (groups == group)]
-                self.blocks.append(
-                    Block(
-                        _SHAPE[kind],
-                        words[first_nodes[:, None] + columns],
-                        (group,) if group else (),
-                    )
-                )
+                nodes = words[first_nodes[:, None] + columns]
+                self.blocks.append(Block(_SHAPE[kind], nodes, (group,) if group else ()))
         if len(kinds) < count:
             raise ValueError(_CUT_SHORT)
         partitioned = starts[tag_counts > 3]
         self.partitions |= set(np.unique(words[partitioned + 3]).tolist()) - {0}
-        # The format does not count partitions. A number beyond 1, or an element in two, shows there are several.
+        # The format does not count partitions. A number beyond 1, or an element in two, shows that
+        # there are several.
         self.partitioned = bool((words[partitioned[:, None] + [2, 3]] > 1).any())
 
 
@@ -333,12 +340,15 @@ def _mesh(content: bytes) -> Mesh:
 
 
 def read_msh(name: str, content: bytes) -> Mesh:
-    """Return the nodes, elements and physical groups of a file. Its other sections are passed over."""
+    """Return the nodes, elements and physical groups of a file, passing over its other sections.
+
+    Raises InputError if it is damaged or in another format.
+    """
     try:
         with np.errstate(invalid="ignore"):  # A damaged file may have NaN for a tag.
             return _mesh(content)
     except (ValueError, IndexError, TypeError) as error:
-        cause = _CUT_SHORT if isinstance(error, IndexError) else str(error)[:100]
+        cause = _CUT_SHORT if isinstance(error, IndexError) else str(error)[:_LONGEST_CAUSE]
         raise InputError(
             f"{name} cannot be read as a Gmsh mesh: {cause}. "
             "Check that it is whole, or mesh it and save it again in format 4.1 or 2.2."

@@ -1,7 +1,7 @@
-"""Closed boundaries of segments (in 2-D) or triangles (in 3-D): how their facets join, and which way they face.
+"""Closed boundaries of segments (2-D) or triangles (3-D): how facets join, and which way they face.
 
-A ridge is where facets meet: a vertex in 2-D, an edge in 3-D. Side j of facet f, which starts at its corner j,
-has the number f d + j in d dimensions.
+A ridge is where facets meet: a vertex in 2-D, an edge in 3-D. Side j of facet f, which starts at
+its corner j, has the number f d + j in d dimensions. Arrays of corners have shape (facets, d, d).
 """
 
 import itertools
@@ -14,9 +14,8 @@ from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.facets import Facets
 
-_PROBE_STEP = (
-    1e-7  # Of the extent: far above rounding, and below any wall or slit that points could resolve.
-)
+# Of the extent: far above rounding, and below any wall or slit that points could resolve.
+_PROBE_STEP = 1e-7
 _NOISE = 1e-12  # A smaller component of a unit normal is rounding.
 NO_SURFACE = (
     "{name} holds no surface. Check that it is whole, and in the format that its name says."
@@ -26,11 +25,9 @@ NO_SURFACE = (
 def spans(corners: Floats) -> Floats:
     """Return a normal to each facet whose length is the facet's size."""
     edges = corners[:, 1:] - corners[:, :1]
-    return (
-        edges[:, 0, ::-1] * [1, -1]
-        if corners.shape[1] == 2
-        else np.cross(edges[:, 0], edges[:, 1]) / 2
-    )
+    if corners.shape[1] == 2:
+        return edges[:, 0, ::-1] * [1, -1]
+    return np.cross(edges[:, 0], edges[:, 1]) / 2
 
 
 def unit_normals(corners: Floats) -> Floats:
@@ -42,9 +39,10 @@ def unit_normals(corners: Floats) -> Floats:
 
 
 class Polyhedron(NamedTuple):
-    """``cells`` lists each facet's vertices anticlockwise from outside, and ``labels`` its part of the boundary.
+    """A closed boundary, with an outward unit normal for each facet.
 
-    A facet narrower than ``grain`` may be an artefact of a Boolean operation.
+    ``cells`` lists each facet's vertices anticlockwise from outside, and ``labels`` its part of the
+    boundary. A facet narrower than ``grain`` may be an artefact of a Boolean operation.
     """
 
     vertices: Floats
@@ -58,18 +56,17 @@ class Polyhedron(NamedTuple):
         """Make one from cells that face outward, leaving out unused vertices."""
         used, numbers = np.unique(cells, return_inverse=True)
         labels = np.full(len(cells), labels)
-        return cls(
-            vertices[used], numbers.reshape(cells.shape), unit_normals(vertices[cells]), labels
-        )
+        normals = unit_normals(vertices[cells])
+        return cls(vertices[used], numbers.reshape(cells.shape), normals, labels)
 
     @classmethod
     def joined(cls, pieces: list["Polyhedron"]) -> "Polyhedron":
+        """Return the facets of one piece after another. No vertices are merged."""
         firsts = np.cumsum([0, *(len(piece.vertices) for piece in pieces[:-1])])
+        cells = [piece.cells + first for piece, first in zip(pieces, firsts, strict=True)]
         return cls(
             np.concatenate([piece.vertices for piece in pieces]),
-            np.concatenate(
-                [piece.cells + first for piece, first in zip(pieces, firsts, strict=True)]
-            ),
+            np.concatenate(cells),
             np.concatenate([piece.normals for piece in pieces]),
             np.concatenate([piece.labels for piece in pieces]),
             max(piece.grain for piece in pieces),
@@ -77,10 +74,12 @@ class Polyhedron(NamedTuple):
 
     @property
     def corners(self) -> Floats:
+        """The places of each facet's vertices, shape (facets, d, d)."""
         return self.vertices[self.cells]
 
     @property
     def sizes(self) -> Floats:
+        """The length of each segment, or the area of each triangle."""
         return np.linalg.norm(spans(self.corners), axis=1)
 
     @property
@@ -106,25 +105,32 @@ def components(pairs: Ints, count: int) -> Ints:
     """Return a number for each of ``count`` items, the same for those that ``pairs`` link."""
     from scipy.sparse.csgraph import connected_components
 
-    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), False)[
-        1
-    ].astype(np.int64)
+    links = coo_array((np.ones(len(pairs)), pairs.T), (count, count))
+    _, numbers = connected_components(links, directed=False)
+    return numbers.astype(np.int64)
 
 
 def welded(vertices: Floats, tolerance: float) -> tuple[Floats, Ints]:
-    """Return the distinct vertices, counting as one those within ``tolerance``, and each one's number."""
+    """Merge vertices within ``tolerance``. Return those left, and each one's number among them."""
     from scipy.spatial import KDTree
 
+    # Adding 0 turns -0 into 0.
     distinct, number = np.unique(vertices + 0.0, axis=0, return_inverse=True)
-    group = components(
-        KDTree(distinct).query_pairs(tolerance, output_type="ndarray"), len(distinct)
-    )
-    return distinct[np.unique(group, return_index=True)[1]], group[number.ravel()]
+    close_pairs = KDTree(distinct).query_pairs(tolerance, output_type="ndarray")
+    group = components(close_pairs, len(distinct))
+    _, first = np.unique(group, return_index=True)
+    return distinct[first], group[number.ravel()]
 
 
 def is_proper(cells: Ints) -> Flags:
     """Tell which cells repeat no vertex."""
     return (np.diff(np.sort(cells, axis=1), axis=1) > 0).all(axis=1)
+
+
+def without_repeats(cells: Ints) -> Ints:
+    """Return one of all the cells that have the same vertices, in whatever order."""
+    _, first = np.unique(np.sort(cells, axis=1), axis=0, return_index=True)
+    return cells[first]
 
 
 def turned(cells: Ints, which: Flags | bool) -> Ints:
@@ -133,9 +139,11 @@ def turned(cells: Ints, which: Flags | bool) -> Ints:
 
 
 class Ridges:
-    """``ends`` lists each ridge's vertices and ``counts`` its facets. Side s lies on the ridge ``of_side[s]``.
+    """How the facets with these ``cells`` meet.
 
-    Two facets face the same way if just one of their sides on a ridge runs ``forward``.
+    ``ends`` lists each ridge's vertices and ``counts`` its facets. Side s lies on the ridge
+    ``of_side[s]``. Two facets face the same way if just one of their sides on a ridge runs
+    ``forward``. Pairs of sides have shape (pairs, 2).
     """
 
     def __init__(self, cells: Ints) -> None:
@@ -149,12 +157,14 @@ class Ridges:
             self.forward = first < second
             sides = np.sort(np.column_stack([first, second]), axis=1)
         keys = sides[:, 0] * (cells.max(initial=0) + 1) + sides[:, -1]
-        _, example, self.of_side, self.counts = np.unique(keys, True, True, True)
+        _, example, self.of_side, self.counts = np.unique(
+            keys, return_index=True, return_inverse=True, return_counts=True
+        )
         self.ends = sides[example]
 
     @property
     def balanced(self) -> bool:
-        """Whether as many sides run each way along every ridge, as they do if each body's facets face one way."""
+        """Whether as many sides run each way on every ridge, as when each body faces one way."""
         return bool((2 * np.bincount(self.of_side, self.forward) == self.counts).all())
 
     def in_order(self) -> Ints:
@@ -174,9 +184,10 @@ class Ridges:
         return sides[np.argsort(self.of_side[sides], kind="stable")]
 
     def sheets(self, pairs: Ints) -> tuple[Ints, Flags]:
-        """Return the sheet that these pairs of sides join each facet to, and which to turn so that each faces one way.
+        """Return the sheet that these pairs of sides join each facet to, and which facets to turn.
 
-        Every facet is taken twice, as it is and turned over; a sheet then falls into two components.
+        Once they are turned, each sheet faces one way. To find them, every facet is taken twice, as
+        it is and turned over; a sheet then falls into two components.
         """
         count = len(self.of_side) // self._dimension
         first, second = (pairs // self._dimension).T
@@ -185,48 +196,48 @@ class Ridges:
             [[first, second + count * clash], [first + count, second + count * ~clash]]
         )
         as_it_is, turned_over = components(links.T, 2 * count).reshape(2, count)
-        return np.unique(np.minimum(as_it_is, turned_over), return_inverse=True)[
-            1
-        ], turned_over < as_it_is
+        _, sheet = np.unique(np.minimum(as_it_is, turned_over), return_inverse=True)
+        return sheet, turned_over < as_it_is
 
 
 def place(point: Floats) -> str:
+    """Return a point as text for a message, such as "(0.5, 1)"."""
     return "(" + ", ".join(f"{x:.6g}" for x in point) + ")"
 
 
 def require_finite(name: str, vertices: Floats) -> None:
+    """Raise InputError if a vertex of the file ``name`` is infinite or NaN."""
     if not np.isfinite(vertices).all():
         raise InputError(f"{name} has a coordinate that is not finite. Export it again.")
 
 
 def require_closed(name: str, vertices: Floats, ridges: Ridges, bad: Flags, remedy: str) -> None:
-    """Refuse a surface without facets, or with ``bad`` ridges."""
+    """Raise InputError for a surface without facets, or with ``bad`` ridges."""
     if len(ridges.ends) == 0:
         raise InputError(NO_SURFACE.format(name=name))
     if bad.any():
         example = place(vertices[ridges.ends[bad][0]].mean(axis=0))
         raise InputError(
-            f"{name} is not a closed surface: it is open or branches in {bad.sum()} places, such as {example}. {remedy}"
+            f"{name} is not a closed surface: it is open or branches in {bad.sum()} places, "
+            f"such as {example}. {remedy}"
         )
 
 
 def enclosed_beside(corners: Floats, places: Floats, side: int = 1) -> Flags:
-    """Tell where the surface encloses, an odd number of times, a point just in front of a facet (or behind, for -1).
+    """Tell where the surface encloses a point just in front of a facet (behind, if ``side`` is -1).
 
-    ``places`` has shape (..., facets, d), and so holds one or several points on each facet.
+    Enclosed means an odd number of times. ``places`` has shape (..., facets, d), and so holds one
+    or several points on each facet.
     """
     normals = unit_normals(corners)
     step = side * _PROBE_STEP * np.abs(normals) @ np.ptp(corners, axis=(0, 1))
     probes = places + step[:, None] * normals
-    return (
-        Facets(corners, normals)
-        .encloses(probes.reshape(-1, corners.shape[1]))
-        .reshape(places.shape[:-1])
-    )
+    enclosed = Facets(corners, normals).encloses(probes.reshape(-1, corners.shape[1]))
+    return enclosed.reshape(places.shape[:-1])
 
 
 def oriented(vertices: Floats, cells: Ints, labels: Ints) -> Polyhedron:
-    """Return what closed cells of any orientation enclose, where a surface within another bounds a cavity."""
+    """Return what closed cells of any orientation enclose. A surface in another bounds a cavity."""
     ridges = Ridges(cells)
     sheet, turn = ridges.sheets(ridges.unbranched())
     cells = turned(cells, turn)
@@ -238,12 +249,11 @@ def oriented(vertices: Floats, cells: Ints, labels: Ints) -> Polyhedron:
 
 
 def cuboid(low: Floats, high: Floats) -> Polyhedron:
-    """Return a box in 2 or 3 dimensions. Label 2a is the low end of axis a, and 2a + 1 the high end."""
+    """Return a box in 2 or 3 dimensions. Labels 2a and 2a + 1 are the ends of axis a, low first."""
     dimension = len(low)
     ends = np.array(list(itertools.product((0, 1), repeat=dimension)))
     faces = [np.flatnonzero(ends[:, axis] == end) for axis in range(dimension) for end in (0, 1)]
     cells = np.array([face[k : k + dimension] for face in faces for k in range(dimension - 1)])
     inward = (spans(ends[cells]) * (ends[cells[:, 0]] - 0.5)).sum(axis=1) < 0
-    return Polyhedron.of(
-        np.where(ends, high, low), turned(cells, inward), np.arange(len(cells)) // (dimension - 1)
-    )
+    labels = np.arange(len(cells)) // (dimension - 1)
+    return Polyhedron.of(np.where(ends, high, low), turned(cells, inward), labels)

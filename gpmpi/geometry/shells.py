@@ -1,4 +1,4 @@
-"""Sorting a heap of triangles into closed surfaces, where those of several bodies may share edges and faces."""
+"""Sorting a heap of triangles into closed surfaces, which may share edges and faces."""
 
 from functools import cached_property
 from typing import Any
@@ -16,15 +16,20 @@ from gpmpi.geometry.polyhedra import (
     require_closed,
     spans,
     turned,
+    without_repeats,
 )
 
 WATERTIGHT = "Make each body watertight, with exactly two faces on each edge."
 MERGE = "Merge its pieces into one solid in the program that made it, and export it again."
-_FLAT_ROOM = 1e-5  # Of the whole volume. A smaller room is rounding between two faces that lie on each other.
+# Of the whole volume. A smaller room is rounding between two faces that lie on each other.
+_FLAT_ROOM = 1e-5
 
 
 class Shell:
-    """One closed surface. ``facing`` is how the file turns its triangles: 1 outward, -1 inward, 0 both ways."""
+    """One closed surface, as a ``body`` that faces outward.
+
+    ``facing`` is how the file turns its triangles: 1 outward, -1 inward, 0 both ways.
+    """
 
     def __init__(self, vertices: Floats, cells: Ints, facing: int) -> None:
         """The cells all face one way, and ``facing`` says whether the file agrees with that."""
@@ -56,11 +61,17 @@ def _grouped(numbers: Ints) -> list[Ints]:
 
 
 def _facing(turned_over: Flags) -> int:
-    return int(not turned_over.any()) - int(turned_over.all())
+    """Return 1 if no triangle was turned over, -1 if all were, and else 0."""
+    if not turned_over.any():
+        return 1
+    return -1 if turned_over.all() else 0
 
 
 def listed_shells(vertices: Floats, cells: Ints) -> list[Shell] | None:
-    """Return the shells if none share an edge, or if the file lists those that do one after another."""
+    """Return the shells, if the order of the triangles tells them apart, and else None.
+
+    It does if none share an edge, or if the file lists those that do one after another.
+    """
     ridges = Ridges(cells)
     if len(cells) == 0 or (ridges.counts % 2).any():
         return None
@@ -81,7 +92,7 @@ def listed_shells(vertices: Floats, cells: Ints) -> list[Shell] | None:
 
 
 def _net_cells(cells: Ints) -> Ints:
-    """Return one of each repeated triangle, and none of one that is given equally often facing each way."""
+    """Return one of each repeated triangle, or none if it faces each way equally often."""
     handedness = np.sign(cells - np.roll(cells, 1, axis=1)).prod(axis=1)
     _, first, which = np.unique(
         np.sort(cells, axis=1), axis=0, return_index=True, return_inverse=True
@@ -91,7 +102,7 @@ def _net_cells(cells: Ints) -> Ints:
 
 
 def _fans(vertices: Floats, cells: Ints, ridges: Ridges) -> tuple[Ints, Ints]:
-    """Return every side of every triangle, and the side that comes next in turning about its edge."""
+    """Return every side of every triangle, and the next side in turning about its edge."""
     start, end = vertices[ridges.ends[ridges.of_side]].transpose(1, 0, 2)
     axis = (end - start) / np.linalg.norm(end - start, axis=1, keepdims=True)
     across = np.cross(axis, np.eye(3)[np.abs(axis).argmin(axis=1)])
@@ -105,18 +116,15 @@ def _fans(vertices: Floats, cells: Ints, ridges: Ridges) -> tuple[Ints, Ints]:
 
 
 def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
-    """Return the outside of each cluster of triangles, which may have walls within it and be in any order.
+    """Return the outside of each cluster of triangles, which may have inner walls, in any order.
 
-    Around an edge, each triangle's face looks into the same room as a face of the next triangle. The faces are
-    numbered f for the front of triangle f, and f + count for its back. A room that borders on the outside is
-    solid. One that does not could as well be a cavity, and only triangles that all face one way can tell.
+    Around an edge, each triangle's face looks into the same room as a face of the next triangle.
+    The faces are numbered f for the front of triangle f, and f + count for its back. A room that
+    borders on the outside is solid. One that does not could as well be a cavity, and only triangles
+    that all face one way can tell. Raises InputError if they cannot, or if the surface is open.
     """
     oriented = Ridges(cells).balanced
-    cells = (
-        _net_cells(cells)
-        if oriented
-        else cells[np.unique(np.sort(cells, axis=1), axis=0, return_index=True)[1]]
-    )
+    cells = _net_cells(cells) if oriented else without_repeats(cells)
     count = len(cells)
     ridges = Ridges(cells)
     require_closed(name, vertices, ridges, ridges.counts == 1, WATERTIGHT)
@@ -126,9 +134,8 @@ def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
     room = components(np.column_stack([looking_ahead, looking_back]), 2 * count)
     faces = np.vstack([cells, turned(cells, True)])
     corners = vertices[faces] - vertices.mean(axis=0)
-    volumes = np.bincount(
-        room, (spans(corners) * corners[:, 0]).sum(axis=1)
-    )  # Positive only for an outside.
+    # Three times each room's volume, which is positive only for an outside.
+    volumes = np.bincount(room, (spans(corners) * corners[:, 0]).sum(axis=1))
     cluster = components(np.column_stack([sides, following]) // 3, count)
     shells = []
     for triangles in _grouped(cluster):
@@ -136,7 +143,8 @@ def hulls(name: str, vertices: Floats, cells: Ints) -> list[Shell]:
         rooms = room[own]
         outside = rooms[volumes[rooms].argmax()]
         outer = own[rooms == outside]
-        buried = ~np.isin(rooms, room[(outer + count) % (2 * count)])
+        behind_outer = room[(outer + count) % (2 * count)]
+        buried = ~np.isin(rooms, behind_outer)
         buried &= volumes[rooms] < -_FLAT_ROOM * volumes[outside]
         if buried.any() and not oriented:
             centre = vertices[faces[own[buried]]].mean(axis=(0, 1))

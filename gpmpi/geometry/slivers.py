@@ -1,7 +1,8 @@
-"""Facets too thin to be believed, which Boolean operations leave where faces coincide up to rounding.
+"""Facets too thin to be believed, which Boolean operations leave where faces nearly coincide.
 
-A sliver may be the side of a step of rounding's height in the middle of a flat face. A flux condition with its normal
-would be false there. So a wide facet beside it stands in for it, wherever that facet really is.
+A sliver may be the side of a step of rounding's height in the middle of a flat face. A flux
+condition with its normal would be false there. So a wide facet beside it stands in for it, wherever
+that facet really is.
 """
 
 import numpy as np
@@ -11,7 +12,8 @@ from gpmpi.geometry.polyhedra import Polyhedron, Ridges
 
 _ROUNDS = 8  # Slivers lie only a few deep.
 _REACH = 4  # In grains: how far from its stand-in a point on a sliver may be.
-_LONG_SIDE = 0.4  # Of a sliver's longest side. Its two long sides pass this, and a needle's blunt end does not.
+# Of a sliver's longest side. Its two long sides pass this, and a needle's blunt end does not.
+_LONG_SIDE = 0.4
 
 
 def _stand_ins(body: Polyhedron) -> Ints:
@@ -42,7 +44,10 @@ class Slivers:
         self.labels = body.labels[models]
 
     def replaced(self, points: Floats, facets: Ints) -> Ints:
-        """Return the facets of points, shape (points, sides), with each sliver replaced by its stand-in or by -1."""
+        """Return the facets of points, shape (points, sides), with stand-ins in place of slivers.
+
+        A sliver whose stand-in does not reach the point becomes -1.
+        """
         result = np.where(facets >= 0, self._stand_ins[facets], -1)
         if points.shape[1] == 2:  # A sliver is short here, so its stand-in is always near.
             return result
@@ -50,9 +55,8 @@ class Slivers:
         stand_in = result[point, side]
         corners = self._body.vertices[self._body.cells[stand_in]]
         edges = np.roll(corners, -1, axis=1) - corners
-        outward = np.cross(
-            edges / np.linalg.norm(edges, axis=2, keepdims=True), self.normals[stand_in, None]
-        )
+        directions = edges / np.linalg.norm(edges, axis=2, keepdims=True)
+        outward = np.cross(directions, self.normals[stand_in, None])
         offsets = points[point, None] - corners
         beyond_sides = (offsets * outward).sum(axis=2).max(axis=1)
         # The sides of a narrow triangle stay close far beyond its tip.

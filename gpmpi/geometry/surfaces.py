@@ -23,18 +23,20 @@ from gpmpi.geometry.polyhedra import (
 from gpmpi.geometry.shells import WATERTIGHT, Shell, hulls, listed_shells
 
 _PRECISION = 1e-6  # Of a coordinate in single precision, after a few operations.
-_CONTACT = 1e-5  # Of the coordinates' size: how far apart two faces that touch can be, if written with six digits.
-_WIDEST_CONTACT = 2e-4  # Of the domain's size: a wider gap is meant, however large the coordinates.
-_SAME_VOLUME = (
-    1e-3  # Relative. A shell within another, and as large as it to this, is a copy of it.
-)
-_THINNEST = (
-    1e-7  # Of the size: a shell with less volume for its area is two sheets that lie on each other.
-)
+# Of the coordinates' size: how far apart two faces that touch can be, if written with six digits.
+_CONTACT = 1e-5
+# Of the domain's size: a wider gap is meant, however large the coordinates.
+_WIDEST_CONTACT = 2e-4
+# Relative. A shell within another, and as large as it to this, is a copy of it.
+_SAME_VOLUME = 1e-3
+# Of the size: a shell with less volume for its area is two sheets that lie on each other.
+_THINNEST = 1e-7
 _TITLE_BYTES = 80  # An STL file starts with a title, in which programs name themselves.
+_LONGEST_CAUSE = 80  # Characters. A reader's error may quote much of a damaged file.
 _NESTED = (
-    "{name} has a closed surface inside another, around {place}, and both face the same way, so it could be a cavity "
-    "or an overlapping body. For a cavity, reverse its normals or give it under [domain.holes]; a body can be deleted."
+    "{name} has a closed surface inside another, around {place}, and both face the same way, "
+    "so it could be a cavity or an overlapping body. "
+    "For a cavity, reverse its normals or give it under [domain.holes]; a body can be deleted."
 )
 
 
@@ -43,8 +45,9 @@ def _bodies(
 ) -> tuple[list[Polyhedron], str | None]:
     """Return the solids, each less its cavities, and any doubt about which is which.
 
-    A shell within a solid is a cavity if it faces the other way, and another solid if it meets any surface. One that
-    does neither is in doubt, unless the file's orientation means nothing: Gmsh turns a cavity's wall either way.
+    A shell within a solid is a cavity if it faces the other way, and another solid if it meets any
+    surface. One that does neither is in doubt, unless the file's orientation means nothing: Gmsh
+    turns a cavity's wall either way.
     """
     shells = sorted(shells, key=lambda shell: -shell.volume)
     volumes = np.array([shell.volume for shell in shells])
@@ -69,14 +72,15 @@ def _bodies(
             cavities[host].append(shell.body)
         if not hosts:
             cavities[k] = []
-    return [
+    bodies = [
         difference(shells[k].body, own, gap) if own else shells[k].body
         for k, own in cavities.items()
-    ], doubt
+    ]
+    return bodies, doubt
 
 
 def _triangles(name: str, content: bytes, kind: str) -> tuple[Floats, Ints]:
-    """Return the file's vertices and triangles, with those together that it joins by shared vertices."""
+    """Return the file's vertices and triangles, with those together that share vertices."""
     import trimesh
 
     try:
@@ -87,9 +91,10 @@ def _triangles(name: str, content: bytes, kind: str) -> tuple[Floats, Ints]:
             vertices = np.array(mesh.vertices, float).reshape(-1, 3)
             cells = np.array(mesh.faces, np.int64).reshape(-1, 3)
     except Exception as error:  # The readers raise whatever a damaged file leads them to.
-        cause = f" ({str(error)[:80]})" if str(error) else ""
+        cause = f" ({str(error)[:_LONGEST_CAUSE]})" if str(error) else ""
         raise InputError(
-            f"{name} cannot be read as {kind.upper()}{cause}. Check that it is whole, or export it again."
+            f"{name} cannot be read as {kind.upper()}{cause}. "
+            "Check that it is whole, or export it again."
         ) from None
     if len(cells) == 0:
         raise InputError(NO_SURFACE.format(name=name))
@@ -99,7 +104,12 @@ def _triangles(name: str, content: bytes, kind: str) -> tuple[Floats, Ints]:
 
 
 def read_surface(name: str, content: bytes, kind: str, domain_size: float = np.inf) -> Faceted:
-    """``kind`` is "stl" or "obj". For a hole, ``domain_size`` keeps tolerances small beside what it is cut from."""
+    """Return the solid in the file ``name``, whose ``kind`` is "stl" or "obj". It has one part.
+
+    For a hole, ``domain_size`` keeps tolerances small beside what it is cut from. Raises InputError
+    if the file is damaged or encloses nothing definite. Surfaces that cross, leave cracks or nest
+    ambiguously give the solid a flaw.
+    """
     vertices, cells = _triangles(name, content, kind)
     size = min(np.ptp(vertices, axis=0).max(), domain_size)
     gap = min(_CONTACT * max(size, np.abs(vertices).max()), _WIDEST_CONTACT * size)
@@ -115,5 +125,7 @@ def read_surface(name: str, content: bytes, kind: str, domain_size: float = np.i
     body = bodies[0] if len(bodies) == 1 else union(bodies, gap / 2)
     if not listed:
         require_same_solid(name, Polyhedron.of(vertices, cells), body, gap)
-    flaw = doubt or tangle(name, body) or (crack(name, body) if len(bodies) > 1 else None)
+    flaw = doubt or tangle(name, body)
+    if flaw is None and len(bodies) > 1:
+        flaw = crack(name, body)
     return Faceted(body, ["surface"], _PRECISION, flaw)

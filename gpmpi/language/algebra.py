@@ -1,6 +1,7 @@
 """Arithmetic on scalars, vectors and matrices of SymPy expressions.
 
-Numbers are kept as float64 and folded here. Left to SymPy's exact arithmetic, 9^9^9^9 would never return.
+Numbers are kept as float64 and folded here. Left to SymPy's exact arithmetic, 9^9^9^9 would never
+return. A value of the wrong shape raises InputError, worded to follow "In the equation: ".
 """
 
 import math
@@ -17,16 +18,16 @@ from gpmpi.language.symbols import Both, Condition, Negation, Positive, Where, e
 
 type Value = Any  # An Expr, or a tuple of Values of one shape.
 
-_LARGEST_DETERMINANT = 6
+_LARGEST_DETERMINANT = 6  # Expansion by minors gives n! terms.
+_LARGEST_EXACT_INTEGER = 2**53  # Beyond this every float64 is whole, whatever was meant.
 
 
 def number(value: float) -> Expr:
+    """Return a finite constant. Only 0, 1 and -1 are exact, so that SymPy simplifies with them."""
     if not math.isfinite(value):
-        cause = (
-            "is not a number"
-            if math.isnan(value)
-            else "is infinite, or too large (the limit is 1e308)"
-        )
+        cause = "is infinite, or too large (the limit is 1e308)"
+        if math.isnan(value):
+            cause = "is not a number"
         raise InputError(f"a constant in it {cause}. Every value must be a finite real number.")
     return Integer(int(value)) if value in (0, 1, -1) else Float(float(value), precision=53)
 
@@ -40,43 +41,46 @@ def _checked(expression: Expr) -> Expr:
 
 
 def shape(value: Value) -> tuple[int, ...]:
+    """Return () for a scalar, (n,) for a vector and (rows, columns) for a matrix."""
     return (len(value), *shape(value[0])) if isinstance(value, tuple) else ()
 
 
 def describe(value: Value) -> str:
+    """Return what kind of value it is, such as "a vector of 2", for a message."""
     if isinstance(value, Condition):
         return "a condition"
     sizes = shape(value)
-    return ["a scalar", "a vector of {}", "a {} by {} matrix"][len(sizes)].format(*sizes)
+    templates = ["a scalar", "a vector of {}", "a {} by {} matrix"]
+    return templates[len(sizes)].format(*sizes)
 
 
 def entries(value: Value) -> list[Expr]:
-    return (
-        [entry for item in value for entry in entries(item)]
-        if isinstance(value, tuple)
-        else [value]
-    )
+    """Return the scalars in a value, row by row."""
+    if not isinstance(value, tuple):
+        return [value]
+    return [entry for item in value for entry in entries(item)]
 
 
 def scalar(value: Value) -> Expr:
-    if isinstance(value, tuple | Condition):
-        hint = (
-            "Use it in where(condition, a, b)."
-            if isinstance(value, Condition)
-            else "Use dot(), or one component."
-        )
-        raise InputError(f"{describe(value)} stands where a scalar is needed. {hint}")
-    return value
+    """Return the value, which must be a scalar."""
+    if isinstance(value, Condition):
+        hint = "Use it in where(condition, a, b)."
+    elif isinstance(value, tuple):
+        hint = "Use dot(), or one component."
+    else:
+        return value
+    raise InputError(f"{describe(value)} stands where a scalar is needed. {hint}")
 
 
 def condition(value: Value) -> Expr:
+    """Return the value, which must be a condition."""
     if not isinstance(value, Condition):
         raise InputError(f"{describe(value)} stands where a condition is needed, such as x < 0.5.")
     return value
 
 
 def each(function: Callable[..., Expr], *values: Value) -> Value:
-    """Apply a function of scalars entry by entry. A zero stands for a vector or matrix of zeros."""
+    """Apply a function of scalars entry by entry. A zero stands for zeros of any shape."""
     shaped = [value for value in values if value is not S.Zero]
     if len({shape(value) for value in shaped}) > 1:
         kinds = " and ".join(dict.fromkeys(map(describe, shaped)))
@@ -88,6 +92,7 @@ def each(function: Callable[..., Expr], *values: Value) -> Value:
 
 
 def vector(*items: Value) -> Value:
+    """Return a vector of scalars, or a matrix of rows."""
     result = tuple(each(lambda entry: entry, item) for item in items)
     if len({shape(item) for item in result}) > 1 or len(shape(result)) > 2:
         raise InputError("[...] must hold scalars, or rows of equal length.")
@@ -95,10 +100,12 @@ def vector(*items: Value) -> Value:
 
 
 def add(*terms: Value) -> Value:
+    """Return the sum of values of one shape."""
     return each(lambda *items: _checked(Add(*items)), *terms)
 
 
 def multiply(*factors: Value) -> Value:
+    """Return the product of scalars and at most one vector or matrix."""
     arrays = [factor for factor in factors if isinstance(factor, tuple)]
     if len(arrays) > 1:
         raise InputError("* cannot multiply two vectors or matrices. Use dot().")
@@ -107,16 +114,20 @@ def multiply(*factors: Value) -> Value:
 
 
 def power(base: Value, exponent: Value) -> Expr:
-    base, exponent = _checked(scalar(base)), scalar(exponent)
+    """Return base^exponent of two scalars. A whole exponent is made exact."""
+    base = _checked(scalar(base))
+    exponent = scalar(exponent)
     if base.is_Number and exponent.is_Number:
         with np.errstate(all="ignore"):
             return number(np.float64(base) ** np.float64(exponent))
-    if exponent.is_Number and float(exponent).is_integer() and abs(exponent) < 2**53:
+    is_whole = exponent.is_Number and float(exponent).is_integer()
+    if is_whole and abs(exponent) < _LARGEST_EXACT_INTEGER:
         exponent = Integer(int(exponent))
     return _checked(base**exponent)
 
 
 def elementary(name: str, *arguments: Value) -> Expr:
+    """Apply the function of this name in ``FUNCTIONS`` to scalars."""
     scalars = [scalar(argument) for argument in arguments]
     if all(argument.is_Number for argument in scalars):
         with np.errstate(all="ignore"):
@@ -126,18 +137,22 @@ def elementary(name: str, *arguments: Value) -> Expr:
 
 
 def where(test: Value, a: Value, b: Value) -> Value:
+    """Return a where the condition holds and b elsewhere, entry by entry."""
     return each(lambda first, second: Where(condition(test), first, second), a, b)
 
 
 def larger(a: Value, b: Value) -> Expr:
+    """Return the larger of two scalars."""
     return Where(Positive(scalar(a) - scalar(b)), a, b)
 
 
 def either(*tests: Value) -> Expr:
+    """Return the condition that at least one of these holds."""
     return Negation(Both(*(Negation(condition(test)) for test in tests)))
 
 
 def transpose(matrix: Value) -> Value:
+    """Return a matrix's columns as rows."""
     if len(shape(matrix)) != 2:
         raise InputError(f"{describe(matrix)} stands where a matrix is needed.")
     return tuple(zip(*matrix, strict=True))
@@ -161,15 +176,20 @@ def _square(matrix: Value) -> Value:
 
 
 def trace(matrix: Value) -> Expr:
+    """Return the sum of a square matrix's diagonal."""
     return add(*(row[k] for k, row in enumerate(_square(matrix))))
 
 
 def determinant(matrix: Value) -> Expr:
+    """Return the determinant of a small square matrix, expanded along its first row."""
     if len(_square(matrix)) > _LARGEST_DETERMINANT:
         raise InputError(
             f"det() is limited to {_LARGEST_DETERMINANT} rows, and this matrix has {len(matrix)}."
         )
     if len(matrix) == 1:
         return matrix[0][0]
-    minors = (tuple(row[:k] + row[k + 1 :] for row in matrix[1:]) for k in range(len(matrix)))
-    return Add(*((-1) ** k * matrix[0][k] * determinant(minor) for k, minor in enumerate(minors)))
+    terms = []
+    for k, entry in enumerate(matrix[0]):
+        minor = tuple(row[:k] + row[k + 1 :] for row in matrix[1:])
+        terms.append((-1) ** k * entry * determinant(minor))
+    return Add(*terms)

@@ -1,4 +1,4 @@
-"""Evaluation of SymPy expressions on NumPy arrays, one array operation per distinct subexpression."""
+"""Evaluation of SymPy expressions on NumPy arrays, one operation per distinct subexpression."""
 
 import math
 import operator
@@ -15,6 +15,8 @@ from gpmpi.language.symbols import nodes
 type Values = Mapping[Symbol, Floats | float]
 
 _CHUNK_NUMBERS = 1 << 22  # Held at once among all intermediate results.
+_SHORTEST_CHUNK = 256  # Points. With fewer, the time would go to calling NumPy.
+_LONGEST_CHUNK = 16384  # Points, so that each intermediate result is small enough to stay in cache.
 
 
 def _erf(x: Floats) -> Floats:
@@ -24,17 +26,25 @@ def _erf(x: Floats) -> Floats:
 
 
 def _power(base: Floats, exponent: Floats) -> Floats:
+    """Return base^exponent, by multiplying for the common cubes and fourth powers."""
     if np.ndim(exponent) == 0 and exponent in (3, 4):
         return np.square(base) * (base if exponent == 3 else np.square(base))
     return base**exponent
 
 
+def _where(condition: Floats, a: Floats, b: Floats) -> Floats:
+    return np.where(condition == 1, a, np.where(condition == 0, b, np.nan))
+
+
+def _not_real(*_: Floats) -> float:
+    """Stand for any function that the language does not have."""
+    return math.nan
+
+
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")
+_HYPERBOLIC = ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log")
-    },
-    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{name: getattr(np, name) for name in (*_CIRCULAR, "exp", "log", *_HYPERBOLIC)},
     "erf": _erf,
 }
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -46,18 +56,20 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Positive": lambda g: np.heaviside(g, 0.0),
     "Negation": lambda condition: 1 - condition,
     "Both": lambda *conditions: reduce(operator.mul, conditions),
-    "Where": lambda condition, a, b: np.where(
-        condition == 1, a, np.where(condition == 0, b, np.nan)
-    ),
+    "Where": _where,
 }
 
 
 def constant(node: Expr) -> np.float64:
+    """Return the value of a SymPy constant, or NaN if it is not real."""
     return np.float64(node) if node.is_extended_real else np.float64(np.nan)
 
 
 class Formula:
-    """Several expressions, evaluated together. What is not a real number comes out as NaN or infinity."""
+    """Several expressions, evaluated together. What is not real comes out as NaN or infinity.
+
+    Each distinct subexpression has a numbered slot. ``symbols`` gives those of the symbols read.
+    """
 
     def __init__(self, expressions: Iterable[Expr]) -> None:
         roots = list(expressions)
@@ -65,42 +77,40 @@ class Formula:
         slot = {node: k for k, node in enumerate(order)}
         self.symbols: dict[Symbol, int] = {node: slot[node] for node in order if node.is_Symbol}
         self._start = [None if node.args or node.is_Symbol else constant(node) for node in order]
-        self._steps = [
-            (
-                slot[node],
-                _OPERATIONS.get(type(node).__name__, lambda *_: math.nan),
-                [slot[a] for a in node.args],
-            )
-            for node in order
-            if node.args
-        ]
+        self._steps = []
+        for node in order:
+            if node.args:
+                operation = _OPERATIONS.get(type(node).__name__, _not_real)
+                arguments = [slot[argument] for argument in node.args]
+                self._steps.append((slot[node], operation, arguments))
         self._results = [slot[root] for root in roots]
 
     def __call__(self, values: Values, count: int) -> Floats:
-        """Return an array of shape (count, expressions), given an array or a number for each symbol."""
+        """Return shape (count, expressions), given ``count`` values or one for each symbol."""
         result = np.empty((count, len(self._results)))
-        chunk = max(256, min(16384, _CHUNK_NUMBERS // (len(self._steps) + 1)))
+        affordable = _CHUNK_NUMBERS // (len(self._steps) + 1)
+        chunk = max(_SHORTEST_CHUNK, min(_LONGEST_CHUNK, affordable))
         with np.errstate(all="ignore"):
             for start in range(0, count, chunk):
+                rows = slice(start, start + chunk)
                 slots: list[Any] = self._start.copy()
                 for symbol, k in self.symbols.items():
                     value = values[symbol]
-                    slots[k] = (
-                        value[start : start + chunk]
-                        if isinstance(value, np.ndarray)
-                        else np.float64(value)
-                    )
+                    slots[k] = value[rows] if isinstance(value, np.ndarray) else np.float64(value)
                 for k, operation, arguments in self._steps:
-                    slots[k] = operation(*[slots[a] for a in arguments])
+                    slots[k] = operation(*[slots[argument] for argument in arguments])
                 for column, k in enumerate(self._results):
-                    result[start : start + chunk, column] = slots[k]
+                    result[rows, column] = slots[k]
         return result
 
 
 def separate(
     expressions: list[Expr], variables: set[Symbol]
 ) -> tuple[list[Expr], dict[Symbol, Expr]]:
-    """Name the largest parts that do not depend on ``variables``, so that they are evaluated once."""
+    """Name the largest parts that do not depend on ``variables``, so that they are evaluated once.
+
+    Return the expressions with a symbol in place of each such part, and what each stands for.
+    """
     names: dict[Expr, Symbol] = {}
     rewritten: dict[Expr, Expr] = {symbol: symbol for symbol in variables}
 
@@ -116,6 +126,5 @@ def separate(
             rewritten[node] = node.func(short(fixed), *map(short, moving))
         elif moving:
             rewritten[node] = node.func(*map(short, node.args))
-    return [short(expression) for expression in expressions], {
-        name: node for node, name in names.items()
-    }
+    shortened = [short(expression) for expression in expressions]
+    return shortened, {name: node for node, name in names.items()}

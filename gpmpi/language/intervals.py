@@ -1,6 +1,7 @@
 """Interval arithmetic: bounds on an expression that hold wherever its symbols lie within theirs.
 
-The bounds are not rounded outward, so equal ends give the expression's value. A condition lies in [0, 1].
+The bounds are not rounded outward, so equal ends give the expression's value. A condition lies in
+[0, 1].
 """
 
 from collections.abc import Callable
@@ -21,16 +22,18 @@ class Interval(NamedTuple):
 
     @property
     def magnitude(self) -> "Interval":
-        return Interval(
-            np.maximum(np.maximum(self.low, -self.high), 0.0), np.maximum(-self.low, self.high)
-        )
+        """The bounds on the absolute value."""
+        least = np.maximum(np.maximum(self.low, -self.high), 0.0)
+        return Interval(least, np.maximum(-self.low, self.high))
 
 
 def hull(*values: Any) -> Interval:
+    """Return the smallest interval that holds the values, entry by entry, passing over NaN."""
     return Interval(reduce(np.fmin, values), reduce(np.fmax, values))
 
 
 def _widened(bounds: Interval, where: Any, reach: float) -> Interval:
+    """Return the bounds, with [-reach, reach] at the places ``where``."""
     return Interval(np.where(where, -reach, bounds.low), np.where(where, reach, bounds.high))
 
 
@@ -46,9 +49,9 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 def _clipped(x: Interval, least: float, most: float) -> Interval:
     """Leave out the part of x that is outside a function's domain, unless that is all of it."""
-    return Interval(
-        np.maximum(x.low, np.minimum(least, x.high)), np.minimum(x.high, np.maximum(most, x.low))
-    )
+    low = np.maximum(x.low, np.minimum(least, x.high))
+    high = np.minimum(x.high, np.maximum(most, x.low))
+    return Interval(low, high)
 
 
 def _monotone(name: str, x: Interval) -> Interval:
@@ -58,15 +61,18 @@ def _monotone(name: str, x: Interval) -> Interval:
 
 
 def _power(base: Interval, exponent: Interval) -> Interval:
-    if np.ndim(exponent.low) or exponent.low % 1:
+    is_whole = np.ndim(exponent.low) == 0 and exponent.low % 1 == 0
+    if not is_whole:
         base = _clipped(base, 0.0, np.inf)
         return hull(*(b**e for b in base for e in exponent))
-    if exponent.low % 2 == 0:
+    is_even = exponent.low % 2 == 0
+    if is_even:
         base = base.magnitude
     ends = hull(base.low**exponent.low, base.high**exponent.low)
-    if exponent.low > 0 or exponent.low % 2 == 0:
+    if exponent.low > 0 or is_even:
         return ends
-    return _widened(ends, (base.low < 0) & (base.high >= 0), np.inf)
+    holds_pole = (base.low < 0) & (base.high >= 0)
+    return _widened(ends, holds_pole, np.inf)
 
 
 def _holds(x: Interval, phase: float, period: float) -> Any:
@@ -75,25 +81,34 @@ def _holds(x: Interval, phase: float, period: float) -> Any:
 
 
 def _wave(name: str, crest: float, x: Interval) -> Interval:
+    """Bound the sine or the cosine, which is 1 at ``crest``."""
     ends = hull(FUNCTIONS[name](x.low), FUNCTIONS[name](x.high))
-    return Interval(
-        np.where(_holds(x, crest + np.pi, 2 * np.pi), -1.0, ends.low),
-        np.where(_holds(x, crest, 2 * np.pi), 1.0, ends.high),
-    )
+    low = np.where(_holds(x, crest + np.pi, 2 * np.pi), -1.0, ends.low)
+    high = np.where(_holds(x, crest, 2 * np.pi), 1.0, ends.high)
+    return Interval(low, high)
+
+
+def _tangent(x: Interval) -> Interval:
+    holds_pole = _holds(x, np.pi / 2, np.pi)
+    return _widened(_monotone("tan", x), holds_pole, np.inf)
 
 
 def _angle(y: Interval, x: Interval) -> Interval:
     corners = hull(*(np.atan2(b, a) for b in y for a in x))
-    return _widened(corners, (x.low < 0) & (y.low < 0) & (y.high >= 0), np.pi)
+    crosses_cut = (x.low < 0) & (y.low < 0) & (y.high >= 0)
+    return _widened(corners, crosses_cut, np.pi)
 
 
 def _where(condition: Interval, a: Interval, b: Interval) -> Interval:
-    either = Interval(np.fmin(a.low, b.low), np.fmax(a.high, b.high))
-    ends = (
-        np.where(condition.low == 1, first, np.where(condition.high == 0, second, both))
-        for first, second, both in zip(a, b, either, strict=True)
-    )
-    return Interval(*ends)
+    always = condition.low == 1
+    never = condition.high == 0
+    low = np.where(always, a.low, np.where(never, b.low, np.fmin(a.low, b.low)))
+    high = np.where(always, a.high, np.where(never, b.high, np.fmax(a.high, b.high)))
+    return Interval(low, high)
+
+
+def _not_real(*_: Interval) -> Interval:
+    return Interval(np.nan, np.nan)
 
 
 _DOMAINS = {
@@ -105,7 +120,7 @@ _OPERATIONS: dict[str, Callable[..., Interval]] = {
     **{name: partial(_monotone, name) for name in FUNCTIONS},
     "sin": partial(_wave, "sin", np.pi / 2),
     "cos": partial(_wave, "cos", 0.0),
-    "tan": lambda x: _widened(_monotone("tan", x), _holds(x, np.pi / 2, np.pi), np.inf),
+    "tan": _tangent,
     "cosh": lambda x: _monotone("cosh", x.magnitude),
     "atan2": _angle,
     "Add": lambda *terms: reduce(_sum, terms),
@@ -119,14 +134,15 @@ _OPERATIONS: dict[str, Callable[..., Interval]] = {
 
 
 def enclose(order: list[Expr], symbols: dict[Expr, Interval]) -> dict[Expr, Interval]:
-    """Return bounds on each node of ``order``, which lists arguments before what reads them."""
+    """Return bounds on each node of ``order``, given those on all the ``symbols`` in it.
+
+    ``order`` lists arguments before what reads them, as ``nodes`` does.
+    """
     bounds = dict(symbols)
     with np.errstate(all="ignore"):
         for node in order:
             if node.args:
-                operation = _OPERATIONS.get(
-                    type(node).__name__, lambda *_: Interval(np.nan, np.nan)
-                )
+                operation = _OPERATIONS.get(type(node).__name__, _not_real)
                 bounds[node] = operation(*(bounds[argument] for argument in node.args))
             elif not node.is_Symbol:
                 bounds[node] = Interval(constant(node), constant(node))

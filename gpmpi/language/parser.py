@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from gpmpi.errors import InputError
 
-MOST_CHARACTERS = 100_000
-MOST_NESTING = 40
+MOST_CHARACTERS = 100_000  # Bounds the time that one expression can take to read.
+MOST_NESTING = 40  # Each level takes a dozen of Python's frames, of which there are 1000.
+_LONGEST_QUOTE = 30  # Characters of a token that a message repeats.
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -22,18 +23,28 @@ _COMPARISONS = ("<", "<=", ">", ">=", "==")
 
 @dataclass(frozen=True)
 class Node:
-    """``kind`` is number, name, call, vector or an operator; ``text`` holds a number or a name."""
+    """A syntax tree.
+
+    ``kind`` is number, name, call, vector or an operator; ``text`` holds a number or a name.
+    """
 
     kind: str
     text: str = ""
     children: tuple["Node", ...] = ()
 
     def walk(self) -> Iterator["Node"]:
+        """Yield this node and all below it, without recursion."""
         pending = [self]
         while pending:
             node = pending.pop()
             yield node
             pending.extend(node.children)
+
+
+class _Token(NamedTuple):
+    kind: str  # The name of a group of _TOKEN, or "end".
+    word: str
+    column: int
 
 
 class _Parser:
@@ -45,14 +56,16 @@ class _Parser:
                 f"it has {len(text):,} characters and the limit is {MOST_CHARACTERS:,}. Shorten it."
             )
         self.tokens = [
-            (str(m.lastgroup), m.group(), m.start())
-            for m in _TOKEN.finditer(text.translate(_TYPESET))
+            _Token(str(match.lastgroup), match.group(), match.start())
+            for match in _TOKEN.finditer(text.translate(_TYPESET))
         ]
-        self.tokens.append(("end", "", len(text)))
-        self.at = self.depth = 0
+        self.tokens.append(_Token("end", "", len(text)))
+        self.at = 0
+        self.depth = 0
 
     def take(self, *words: str) -> str | None:
-        word = self.tokens[self.at][1]
+        """Pass the next token and return it, if it is one of these words."""
+        word = self.tokens[self.at].word
         if word not in words:
             return None
         self.at += 1
@@ -65,7 +78,9 @@ class _Parser:
                 f"{word!r} at character {column + 1} is not allowed. "
                 "Use numbers, names, + - * / ^, brackets and the built-in functions."
             )
-        found = "the end" if kind == "end" else f"{word[:30]!r} at character {column + 1}"
+        found = (
+            "the end" if kind == "end" else f"{word[:_LONGEST_QUOTE]!r} at character {column + 1}"
+        )
         if wanted != "a value" and (kind in ("name", "number") or word == "("):
             wanted += " or an operator (write products with *)"
         raise InputError(f"expected {wanted}, but found {found}.")
@@ -75,17 +90,24 @@ class _Parser:
             self.fail(repr(word) if word else "the end")
 
     def chain(self, kind: str, operand: Callable[[], Node], inverse: str = "") -> Node:
+        """Read operands joined by ``kind``. One after ``inverse`` is wrapped in a node of that
+        kind.
+        """
         children = [operand()]
         while word := self.take(kind, inverse or kind):
             children.append(operand() if word == kind else Node(word, children=(operand(),)))
         return children[0] if len(children) == 1 else Node(kind, children=tuple(children))
 
     def expression(self) -> Node:
-        return self.chain("or", lambda: self.chain("and", self.comparison))
+        return self.chain("or", self.conjunction)
+
+    def conjunction(self) -> Node:
+        return self.chain("and", self.comparison)
 
     def comparison(self) -> Node:
         left = self.sum()
-        if not (word := self.take(*_COMPARISONS)):
+        word = self.take(*_COMPARISONS)
+        if word is None:
             return left
         node = Node(word, children=(left, self.sum()))
         if self.take(*_COMPARISONS):
@@ -93,7 +115,10 @@ class _Parser:
         return node
 
     def sum(self) -> Node:
-        return self.chain("+", lambda: self.chain("*", self.signed, "/"), "-")
+        return self.chain("+", self.product, inverse="-")
+
+    def product(self) -> Node:
+        return self.chain("*", self.signed, inverse="/")
 
     def signed(self) -> Node:
         self.depth += 1
@@ -121,11 +146,9 @@ class _Parser:
         kind, word, _ = self.tokens[self.at]
         if kind in ("number", "name") and word not in ("and", "or"):
             self.at += 1
-            return (
-                Node("call", word, self.listed(")"))
-                if kind == "name" and self.take("(")
-                else Node(kind, word)
-            )
+            if kind == "name" and self.take("("):
+                return Node("call", word, self.listed(")"))
+            return Node(kind, word)
         if self.take("["):
             return Node("vector", children=self.listed("]"))
         if not self.take("("):
@@ -136,7 +159,10 @@ class _Parser:
 
 
 def parse_expression(text: str) -> Node:
-    """Return the tree of ``text``. Unary "-" and "/" nodes stand for negation and the reciprocal."""
+    """Return the tree of ``text``, or raise InputError saying where it goes wrong.
+
+    Unary "-" and "/" nodes stand for negation and the reciprocal.
+    """
     parser = _Parser(text)
     node = parser.expression()
     parser.expect("")
@@ -144,7 +170,7 @@ def parse_expression(text: str) -> Node:
 
 
 def parse_equation(text: str) -> Node:
-    """Return the tree of ``left = right``."""
+    """Return the tree of ``left = right``, or raise InputError saying where it goes wrong."""
     parser = _Parser(text)
     left = parser.sum()
     parser.expect("=")

@@ -10,9 +10,15 @@ from gpmpi.language.formula import separate
 from gpmpi.language.symbols import Jet, jets_in, nodes, substitute
 
 _LONGEST_DATA = 12  # Distinct terms in data that is written out.
+_LONGEST_EQUATION = 150  # Distinct terms. Printing repeats shared ones, so more could fill pages.
+
+
+def _terms(expression: Expr) -> int:
+    return sum(1 for _ in nodes([expression]))
 
 
 def derivative_text(jet: Jet, coordinates: Sequence[str]) -> str:
+    """Return a jet as it would be typed, such as "u" or "diff(u, x, 2, y)"."""
     steps = [
         name if order == 1 else f"{name}, {order}"
         for name, order in zip(coordinates, jet.orders, strict=False)
@@ -28,12 +34,12 @@ class _Printer(StrPrinter):
 
     def _print_Symbol(self, symbol: Any) -> str:
         if symbol.name.startswith("normal:"):
-            return f"dn({self._coordinates[int(symbol.name.split(':')[-1])]})"
+            axis = int(symbol.name.split(":")[-1])
+            return f"dn({self._coordinates[axis]})"
         if symbol.name.startswith("source:"):
             return "(a constant that should vanish)"
-        return (
-            derivative_text(jet, self._coordinates) if (jet := Jet.of(symbol)) else str(symbol.name)
-        )
+        jet = Jet.of(symbol)
+        return derivative_text(jet, self._coordinates) if jet else str(symbol.name)
 
     def _print_Float(self, number: Any) -> str:
         return f"{float(number):.6g}"
@@ -52,16 +58,16 @@ class _Printer(StrPrinter):
 
 
 def equation_text(residual: Expr, unknowns: Sequence[str], coordinates: Sequence[str]) -> str:
-    """Return "... = 0", with long data shown as data(x, y), and cut off if it is still long."""
-    (short,), data = separate([residual], {jet.symbol for jet in jets_in([residual], unknowns)})
-    label = f"({', '.join(coordinates)})"
+    """Return "... = 0", with long data shown as data1(x, y), or only its size if still long."""
+    variables = {jet.symbol for jet in jets_in([residual], unknowns)}
+    (short,), data = separate([residual], variables)
+    arguments = ", ".join(coordinates)
     shown = {
-        name: value
-        if sum(1 for _ in nodes([value])) <= _LONGEST_DATA
-        else Symbol(f"data{k}{label}")
+        name: value if _terms(value) <= _LONGEST_DATA else Symbol(f"data{k}({arguments})")
         for k, (name, value) in enumerate(data.items(), 1)
     }
     (short,) = substitute([short], shown)
-    if (terms := sum(1 for _ in nodes([short]))) > 150:
+    terms = _terms(short)
+    if terms > _LONGEST_EQUATION:
         return f"(an expression of {terms:,} terms) = 0"
     return _Printer(coordinates).doprint(short).replace("**", "^") + " = 0"

@@ -8,24 +8,29 @@ from sympy import Expr, Symbol
 
 
 class Jet(NamedTuple):
-    """A derivative of a named field, with its order in each coordinate. Each is an independent symbol."""
+    """A derivative of a named field, with its order in each coordinate."""
 
     field: str
     orders: tuple[int, ...]
 
     @property
     def symbol(self) -> Symbol:
+        """The symbol that stands for it, which SymPy takes to be independent of all others."""
         return Symbol(f"∂{self.field}:{','.join(map(str, self.orders))}")
 
     @classmethod
     def of(cls, symbol: Symbol) -> "Jet | None":
+        """Return the jet that a symbol stands for, or None if it is another kind of symbol."""
         if not symbol.name.startswith("∂"):
             return None
         field, orders = symbol.name[1:].split(":")
         return cls(field, tuple(map(int, orders.split(","))))
 
     def along(self, axis: int) -> "Jet":
-        return Jet(self.field, tuple(order + (k == axis) for k, order in enumerate(self.orders)))
+        """Return its derivative along one more axis."""
+        orders = list(self.orders)
+        orders[axis] += 1
+        return Jet(self.field, tuple(orders))
 
 
 def normal(axis: int, side: int = 0) -> Symbol:
@@ -81,20 +86,21 @@ def nodes(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 
 def symbols_in(roots: Iterable[Expr]) -> set[Symbol]:
+    """Return the symbols that the expressions read, visiting shared subexpressions once."""
     return {node for node in nodes(roots) if node.is_Symbol}
 
 
 def jets_in(roots: Iterable[Expr], fields: Iterable[str]) -> list[Jet]:
     """Return, sorted, the derivatives of ``fields`` that the expressions read."""
     names = set(fields)
-    return sorted(
-        jet for symbol in symbols_in(roots) if (jet := Jet.of(symbol)) and jet.field in names
-    )
+    jets = map(Jet.of, symbols_in(roots))
+    return sorted(jet for jet in jets if jet and jet.field in names)
 
 
 def substitute(roots: Iterable[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
     """Replace subexpressions, visiting shared ones once."""
-    roots, done = list(roots), dict(replacements)
+    roots = list(roots)
+    done = dict(replacements)
     for node in nodes(roots):
         if node not in done:
             arguments = tuple(done[argument] for argument in node.args)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from gpmpi.errors import InputError, explained
 
-MOST_BYTES = 2_000_000_000
+MOST_BYTES = 2_000_000_000  # A file is held in memory whole, and is stored with the result.
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """Return a file's content. Raises InputError if it cannot be read or is too large."""
     with explained("read", path, "Check the path."):
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(
@@ -18,10 +19,15 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 class Attachments:
-    """Reads files by their names in the problem, and keeps their ``contents`` to be stored with the result."""
+    """Reads files by their names in the problem, relative to ``folder``. Not collective.
+
+    It keeps their ``contents``, to be stored with the result. A name that is among them is not read
+    again.
+    """
 
     def __init__(self, folder: Path, contents: dict[str, bytes] | None = None) -> None:
-        self._folder, self.contents = folder, dict(contents or {})
+        self._folder = folder
+        self.contents = dict(contents or {})
 
     def __call__(self, name: str) -> bytes:
         if name not in self.contents:

@@ -1,7 +1,6 @@
 """A problem as the user states it. The classes here are the tables of the problem file."""
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -35,48 +34,59 @@ from gpmpi.inputs.values import (
 )
 
 MOST_DIMENSIONS = 10
+_LONGEST_VECTOR = 3  # An array no longer than this is a vector or a matrix, not values on a grid.
+_MOST_TIME_STEPS = 100_000_000
+_MOST_SNAPSHOTS = 10_000
 
 
 def _definition(value: Any) -> Any:
+    """Return an entry of [define] as a table, a function, an array, None or an expression."""
     if isinstance(value, dict | Tabulated):
         return Tabulated.model_validate(value)
-    if (
-        value is None
-        or callable(value)
-        or (isinstance(value, np.ndarray) and max(value.shape, default=0) > 3)
-    ):
+    is_grid = isinstance(value, np.ndarray) and max(value.shape, default=0) > _LONGEST_VECTOR
+    if value is None or callable(value) or is_grid:
         return value
-    if not isinstance(text := as_text(value), str):
+    text = as_text(value)
+    if not isinstance(text, str):
         raise ValueError("it must be a number, an expression in quotes or a list of these")
     return text
 
 
+def _stored_definition(value: Any) -> Any:
+    """A result stores arrays beside the keys, and Python functions not at all."""
+    return value if isinstance(value, str | Tabulated) else None
+
+
+def _points_table(keys: Any) -> Any:
+    """Let a bare number stand for the count."""
+    return {"count": keys} if np.isscalar(keys) else keys
+
+
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value in nested tables with its dotted path."""
     for key, value in table.items():
-        yield from (
-            _flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else [(prefix + key, value)]
-        )
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
-# A result stores arrays beside the keys, and Python functions not at all.
 Definition = Annotated[
-    Any,
-    BeforeValidator(_definition),
-    PlainSerializer(
-        lambda value: value if isinstance(value, str | Tabulated) else None, when_used="json"
-    ),
+    Any, BeforeValidator(_definition), PlainSerializer(_stored_definition, when_used="json")
 ]
+PositiveSpan = Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)]
+HalfIntegerSpan = Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)]
 
 
 class Sphere(Table):
+    """An interval, a disc or a ball, by the length of ``center``."""
+
     center: Annotated[list[Number], BeforeValidator(plain), Field(min_length=1, max_length=3)]
     radius: Positive
 
 
 class Outline(Table):
-    """One shape."""
+    """One shape: a box with a range for each coordinate, a ball, a polygon or a file."""
 
     box: Annotated[dict[str, Span], Field(min_length=1, max_length=MOST_DIMENSIONS)] | None = None
     ball: Sphere | None = None
@@ -91,13 +101,23 @@ class Outline(Table):
 
 
 class Domain(Outline):
+    """[domain]: the outer shape, less named ``holes``.
+
+    ``periodic`` lists coordinates of a box. ``parts`` names the pieces of the boundary on which a
+    condition, such as "x < 0.5", holds.
+    """
+
     periodic: Texts = []
     holes: dict[str, Outline] = {}
     parts: dict[str, str] = {}
 
 
 class Box(Domain):
-    """``Box(x=(0, 1), y=(0, 2))`` names the coordinates, and has the parts x_min, x_max, y_min and y_max."""
+    """A box as the domain, with a (low, high) range for each coordinate.
+
+    ``Box(x=(0, 1), y=(0, 2))`` names the coordinates x and y, and has the parts x_min, x_max, y_min
+    and y_max. It also takes ``periodic``, ``holes`` and ``parts``, as [domain] does.
+    """
 
     def __init__(self, **spans: Any) -> None:
         others = {key: spans.pop(key) for key in ("periodic", "holes", "parts") if key in spans}
@@ -113,6 +133,8 @@ class Tabulated(Table):
 
 
 class Points(Table):
+    """[points]: about how many there are, how many on the ``boundary``, and how they lie."""
+
     count: Count = 2500
     boundary: Count | None = None
     layout: Literal["even", "grid", "random"] = "even"
@@ -129,6 +151,8 @@ class Points(Table):
 
 
 class KernelKeys(Table):
+    """The keys of one kernel. One that is left out is None, and "learn" has it learnt."""
+
     family: Literal["matern", "gaussian"] | None = None
     nu: HalfInteger | Learn | None = None
     lengthscale: Positive | Learn | dict[str, Positive | Learn] | None = None
@@ -137,7 +161,8 @@ class KernelKeys(Table):
 
     def given(self, key: str) -> Any:
         """Return the key's value, or None if it is left out or still to be learnt."""
-        return None if (value := getattr(self, key)) == "learn" else value
+        value = getattr(self, key)
+        return None if value == "learn" else value
 
 
 class Kernels(KernelKeys):
@@ -148,6 +173,7 @@ class Kernels(KernelKeys):
     @model_validator(mode="before")
     @classmethod
     def _gather(cls, keys: Any) -> Any:
+        """Move the tables that are named after unknowns under ``of``."""
         if not isinstance(keys, dict):
             return keys
         own = {
@@ -155,19 +181,22 @@ class Kernels(KernelKeys):
             for key, value in keys.items()
             if isinstance(value, dict) and key not in cls.model_fields
         }
-        return {key: value for key, value in keys.items() if key not in own} | (
-            {"of": own} if own else {}
-        )
+        gathered = {key: value for key, value in keys.items() if key not in own}
+        if own:
+            gathered["of"] = own
+        return gathered
 
     def for_unknown(self, name: str) -> KernelKeys:
+        """Return the shared keys, overridden by those of [kernel.NAME]."""
+        shared = self.model_dump(exclude={"of"})
         own = self.of[name].model_dump(exclude_none=True) if name in self.of else {}
-        return KernelKeys(**(self.model_dump(exclude={"of"}) | own))
+        return KernelKeys(**(shared | own))
 
     def as_keys(self) -> dict[str, Any]:
-        return (
-            self.model_dump(exclude_none=True, exclude={"of"})
-            | self.model_dump(exclude_none=True)["of"]
-        )
+        """Return the table as it stands in a problem file."""
+        keys = self.model_dump(exclude_none=True)
+        by_unknown = keys.pop("of")
+        return keys | by_unknown
 
     @property
     def unlearnt(self) -> list[str]:
@@ -179,23 +208,26 @@ class Kernels(KernelKeys):
         keys = self.as_keys()
         for path, value in values.items():
             *tables, last = path.split(".")
-            reduce(lambda table, name: table.setdefault(name, {}), tables, keys)[last] = value
+            table = keys
+            for name in tables:
+                table = table.setdefault(name, {})
+            table[last] = value
         return Kernels(**keys)
 
 
 class Learning(Table):
+    """[learning]: the loss that a kernel is learnt by, and the ranges that are searched."""
+
     loss: Literal["profiled", "bayes", "kernel-flow"] = "profiled"
     points: Annotated[Count, Field(ge=10)] | None = None
-    lengthscale: (
-        Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)] | None
-    ) = None
-    nu: Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)] | None = (
-        None
-    )
+    lengthscale: PositiveSpan | None = None
+    nu: HalfIntegerSpan | None = None
     subsamples: Annotated[Count, Field(le=100)] = 4
 
 
 class Solver(Table):
+    """[solver]: the factor's pattern, the linear solver, and when Gauss-Newton stops."""
+
     method: Literal["auto", "sparse", "dense"] = "auto"
     neighbours: Annotated[Count, Field(le=2000)] | None = None
     rho: Annotated[Number, Field(ge=1, le=1000)] | None = None
@@ -216,6 +248,8 @@ class Solver(Table):
 
 
 class Time(Table):
+    """[time]: stepping from the ``initial`` conditions to ``end``, by fixed or adapted steps."""
+
     end: Positive
     initial: Texts
     step: Positive | None = None
@@ -229,21 +263,26 @@ class Time(Table):
     def _within_limits(self) -> Self:
         if self.step and self.tolerance:
             raise ValueError("step fixes the step and tolerance adapts it, so give only one")
-        if self.end > 1e8 * (self.step or self.end) or self.end > 1e4 * (
-            self.save_every or self.end
-        ):
+        too_many_steps = self.step and self.end > _MOST_TIME_STEPS * self.step
+        too_many_snapshots = self.save_every and self.end > _MOST_SNAPSHOTS * self.save_every
+        if too_many_steps or too_many_snapshots:
             raise ValueError(
-                "it asks for more than the limit of 100,000,000 steps or 10,000 snapshots"
+                f"it asks for more than the limit of {_MOST_TIME_STEPS:,} steps "
+                f"or {_MOST_SNAPSHOTS:,} snapshots"
             )
         return self
 
 
 class Parameter(Table):
+    """An entry of [parameters]: a constant that is found from the observations."""
+
     guess: Number
     prior_std: Positive | None = None
 
 
 class Observations(Table):
+    """An entry of [[observations]]: noisy values ``of`` an expression, in a CSV file's column."""
+
     file: FileName
     column: str
     of: str
@@ -259,17 +298,18 @@ class Tuning(Table):
 
     def opened(self) -> Self:
         """Return a copy in which the lengthscale is to be learnt, if nothing else is."""
-        kernel = (
-            self.kernel if self.kernel.unlearnt else self.kernel.filled({"lengthscale": "learn"})
-        )
+        kernel = self.kernel
+        if not kernel.unlearnt:
+            kernel = kernel.filled({"lengthscale": "learn"})
         return self.model_copy(update={"kernel": kernel})
 
 
 class Problem(Tuning):
     """A problem. Its arguments are the keys of the problem file; tables may be dicts.
 
-    In ``define``, a value may also be a function of the coordinate arrays, or an array of values on an
-    even grid over the domain's bounding box.
+    In ``define``, a value may also be a function of the coordinate arrays, or an array of values on
+    an even grid over the domain's bounding box. Raises InputError for a key that is unknown,
+    missing or out of range. Expressions and files are read only when the problem is solved.
     """
 
     unknowns: Texts = Field(min_length=1, max_length=32)
@@ -277,9 +317,7 @@ class Problem(Tuning):
     define: dict[str, Definition] = {}
     domain: Domain
     boundary: dict[str, Texts] = {}
-    points: Annotated[
-        Points, BeforeValidator(lambda keys: {"count": keys} if np.isscalar(keys) else keys)
-    ] = Field(default_factory=Points)
+    points: Annotated[Points, BeforeValidator(_points_table)] = Field(default_factory=Points)
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
     time: Time | None = None
@@ -295,24 +333,31 @@ class Problem(Tuning):
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
+        """The definitions that are given as values on a grid."""
         return {name: value for name, value in self.define.items() if isinstance(value, np.ndarray)}
 
     def within(self, folder: Path) -> Self:
+        """Make its file names relative to ``folder``, in place, and return it."""
         self._folder = folder
         return self
 
     def as_keys(self, mode: str = "python") -> dict[str, Any]:
-        """Return the keys of the problem file that states this problem."""
+        """Return the keys of the problem file that states this problem.
+
+        With ``mode="json"``, a definition that is an array or a function becomes None.
+        """
         return self.model_dump(mode=mode, exclude_none=True) | {"kernel": self.kernel.as_keys()}
 
     def updated(self, **tables: Any) -> "Problem":
-        """Return a copy in which the given keys of the given tables are replaced."""
+        """Return a copy in which the given keys of the given tables are replaced.
+
+        The domain, and any value that is not a dict, is replaced whole.
+        """
         keys = self.as_keys()
         for name, value in tables.items():
-            value = {"count": value} if name == "points" and np.isscalar(value) else value
-            keys[name] = (
-                keys.get(name, {}) | value
-                if isinstance(value, dict) and name != "domain"
-                else value
-            )
+            if name == "points":
+                value = _points_table(value)
+            if isinstance(value, dict) and name != "domain":
+                value = keys.get(name, {}) | value
+            keys[name] = value
         return Problem(**keys).within(self.folder)

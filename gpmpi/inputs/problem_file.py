@@ -10,7 +10,7 @@ from typing import Any
 from gpmpi.errors import InputError, excerpt
 from gpmpi.inputs.problem import Problem
 
-MOST_BYTES = 1_000_000
+MOST_BYTES = 1_000_000  # Data has files of its own, so a larger one is hardly a problem file.
 
 
 def _toml(text: str) -> dict[str, Any]:
@@ -38,11 +38,16 @@ def _override(keys: dict[str, Any], setting: str) -> None:
                 f"Cannot apply {excerpt(setting)}, because '{name}' is not a table. Set it whole."
             )
     keys[last] = value
+    # These two exclude each other, so setting one replaces the other.
     if tables == ["solver"] and last in ("rho", "neighbours"):
         keys.pop("rho" if last == "neighbours" else "neighbours", None)
 
 
 def overridden(keys: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
+    """Apply settings such as "points.count=40000" to the keys, in place, and return them.
+
+    A value is read as TOML, or else as text. Raises InputError for a malformed setting.
+    """
     for setting in settings:
         _override(keys, setting)
     return keys
@@ -50,17 +55,16 @@ def overridden(keys: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
 
 def as_toml(name: str, table: dict[str, Any]) -> str:
     """Return a table of numbers, words and tables as it would stand in a problem file."""
-    own = [
-        f"{_key(key)} = {json.dumps(value)}"
-        for key, value in table.items()
-        if not isinstance(value, dict)
-    ]
-    inner = [
-        as_toml(f"{name}.{_key(key)}", value)
-        for key, value in table.items()
-        if isinstance(value, dict)
-    ]
-    return "\n\n".join(["\n".join([f"[{name}]", *own])] * bool(own) + inner)
+    lines = []
+    sections = []
+    for key, value in table.items():
+        if isinstance(value, dict):
+            sections.append(as_toml(f"{name}.{_key(key)}", value))
+        else:
+            lines.append(f"{_key(key)} = {json.dumps(value)}")
+    if lines:
+        sections.insert(0, "\n".join([f"[{name}]", *lines]))
+    return "\n\n".join(sections)
 
 
 def _key(name: str) -> str:
@@ -68,7 +72,11 @@ def _key(name: str) -> str:
 
 
 def read_problem(path: str | os.PathLike[str], settings: Iterable[str] = ()) -> Problem:
-    """Return the problem in a file, with ``settings`` such as "points.count=40000" applied."""
+    """Return the problem in a file, with ``settings`` such as "points.count=40000" applied.
+
+    The files that it names are relative to its folder. Raises InputError if it cannot be read, is
+    not TOML, or has a wrong key. Not collective.
+    """
     file = Path(path)
     try:
         with file.open(encoding="utf-8-sig") as stream:

@@ -11,67 +11,88 @@ from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError, excerpt
 
 _HEADER_WITHIN = 30  # Lines; titles and notes may come first.
+_SEPARATORS = ",;\t"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_THOUSANDS = r"-?[1-9][0-9]{0,2},[0-9]{3}"
 
 
 def _plain(name: str) -> str:
+    """Return a column's name without regard to case, quotes, underscores or spacing."""
     return re.sub(r"[\s_\"]+", " ", name).strip().casefold()
 
 
 def _header(file: str, text: str, names: Sequence[str]) -> tuple[int, str]:
     """Return how many lines precede the one that holds all the names, and its separator."""
     lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    cells = [{_plain(cell) for cell in re.split("[,;\t]", line)} for line in lines]
-    best = max(
-        range(len(lines)),
-        key=lambda k: (sum(_plain(name) in cells[k] for name in names), bool(lines[k]), -k),
-    )
-    if missing := [name for name in names if _plain(name) not in cells[best]]:
+    cells = [{_plain(cell) for cell in re.split(f"[{_SEPARATORS}]", line)} for line in lines]
+
+    def merit(k: int) -> tuple[int, bool]:
+        return sum(_plain(name) in cells[k] for name in names), bool(lines[k])
+
+    best = max(range(len(lines)), key=merit)
+    missing = [name for name in names if _plain(name) not in cells[best]]
+    if missing:
         raise InputError(
-            f"{file} has no column {', '.join(map(repr, missing))}: line {best + 1} reads {excerpt(lines[best])}. "
+            f"{file} has no column {', '.join(map(repr, missing))}: "
+            f"line {best + 1} reads {excerpt(lines[best])}. "
             "Name the columns in a header row, separated by commas, semicolons or tabs."
         )
-    return best, max(",;\t", key=re.sub('"[^"]*"', "", lines[best]).count)
+    unquoted = re.sub('"[^"]*"', "", lines[best])
+    return best, max(_SEPARATORS, key=unquoted.count)
 
 
 def _position(file: str, header: list[str], name: str) -> int:
+    """Return the place of the one column of this name, spelt exactly if any is."""
     exact = [k for k, cell in enumerate(header) if cell.strip() == name]
     found = exact or [k for k, cell in enumerate(header) if _plain(cell) == _plain(name)]
     if len(found) != 1:
-        raise InputError(
-            f"{file} has {len(found)} columns named {name!r}{', so it is ambiguous' * bool(found)}. Give one."
-        )
+        consequence = ", so it is ambiguous" if found else ""
+        raise InputError(f"{file} has {len(found)} columns named {name!r}{consequence}. Give one.")
     return found[0]
+
+
+def _has_decimal_commas(cells: pandas.Series, separator: str) -> bool:
+    """A comma is a decimal sign if no value has a point, unless all might mark thousands."""
+    with_commas = cells[cells.str.contains(",")]
+    if with_commas.empty:
+        return False
+    if separator != ";" and with_commas.str.fullmatch(_THOUSANDS).all():
+        return False
+    return not cells.str.contains(".", regex=False).any()
 
 
 def _numbers(
     file: str, cells: pandas.DataFrame, names: Sequence[str], lines: Ints, separator: str
 ) -> Floats:
     flat = pandas.Series(cells.to_numpy().ravel(), dtype=str).str.replace("−", "-")
-    commas = flat[flat.str.contains(",")]
-    # A comma is a decimal sign if no value has a point, unless every one might as well mark thousands.
-    thousands = separator != ";" and commas.str.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}").all()
-    if len(commas) and not thousands and not flat.str.contains(".", regex=False).any():
+    if _has_decimal_commas(flat, separator):
         flat = flat.str.replace(",", ".")
-    values = flat.where(flat.str.fullmatch(_NUMBER), "nan").to_numpy(dtype=object).astype(float)
-    for k in np.flatnonzero(~np.isfinite(values))[:1]:
-        row, column = divmod(int(k), len(names))
-        cause = f"{excerpt(flat[k])}, which is not a plain finite number" if flat[k] else "missing"
+    numerals = flat.where(flat.str.fullmatch(_NUMBER), "nan")
+    values = numerals.to_numpy(dtype=object).astype(float)
+    bad = np.flatnonzero(~np.isfinite(values))
+    if len(bad):
+        row, column = divmod(int(bad[0]), len(names))
+        text = flat[bad[0]]
+        cause = f"{excerpt(text)}, which is not a plain finite number" if text else "missing"
         raise InputError(
-            f"{file}, line {lines[row]}: {names[column]} is {cause}. Write it like 1234.5, or remove the row."
+            f"{file}, line {lines[row]}: {names[column]} is {cause}. "
+            "Write it like 1234.5, or remove the row."
         )
     return values.reshape(-1, len(names))
 
 
 def _read(file: str, content: bytes, names: Sequence[str]) -> tuple[pandas.DataFrame, int, str]:
+    """Return the cells as text from the header on, the lines before it, and the separator."""
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     skipped, separator = _header(file, text, names)
+    # Lines before the header are blanked, and not dropped, so that Pandas's line numbers are true.
+    blanked = "\n" * skipped + text.split("\n", skipped)[-1]
     try:
         table = pandas.read_csv(
-            io.StringIO("\n" * skipped + text.split("\n", skipped)[-1]),
+            io.StringIO(blanked),
             sep=separator,
             skiprows=skipped,
             header=None,
@@ -79,35 +100,43 @@ def _read(file: str, content: bytes, names: Sequence[str]) -> tuple[pandas.DataF
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-        ).apply(lambda column: column.str.strip())
+        )
     except pandas.errors.ParserError as error:
+        cause = str(error).split("error: ")[-1].strip()
         raise InputError(
-            f"{file} has rows that do not match its header: {str(error).split('error: ')[-1].strip()}. "
+            f"{file} has rows that do not match its header: {cause}. "
             "With decimal commas, separate the columns by semicolons."
         ) from None
-    return table, skipped, separator
+    return table.apply(lambda column: column.str.strip()), skipped, separator
 
 
 class Sheet:
     """A table whose header holds ``names``. Row i came from line ``lines[i]`` of the file.
 
-    Blank rows are passed over; any other fault is an error that gives its line.
+    Blank rows are passed over; any other fault raises InputError, which gives its line. Names match
+    without regard to case, underscores or spacing.
     """
 
     def __init__(self, file: str, content: bytes, names: Sequence[str]) -> None:
         table, skipped, self._separator = _read(file, content, names)
-        self._file, self._header = file, table.iloc[0].tolist()
-        self._rows = table.iloc[1:][(table.iloc[1:] != "").any(axis=1)]
+        self._file = file
+        self._header = table.iloc[0].tolist()
+        below_header = table.iloc[1:]
+        self._rows = below_header[(below_header != "").any(axis=1)]
         if self._rows.empty:
             raise InputError(f"{file} has no rows below its header. Add some.")
         self.lines: Ints = self._rows.index.to_numpy() + skipped + 1
 
     def has(self, name: str) -> bool:
+        """Tell whether a column has this name."""
         return _plain(name) in map(_plain, self._header)
 
     def words(self, name: str) -> np.ndarray:
+        """Return a column as strings, with "" for an empty cell."""
         return self._rows.iloc[:, _position(self._file, self._header, name)].to_numpy(dtype=str)
 
     def numbers(self, names: Sequence[str], rows: Flags | slice = slice(None)) -> Floats:
-        cells = self._rows.iloc[rows, [_position(self._file, self._header, name) for name in names]]
+        """Return these columns, shape (rows, names). Every cell must hold a finite number."""
+        columns = [_position(self._file, self._header, name) for name in names]
+        cells = self._rows.iloc[rows, columns]
         return _numbers(self._file, cells, names, self.lines[rows], self._separator)

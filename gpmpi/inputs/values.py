@@ -10,7 +10,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gpmpi.inputs.validation import explain
 
-MOST_POINTS = 10**9
+MOST_POINTS = 10**9  # Within what a 32-bit index can number.
+
+_OPTION_NAME = re.compile(r"-(ksp|pc|mat|mg|sub)_\w+")
+_OPTION_VALUE = re.compile(r"-?[\d.]+(e[-+]?\d+)?|\w+")
+_PRINTING_OPTION = re.compile("view|monitor|converged_r|plot")  # Its value could name a file.
+_LONGEST_QUOTE = 40  # Characters of an option that a message repeats.
 
 
 def plain(value: Any) -> Any:
@@ -26,16 +31,27 @@ def _whole(value: Any) -> Any:
 
 
 def as_text(value: Any) -> Any:
-    """Write a number, or a list, as the expression that stands for it."""
+    """Write a number, or a list, as the expression that stands for it. Leave anything else."""
     value = plain(value)
     if isinstance(value, list):
         return f"[{', '.join(str(as_text(item)) for item in value)}]"
     if isinstance(value, float) and not np.isfinite(value):
         raise ValueError("it must be a finite number")
-    return repr(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return repr(value) if is_number else value
+
+
+def _listed(value: Any) -> Any:
+    """Let one text stand for a list of one."""
+    return [value] if isinstance(value, str) else plain(value)
+
+
+def _file_name(name: Any) -> Any:
+    return os.fspath(name) if isinstance(name, Path) else name
 
 
 def increasing(span: list[float]) -> list[float]:
+    """Return the span, or raise ValueError unless it is [low, high] with a finite length."""
     if len(span) != 2 or not span[0] < span[1] or not np.isfinite(span[1] - span[0]):
         raise ValueError("it must be [low, high] with low below high")
     return span
@@ -51,16 +67,16 @@ def _solver_options(text: str) -> str:
     """PETSc's options can also import code and write files, which a problem file must not."""
     name = ""
     for word in text.lower().split():
-        if re.fullmatch(r"-(ksp|pc|mat|mg|sub)_\w+", word):
-            name, allowed = word, "python" not in word
+        if _OPTION_NAME.fullmatch(word):
+            name = word
+            allowed = "python" not in word
         else:
-            printing = re.search("view|monitor|converged_r|plot", name)
-            allowed = bool(
-                name and not printing and re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|\w+", word)
-            )
+            takes_value = name != "" and not _PRINTING_OPTION.search(name)
+            allowed = takes_value and _OPTION_VALUE.fullmatch(word) is not None
         if not allowed:
             raise ValueError(
-                f"{word[:40]!r} is not allowed; give -ksp_, -pc_ or -mat_ options, with no files or viewers"
+                f"{word[:_LONGEST_QUOTE]!r} is not allowed; "
+                "give -ksp_, -pc_ or -mat_ options, with no files or viewers"
             )
     return text
 
@@ -73,15 +89,9 @@ Span = Annotated[list[Number], BeforeValidator(plain), AfterValidator(increasing
 HalfInteger = Annotated[Number, AfterValidator(_half_integer)]
 Learn = Literal["learn"]
 Expression = Annotated[str, BeforeValidator(as_text)]
-Texts = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else plain(value))
-]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
 Vertex = Annotated[list[Number], BeforeValidator(plain), Field(min_length=2, max_length=2)]
-FileName = Annotated[
-    str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, Path) else name)
-]
-
-
+FileName = Annotated[str, BeforeValidator(_file_name)]
 Options = Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)]
 
 
@@ -98,4 +108,5 @@ class Table(BaseModel):
         except ValidationError as error:
             raise explain(type(self), error) from None
 
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # So nested tables keep their path.
+    # Pydantic then validates nested tables itself, so that a finding keeps its whole path.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]

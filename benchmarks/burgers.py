@@ -1,4 +1,4 @@
-"""Burgers beside finite differences at equal error, and the error over time with and without moving points.
+"""Burgers beside finite differences at equal error, and over time on fixed and moving points.
 
 ./run python benchmarks/burgers.py
 """
@@ -52,7 +52,8 @@ def speed():
     ]
     theirs = min(seconds for seconds, values in trials if rms(values - truth) <= error)
     print(
-        f"RMS error {error:.1e}: gpmpi {ours:.2f} s, finite differences {theirs:.2f} s, ratio {ours / theirs:.1f}"
+        f"RMS error {error:.1e}: gpmpi {ours:.2f} s, "
+        f"finite differences {theirs:.2f} s, ratio {ours / theirs:.1f}"
     )
     return {"error": error, "gpmpi": ours, "finite differences": theirs}
 
@@ -80,7 +81,8 @@ def adaptation():
     misses = [rms(solution.evaluate({"x": at, "t": 1}) - burgers(at, 1.0, 1e-4)) for at in (X, x)]
     figures["viscosity 1e-4"] = float(np.sqrt(2 * misses[0] ** 2 + 0.004 * misses[1] ** 2))
     print(
-        f"viscosity 1e-4 on {solution.summary['points']} moving points: L2 error {figures['viscosity 1e-4']:.1e}"
+        f"viscosity 1e-4 on {solution.summary['points']} moving points: "
+        f"L2 error {figures['viscosity 1e-4']:.1e}"
     )
     return figures
 

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the series problem, its error, and running a solve as its own MPI job."""
+"""What the benchmarks share: the series problem, its error, and a solve as its own MPI job."""
 
 import json
 import os

@@ -1,4 +1,6 @@
-"""Darcy's inverse problem on two ranks, with 50 posterior samples, beside the forward solve on the same points.
+"""Darcy's inverse problem on two ranks, with 50 posterior samples, beside the forward solve.
+
+Both use the same points.
 
 ./run python benchmarks/darcy.py [POINTS] [OBSERVATIONS]
 """

@@ -7,7 +7,10 @@ from scipy.sparse.linalg import spsolve
 
 
 def elliptic(side, source, conductivity=lambda x, y: 1 + 0 * x, cubic=0.0):
-    """Solve -div(k grad u) + c u^3 = f with u = 0 on the boundary; return the grid's line and u on all of it."""
+    """Solve -div(k grad u) + c u^3 = f with u = 0 on the boundary.
+
+    Return the grid's line, and u on the whole grid.
+    """
     line = np.linspace(0, 1, side)
     inner, middle = line[1:-1], (line[1:] + line[:-1]) / 2
     step = diags_array([1.0, -1.0], offsets=[0, -1], shape=(side - 1, side - 2)) * (side - 1)
@@ -31,7 +34,10 @@ def permeability(x, y):
 
 
 def darcy_problem(folder, observations, noise):
-    """Write that experiment's problem file, with noisy heads from two grids extrapolated, and return its path."""
+    """Write that experiment's problem file, and return its path.
+
+    Its noisy heads are extrapolated from two grids.
+    """
     random = np.random.default_rng(0)
     at = random.random((observations, 2))
     grids = (elliptic(side, lambda x, y: 1 + 0 * x, permeability) for side in (129, 257))

@@ -1,4 +1,4 @@
-"""Ordering, pattern and factor for 100,000 point values beside GPBoost's Vecchia likelihood, on one core.
+"""Ordering, pattern and factor of 100,000 values beside GPBoost's Vecchia likelihood, on one core.
 
 ./run bench python benchmarks/factor.py
 """

@@ -41,7 +41,7 @@ def _linear_solver(matrix, name):
 
 
 def solve(degree, cells, solver):
-    """Return seconds, RMS error and unknowns. The time runs from having the mesh to having the solution.
+    """Return seconds, RMS error and unknowns. The time runs from the mesh to the solution.
 
     Compiling the forms is left out. The first preconditioner serves every step, as in gpmpi.
     """

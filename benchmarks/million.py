@@ -1,4 +1,4 @@
-"""A million points on two ranks with default settings, beside DOLFINx P2 with as many unknowns on one core.
+"""A million points on two ranks by default settings, beside DOLFINx P2 of that size on one core.
 
 ./run bench python benchmarks/million.py
 """
@@ -18,7 +18,8 @@ def main():
     print(
         f"gpmpi: RMS error {ours['errors']['u']['rms']:.1e}, {core_seconds:.0f} core-seconds, "
         f"{sum(ours['peak_memory_mb']) / 1e3:.1f} GB\n"
-        f"DOLFINx P2 ({theirs['solver']}): RMS error {theirs['error']:.1e}, {theirs['seconds']:.1f} core-seconds\n"
+        f"DOLFINx P2 ({theirs['solver']}): RMS error {theirs['error']:.1e}, "
+        f"{theirs['seconds']:.1f} core-seconds\n"
         f"ratio {core_seconds / theirs['seconds']:.1f}"
     )
     record("million", {"gpmpi": ours, "dolfinx": theirs})

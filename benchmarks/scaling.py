@@ -18,7 +18,7 @@ PHASES = ("partition", "ordering", "transfer", "factor", "products", "preconditi
 
 
 def measure(file, points):
-    """Solve as one rank of a job, after a small solve that loads all the code, and print the figures."""
+    """Solve as one rank of a job, after a small solve that loads all code; print the figures."""
     from mpi4py import MPI
     from petsc4py import PETSc
 
@@ -59,9 +59,11 @@ def report(kind, runs):
             "(oversubscribed: the time means nothing)" if run["oversubscribed"] else verdict,
             "\n  " + ", ".join(f"{phase} {run['seconds'].get(phase, 0):.1f}" for phase in PHASES),
             f"\n  RMS error {run['errors']['u']['rms']:.2e}, iterations {run['krylov_iterations']}",
-            f"\n  memory {sum(run['peak_memory_mb']):,.0f} MB in all, {memory(run).max():,.0f} above idle on one rank",
+            f"\n  memory {sum(run['peak_memory_mb']):,.0f} MB in all, "
+            f"{memory(run).max():,.0f} above idle on one rank",
             f"({memory(run).max() / memory(first).max():.3f} of the first run's)",
-            f"\n  largest rank: {max(run['nonzeros']) / np.mean(run['nonzeros']):.3f} of the mean nonzeros,",
+            f"\n  largest rank: {max(run['nonzeros']) / np.mean(run['nonzeros']):.3f} "
+            "of the mean nonzeros,",
             f"{max(run['messages']):,.0f} messages, {max(run['bytes']) / 1e6:,.1f} MB sent",
         )
     if kind == "growth" and len(runs) > 1:

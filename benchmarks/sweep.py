@@ -29,6 +29,7 @@ if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "gpmpi", "compile"], check=True)
     one, two = seconds(1), seconds(2)
     print(
-        f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as quick, starting and stopping included"
+        f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as quick, "
+        "starting and stopping included"
     )
     record("sweep", {"one": one, "two": two})

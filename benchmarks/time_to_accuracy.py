@@ -24,7 +24,7 @@ def collocation(side):
 
 
 def quickest(solve, target):
-    """Refine by 6 % a side until the error is below the target, and return the best of five runs there."""
+    """Refine by 6 % a side until the error is below the target; return the best of five runs."""
     side = 8
     while (error := solve(side)["error"]) > target:
         side = round(side * (1.4 if error > 12 * target else 1.06)) + (side < 10)
@@ -45,7 +45,8 @@ def main():
         for name, run in runs.items():
             ratio = run["seconds"] / runs["DOLFINx P3"]["seconds"]
             print(
-                f"  {name:12} {run['unknowns']:8,} {run['error']:.1e}  {run['seconds']:.3f} s  {ratio:5.2f} x P3"
+                f"  {name:12} {run['unknowns']:8,} {run['error']:.1e}  "
+                f"{run['seconds']:.3f} s  {ratio:5.2f} x P3"
             )
         figures[target] = runs
     record("time_to_accuracy", figures)

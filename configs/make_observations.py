@@ -1,4 +1,7 @@
-"""Write the synthetic observations of darcy.toml and diffusivity.toml, from their exact solutions and seeded noise."""
+"""Write the synthetic observations of darcy.toml and diffusivity.toml.
+
+They are the exact solutions plus seeded noise.
+"""
 
 from pathlib import Path
 

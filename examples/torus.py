@@ -1,10 +1,11 @@
-"""Empirical Bayes and Kernel Flow learn different regularities (Chen, Owhadi and Stuart, Math. Comp. 2021).
+"""Empirical Bayes and Kernel Flow learn different regularities.
 
     ./run python examples/torus.py
 
-The field is a draw from N(0, (-Δ)^-s) on the unit circle, seen on a lattice, and the trial kernel is (-Δ)^-t. As the
-lattice is refined, Empirical Bayes tends to t = s, and Kernel Flow to (s - d/2)/2: the least regularity that
-interpolates such a field at the best rate. The kernel matrix is circulant, so the FFT diagonalises it.
+The field is a draw from N(0, (-Δ)^-s) on the unit circle, seen on a lattice, and the trial kernel
+is (-Δ)^-t. As the lattice is refined, Empirical Bayes tends to t = s, and Kernel Flow to
+(s - d/2)/2: the least regularity that interpolates such a field at the best rate (Chen, Owhadi and
+Stuart, Math. Comp. 2021). The kernel matrix is circulant, so the FFT diagonalises it.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpmpi.learning.search import Range, Trial, search
 
 
 def eigenvalues(count, t):
-    """Those of the kernel matrix: every frequency that the lattice cannot tell from k adds to the k-th."""
+    """Those of the kernel matrix: each frequency that aliases to k adds to the k-th."""
     k = np.arange(1, count) / count
     return (
         count

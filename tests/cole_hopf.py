@@ -3,7 +3,10 @@ from scipy.special import softmax
 
 
 def burgers(x, t, nu):
-    """Return the solution from -sin(pi x), by the trapezoid rule on the Cole-Hopf integral in log-sum-exp form."""
+    """Return the solution from -sin(pi x).
+
+    This is the trapezoid rule on the Cole-Hopf integral, in log-sum-exp form.
+    """
     reach = t + 12 * np.sqrt(nu * t)
     y = np.linspace(-reach, reach, int(20 * reach / np.sqrt(nu * t)))[None]
     start = x[:, None] - y

@@ -21,7 +21,7 @@ def folder(comm, tmp_path):
 
 @pytest.fixture
 def gpmpi_command(monkeypatch, capsys, tmp_path):
-    """Run the command in this process, inside a scratch folder; return its status, output and errors."""
+    """Run the command in this process, in a scratch folder; return status, output and errors."""
     from gpmpi.cli.main import main
 
     def run(*words):

@@ -17,7 +17,7 @@ TRUTHS = {1: "sin(3*x + 1)", 2: "sin(3*x + 1)*cos(2*y)", 3: "sin(3*x + 1)*cos(2*
 
 
 def manufactured(operator="-lap(u) + u^3", dimension=2, truth=None, **tables):
-    """Return the problem operator(u) = operator(truth) on the unit box, with the truth on its boundary."""
+    """Return operator(u) = operator(truth) on the unit box, with the truth on its boundary."""
     keys = {
         "unknowns": ["u"],
         "equations": [f"{operator} = f"],

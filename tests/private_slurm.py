@@ -1,7 +1,8 @@
-"""A real SLURM of two nodes, both on this machine, in a network namespace that has only loopback. It needs root.
+"""A real SLURM of two nodes, both on this machine, in a network namespace that has only loopback.
 
-The nodes also get a /dev/shm of their own. MPICH names its shared memory after the job's number, and every private
-SLURM counts from 1, so its ranks would otherwise meet those of another, or what an earlier one left behind.
+It needs root. The nodes also get a /dev/shm of their own. MPICH names its shared memory after the
+job's number, and every private SLURM counts from 1, so its ranks would otherwise meet those of
+another, or what an earlier one left behind.
 """
 
 import os
@@ -83,7 +84,8 @@ def _configuration(folder):
         "MailProg": shutil.which("true"),
     }
     nodes = [
-        f"NodeName=n{k} NodeHostname={host} NodeAddr=127.0.0.1 Port={7000 + k} CPUs=2 RealMemory=8000"
+        f"NodeName=n{k} NodeHostname={host} NodeAddr=127.0.0.1 Port={7000 + k} "
+        "CPUs=2 RealMemory=8000"
         for k in (1, 2)
     ]
     return "\n".join(
@@ -110,7 +112,8 @@ def private_slurm():
         (folder / "slurm.conf").write_text(_configuration(folder))
         steps = (
             "ip link set lo up",
-            "ip address add 127.0.0.2/8 dev lo",  # getaddrinfo answers nothing while 127.0.0.1 is the only address.
+            # getaddrinfo answers nothing while 127.0.0.1 is the only address.
+            "ip address add 127.0.0.2/8 dev lo",
             "mount -t tmpfs tmpfs /dev/shm",
             "echo ready",
             "exec cat",

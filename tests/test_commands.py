@@ -86,7 +86,8 @@ def test_a_failure_is_one_message_and_keeps_the_result(gpmpi_command, tmp_path, 
 
 def test_a_crash_on_one_rank_ends_the_job(tmp_path):
     script = (
-        "from mpi4py import MPI; from gpmpi.solver import discretise; from gpmpi.cli.main import main\n"
+        "from mpi4py import MPI; from gpmpi.solver import discretise; "
+        "from gpmpi.cli.main import main\n"
         "if MPI.COMM_WORLD.rank == 1: discretise.maximin = None\n"
         "main()"
     )
@@ -135,14 +136,18 @@ def test_bad_arguments(gpmpi_command, tmp_path, words, message):
 
 
 def test_importing_gpmpi_starts_nothing():
-    script = "import sys, gpmpi; print(sorted({'mpi4py', 'numba', 'sympy', 'petsc4py'} & set(sys.modules)))"
+    script = (
+        "import sys, gpmpi; "
+        "print(sorted({'mpi4py', 'numba', 'sympy', 'petsc4py'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_compile_covers_every_loop_that_a_run_needs(tmp_path):
     script = (
         "import gc, sys, numba, gpmpi; from gpmpi.cli.compile import _exercise\n"
-        "def loaded(): return {(f.py_func, s) for f in gc.get_objects() if type(f) is numba.core.registry.CPUDispatcher"
+        "def loaded(): return {(f.py_func, s) for f in gc.get_objects() "
+        "if type(f) is numba.core.registry.CPUDispatcher"
         " for s in f.signatures}\n"
         "_exercise(); before = loaded()\n"
         "gpmpi.solve(gpmpi.read_problem(sys.argv[1], ['time.end=0.05']), points=1300)\n"

@@ -16,7 +16,7 @@ SOURCE = "from gpmpi.compiled import jit\n\n@jit\ndef twice(x):\n    return 2 * 
 
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
-    """Call a loop as a new process on this kind of processor would, and say whether it had to be compiled."""
+    """Call a loop as a new process on this kind of processor would; say if it was compiled."""
     (tmp_path / "doubling.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))

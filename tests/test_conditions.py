@@ -77,7 +77,7 @@ def test_compatible_but_discontinuous_neumann_data_solve(count):
 
 
 def test_neighbours_do_not_couple_across_a_slit(comm):
-    """In a C whose tips nearly touch, the angle is harmonic, and differs by almost 2 pi between the tips."""
+    """In a C whose tips nearly touch, the angle is harmonic and jumps by almost 2 pi at them."""
     angles = np.linspace(1e-3, 2 * np.pi - 1e-3, 200)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
     domain = {"polygon": np.vstack([circle, circle[::-1] / 2])}

@@ -102,7 +102,7 @@ def test_regression_is_right_where_float64_is_singular():
 
 
 def test_shortened_lengthscale_keeps_the_scaling_law():
-    """Far below the lengthscale, weights do not depend on the spacing and variances go like h^(2 nu)."""
+    """Far below the lengthscale, weights ignore the spacing and variances go like h^(2 nu)."""
     kernel, points = Kernel("matern", (1.0, 1.0), 3.5), scattered(20)
     wide, narrow = (last_regression(kernel, (VALUE,), points * h) for h in (2.0**-9, 2.0**-25))
     np.testing.assert_allclose(narrow.weights, wide.weights, atol=0.03)

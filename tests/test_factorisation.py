@@ -1,4 +1,4 @@
-"""Sparse factorisations under signals and a lack of memory, and the user's tolerances for the solves."""
+"""Sparse factorisations under signals and a lack of memory, and the user's solver tolerances."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Data that switch or pulse in time. Heat put into an insulated rod is all still there at the end."""
+"""Data that switch or pulse in time. Heat put into an insulated rod is all there at the end."""
 
 import numpy as np
 import pytest

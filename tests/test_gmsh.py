@@ -10,7 +10,8 @@ from gpmpi.geometry.meshes import read_gmsh
 from gpmpi.solver.discretise import prepare
 
 MESHES = ROOT / "tests" / "data" / "gmsh"
-# These fill [0, 2] x [0, 1] (x [0, 1]). The end x = 0 is reversed in its group, and "ends" holds both ends again.
+# These fill [0, 2] x [0, 1] (x [0, 1]). The end x = 0 is reversed in its group, and "ends" holds
+# both ends again.
 BLOCKS = [
     *sorted(MESHES.glob("plate-*")),
     *sorted(MESHES.glob("bar-*")),

@@ -47,7 +47,7 @@ def sources(package):
 
 @pytest.fixture(scope="module")
 def place():
-    """A folder with a space in its name, which any user can enter, and a copy of the sources in it."""
+    """A folder with a space in its name, which any user can enter, with a copy of the sources."""
     with tempfile.TemporaryDirectory(prefix="gpmpi here ") as name:
         (folder := Path(name)).chmod(0o755)
         shutil.copytree(
@@ -111,6 +111,9 @@ def test_a_read_only_wheel_runs_the_main_job_for_a_plain_user(place):
     )
     assert summary["ranks"] == 2 and summary["errors"]["u"]["rms"] < 1e-6
     run(tools / "gpmpi", "init", "first", **user)
-    script = "import gpmpi; print(gpmpi.__file__); print(gpmpi.solve(gpmpi.read_problem('elliptic.toml'), points=900))"
+    script = (
+        "import gpmpi; print(gpmpi.__file__); "
+        "print(gpmpi.solve(gpmpi.read_problem('elliptic.toml'), points=900))"
+    )
     said = run(tools / "python", "-c", script, **user)
     assert said.startswith(str(package)) and "1 rank" in said and (home / "first.toml").exists()

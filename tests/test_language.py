@@ -108,10 +108,19 @@ def test_refusals(text, definitions, message):
         value(text, **definitions)
 
 
-WORDS = "x y 0 1 2.5 1e300 9 pi + - * / ^ ( ) [ ] , < == and sin( exp( log( sqrt( abs( diff( grad( lap( det( dot( where("
+WORDS = (
+    "x y 0 1 2.5 1e300 9 pi + - * / ^ ( ) [ ] , < == and "
+    "sin( exp( log( sqrt( abs( diff( grad( lap( det( dot( where("
+)
 LEAVES = st.sampled_from(["x", "y", "0", "1", "9", "0.5", "1e300", "[x, y]", "x < y", "x - x"])
-FORMS = "({})+({}) ({})*({}) ({})/({}) ({})^({}) dot({},{}) max({},{}) atan2({},{}) where(x<{},{},1) [{},{}]"
-CALLS = "-({}) exp({}) log({}) sqrt({}) abs({}) acos({}) tan({}) lap({}) grad({}) div({}) det({}) hess({}) diff({},x)"
+FORMS = (
+    "({})+({}) ({})*({}) ({})/({}) ({})^({}) "
+    "dot({},{}) max({},{}) atan2({},{}) where(x<{},{},1) [{},{}]"
+)
+CALLS = (
+    "-({}) exp({}) log({}) sqrt({}) abs({}) acos({}) tan({}) "
+    "lap({}) grad({}) div({}) det({}) hess({}) diff({},x)"
+)
 TREES = st.recursive(
     LEAVES, lambda sub: st.builds(str.format, st.sampled_from(f"{FORMS} {CALLS}".split()), sub, sub)
 )

@@ -166,8 +166,13 @@ def test_the_prompt_of_srun_pty_is_one_process_and_keeps_the_guard(slurm, tmp_pa
     file = shlex.quote(str(SERIES))
     typed = {
         "submit": f"{command} submit --dry-run {file}",
-        "start": f"""{shlex.quote(sys.executable)} -c 'from gpmpi.parallel.launch import world; print(world().size)'""",
-        "nested": f"(unset ${{!PMI_@}}; srun --overlap --mpi=none -n2 {command} run {file} < /dev/null)",
+        "start": (
+            f"{shlex.quote(sys.executable)} -c "
+            "'from gpmpi.parallel.launch import world; print(world().size)'"
+        ),
+        "nested": (
+            f"(unset ${{!PMI_@}}; srun --overlap --mpi=none -n2 {command} run {file} < /dev/null)"
+        ),
     }
     keyboard, terminal = pty.openpty()
     with open(keyboard, "w") as keys, open(terminal) as attached:
@@ -296,7 +301,10 @@ def test_a_dry_run_only_prints(gpmpi_command, tmp_path):
 
 @pytest.fixture
 def mock_job(tmp_path):
-    """Run a script that requeues itself, among commands that do nothing. Its ranks print their environment."""
+    """Run a script that requeues itself, among commands that do nothing.
+
+    Its ranks print their environment.
+    """
 
     def run(source, end):
         mocks = {"run": '[ "$1" != srun ] || env', "srun": "env", "squeue": f"echo {end}"}
@@ -330,7 +338,10 @@ def test_srun_is_told_to_end_the_ranks_that_outlive_one(mock_job, source):
 
 def test_a_killed_job_leaves_no_shared_memory_for_its_next_start(slurm):
     """Under pmi2, MPICH names it after the job and the step, which a requeued job repeats."""
-    script = "from gpmpi.parallel.launch import world; import os; world().Barrier(); print('up', flush=True); os._exit(9)"
+    script = (
+        "from gpmpi.parallel.launch import world; import os; "
+        "world().Barrier(); print('up', flush=True); os._exit(9)"
+    )
     done = slurm.run("srun", "--mpi=pmi2", "--nodes=1", "-n2", sys.executable, "-c", script)
     assert "up" in done.stdout and "mpich" not in slurm.run("ls", "/dev/shm").stdout
 

@@ -1,4 +1,4 @@
-"""Stepped problems whose equations without a time derivative have no solution, and their twins that have one."""
+"""Stepped problems whose equations without a time derivative are unsolvable, and solvable twins."""
 
 import numpy as np
 import pytest

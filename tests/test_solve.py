@@ -171,7 +171,7 @@ def test_exactly_so_many_steps():
 
 
 def test_the_guess_picks_the_branch():
-    """Bratu's problem in one dimension has u(1/2) = 2 log cosh(θ/4), for both roots of θ = √(2λ) cosh(θ/4)."""
+    """Bratu's problem in 1-D has u(1/2) = 2 log cosh(θ/4) for both roots θ = √(2λ) cosh(θ/4)."""
     problem = poisson("-lap(u) = 2*exp(u)", domain=gpmpi.Box(x=(0, 1)))
     for guess, theta in (("0", 2.357551053877402), ("12*x*(1 - x)", 8.507199570713027)):
         middle = gpmpi.solve(problem, guess={"u": guess}).evaluate([0.5])[0]

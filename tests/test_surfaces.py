@@ -189,7 +189,7 @@ def test_text_in_any_encoding(encoding, title):
 
 
 def prism(outline, bottom):
-    """Return the OBJ text of a prism of height 1, with whole faces and with indices that count from the end."""
+    """Return a prism of height 1 as OBJ text, with whole faces and indices from the end."""
     count = len(outline)
     lower = np.arange(count) - 2 * count
     upper = lower + count

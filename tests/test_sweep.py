@@ -30,18 +30,23 @@ SETTINGS = [
     "time.end=0.05",
     "time.checkpoint_seconds=1e-6",
 ]
-# For every Python of a sweep. The first run to reach its second checkpoint stays there, with the file half made.
+# For every Python of a sweep. The first run to reach its second checkpoint stays there, with the
+# file half made.
 HOLD = """
 import os, sys, time
 def hold(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith("checkpoint.h5") and os.path.exists(arguments[1]):
+    moves_checkpoint = event == "os.rename" and str(arguments[1]).endswith("checkpoint.h5")
+    if moves_checkpoint and os.path.exists(arguments[1]):
         if not os.path.exists(os.environ["HELD"]):
             open(os.environ["HELD"], "w").close()
             time.sleep(1000)
 if "run" in sys.orig_argv:
     sys.addaudithook(hold)
 """
-NOISY_LAUNCHER = """sh -c 'echo Welcome; mpiexec -prepend-rank "$@"; status=$?; echo Goodbye; exit $status' launcher"""
+NOISY_LAUNCHER = (
+    """sh -c 'echo Welcome; mpiexec -prepend-rank "$@"; status=$?; """
+    """echo Goodbye; exit $status' launcher"""
+)
 
 
 @pytest.fixture

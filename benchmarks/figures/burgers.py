@@ -30,7 +30,8 @@ def draw(figure):
         curves[0].plot(x, u, label=f"t = {time:g}")
         curves[1].semilogy(x, np.maximum(np.abs(error), 1e-9))
     print(
-        f"Stepped, viscosity 0.001, at t = 1: RMS {rms(error):.1e}, largest {np.abs(error).max():.1e}"
+        "Stepped, viscosity 0.001, at t = 1: "
+        f"RMS {rms(error):.1e}, largest {np.abs(error).max():.1e}"
     )
     curves[0].set(title="Viscosity 0.001, 2,001 points, steps of 0.01", xlabel="x")
     curves[1].set(title="Its error", xlabel="x")

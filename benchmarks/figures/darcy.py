@@ -1,4 +1,7 @@
-"""Recovering a permeability from noisy heads: in the setting of 2021, and with more data by the sparse method."""
+"""Recovering a permeability from noisy heads.
+
+First in the setting of 2021, and then with more data by the sparse method.
+"""
 
 import tempfile
 from pathlib import Path
@@ -35,7 +38,8 @@ def draw(figure):
             for std in (False, True)
         )
         print(
-            f"{name}: relative error of exp(a) {rms(np.exp(a) - np.exp(truth)) / rms(np.exp(truth)):.2%}, "
+            f"{name}: relative error of exp(a) "
+            f"{rms(np.exp(a) - np.exp(truth)) / rms(np.exp(truth)):.2%}, "
             f"{np.mean(np.abs(a - truth) < 2 * spread):.0%} within two deviations, "
             f"{solution.summary['seconds']['solve']:.1f} s"
         )

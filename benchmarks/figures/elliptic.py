@@ -32,7 +32,10 @@ def problem(cubic=1, **tables):
 
 
 def errors(stated, method=DenseMethod):
-    """Return the points, and the errors there after seven steps. gpmpi.solve would refuse the coarsest as unsettled."""
+    """Return the points, and the errors there after seven steps.
+
+    gpmpi.solve would refuse the coarsest as unsettled.
+    """
     quiet, (model, plan, samples) = Progress(rank=-1), prepare(MPI.COMM_SELF, stated)
     level = discretise(MPI.COMM_SELF, model, plan, samples, quiet)
     try:
@@ -96,7 +99,8 @@ def draw(figure):
                 np.square(SIDES), [np.abs(error).max() for error in found], ":", color=f"C{k}"
             )
             print(
-                f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 {rms(found[4]):.1e} {np.abs(found[4]).max():.1e}"
+                f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 "
+                f"{rms(found[4]):.1e} {np.abs(found[4]).max():.1e}"
             )
         axes.set(
             title=f"τ(u) = {'u³' if cubic else 0}: L² (solid) and L∞ (dotted)", xlabel="points N"

@@ -1,4 +1,7 @@
-"""Empirical Bayes beside Kernel Flow (Chen, Owhadi and Stuart, 2021): a regularity, and a PDE's lengthscale."""
+"""Empirical Bayes beside Kernel Flow (Chen, Owhadi and Stuart, 2021).
+
+Each learns a regularity, and a PDE's lengthscale.
+"""
 
 import math
 
@@ -53,5 +56,6 @@ def draw(figure):
         axes.set(title=f"The {loss} loss, and the error (red)", xlabel="Gaussian lengthscale")
         axes.twinx().semilogy(lengths, errors, "s-", color="C3")
         print(
-            f"{loss} chooses {best:.3f}, with error {errors[np.argmin(values)]:.1e}; the least is {min(errors):.1e}"
+            f"{loss} chooses {best:.3f}, with error {errors[np.argmin(values)]:.1e}; "
+            f"the least is {min(errors):.1e}"
         )

@@ -1,4 +1,4 @@
-"""The scale-aware nugget beside a plain one, and the floor that a nugget puts under the sparse method."""
+"""The scale-aware nugget beside a plain one, and a nugget's floor under the sparse method."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The max-min ordering, and how quickly the exact factor decays under it (Chen, Owhadi and Schäfer, 2025)."""
+"""The max-min ordering, and the exact factor's decay under it (Chen, Owhadi and Schäfer, 2025)."""
 
 import numpy as np
 import scipy.linalg
@@ -27,7 +27,10 @@ def ordered_grid(side):
 
 
 def conditional_correlations(points, kinds):
-    """Return, by column, each functional's correlation with the earlier ones given all others before it."""
+    """Return, by column, each functional's correlation with the earlier ones.
+
+    Each correlation is conditional on all the others before that functional.
+    """
     rows = np.full((len(points), 2), -1)
     rows[:, kinds] = np.arange(len(points) * len(kinds)).reshape(len(kinds), -1).T
     gram = gram_matrix(Kernel("matern", (0.3, 0.3), 2.5), FUNCTIONALS, points, rows, points, rows)
@@ -36,7 +39,10 @@ def conditional_correlations(points, kinds):
 
 
 def decay(points, kinds):
-    """Return the last kind's largest correlation beyond each rho. A second kind has the finest scale."""
+    """Return the last kind's largest correlation beyond each rho.
+
+    A second kind has the finest scale.
+    """
     sites = np.tile(points, (len(kinds), 1))
     distances = np.linalg.norm(sites[:, None] - sites, axis=2)
     scales = np.where(np.tri(len(sites), k=-1, dtype=bool).T, distances, np.inf).min(axis=0)

@@ -1,4 +1,4 @@
-"""Error and time against N and ρ, with three Gauss-Newton steps (Chen, Owhadi and Schäfer, 2025)."""
+"""Error and time against N and ρ, in three Gauss-Newton steps (Chen, Owhadi and Schäfer, 2025)."""
 
 from common import SERIES
 

@@ -1,6 +1,7 @@
-"""Have Gmsh write the meshes in this folder: `python make.py`, with Gmsh's own Python package (here 4.15.2).
+"""Have Gmsh write the meshes in this folder: `python make.py`, with its Python package (4.15.2).
 
-A file is named after its model and its format: 2 or 4, then b if it is binary. Some surfaces are written as STL.
+A file is named after its model and its format: 2 or 4, then b if it is binary. Some surfaces are
+written as STL.
 """
 
 import os
@@ -30,7 +31,7 @@ def group(dimension, tags, name="", tag=-1):
 
 
 def name_ends(dimension, cells=True):
-    """Group the ends x = 0 and x = 2, the first of them reversed, and both again under one more name."""
+    """Group the ends x = 0 (reversed) and x = 2, and both again under one more name."""
     left = at(dimension - 1, 0, 0)
     right = at(dimension - 1, 0, 2)
     group(dimension - 1, [-tag for tag in left] if dimension > 1 else left, "left", 1)
@@ -62,7 +63,7 @@ def rod():
 
 
 def plate():
-    """Triangles and quadrangles on [0, 2] x [0, 1], with a group inside and a point off the plane."""
+    """Triangles and quadrangles on [0, 2] x [0, 1], an inner group and a point off the plane."""
     blocks(2)
     occ.addPoint(5, 5, 5)
     occ.synchronize()
@@ -104,7 +105,10 @@ def skin(dimension):
 
 
 def ring():
-    """Circles about a centre that is no part of the mesh, in groups with no name and with a name in common."""
+    """Circles about a centre that is no part of the mesh.
+
+    They are in groups with no name and with a name in common.
+    """
     centre = geo.addPoint(0, 0, 0)
     loops = []
     for radius in (1, 0.5):

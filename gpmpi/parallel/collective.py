@@ -42,7 +42,10 @@ def _portable(error: Exception | None) -> Exception:
 
 @dataclass
 class Traffic:
-    """Messages and bytes that this process has sent to other ranks through routes."""
+    """Messages and bytes that this process has sent to other ranks through routes.
+
+    Ghosts travel through PETSc, whose own log counts them.
+    """
 
     messages: int = 0
     bytes: int = 0

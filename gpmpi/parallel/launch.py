@@ -2,11 +2,12 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpmpi.errors import InputError
 
@@ -88,3 +89,16 @@ def world(comm: "Comm | None" = None) -> "Comm":
             f"and write the same file. Use srun --mpi=pmi2 (or pmix), or the mpiexec of {mpi.get_vendor()[0]}."
         )
     return mpi.COMM_WORLD
+
+
+def start_petsc(comm: "Comm | None" = None) -> Any:
+    """Return the module ``petsc4py.PETSc``, starting PETSc and MPI if they are not running.
+
+    Starting is collective over ``comm`` (by default the world), which becomes PETSc's own world.
+    """
+    # Each call of init adds a collective step at exit, so ranks that made more calls would hang.
+    if "petsc4py.PETSc" not in sys.modules:
+        # PETSc would answer SIGTERM, SIGPIPE and their like with a crash report, in place of the
+        # program's own handlers.
+        import_module("petsc4py").init(["gpmpi", "-no_signal_handler"], comm=comm)
+    return import_module("petsc4py.PETSc")

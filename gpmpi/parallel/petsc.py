@@ -1,19 +1,14 @@
 """PETSc, started as gpmpi needs it. Importing this starts MPI too."""
 
 import re
-from importlib import import_module
-from typing import Any
 
-import petsc4py
+from gpmpi.parallel.launch import start_petsc
 
-# PETSc would answer SIGTERM, SIGPIPE and their like with a crash report, in place of the program's own handlers.
-petsc4py.init(["gpmpi", "-no_signal_handler"])
-PETSc: Any = import_module("petsc4py.PETSc")
+PETSc = start_petsc()
 
 _ALLOCATION_FAILED = 55  # PETSC_ERR_MEM
-_MUMPS_ALLOCATION_FAILED = re.compile(
-    r"INFOG\(1\)=-13\b"
-)  # While solving, PETSc passes this on only as text.
+# While solving, PETSc passes this on only as text.
+_MUMPS_ALLOCATION_FAILED = re.compile(r"INFOG\(1\)=-13\b")
 
 
 def is_out_of_memory(error: Exception) -> bool:

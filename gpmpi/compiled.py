@@ -30,6 +30,7 @@ def _sources(module: str) -> frozenset[str]:
 
 @cache
 def _fingerprint(module: str) -> str:
+    """Return a hash of all the source that a module's compiled code depends on."""
     files = (Path(str(sys.modules[name].__file__)) for name in sorted(_sources(module)))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
@@ -37,37 +38,35 @@ def _fingerprint(module: str) -> str:
 class _Entries(IndexDataCacheFile):
     """A function's compiled code: one sealed file for each signature and kind of processor.
 
-    Numba numbers its files through an index that it rewrites without a lock, so that unlike processors which compile
-    at once can get each other's code. Here a file's name says what it holds, and its seal proves that.
+    Numba numbers its files through an index that it rewrites without a lock, so that unlike
+    processors which compile at once can get each other's code. Here a file's name says what it
+    holds, and its seal proves that.
     """
 
     def _path(self, key: tuple[Any, ...]) -> str:
         signature, processor = key[:2]
-        name = hashlib.sha256(repr((self._version, signature, processor)).encode()).hexdigest()[
-            :_NAME_DIGITS
-        ]
+        described = repr((self._version, signature, processor))
+        name = hashlib.sha256(described.encode()).hexdigest()[:_NAME_DIGITS]
         return f"{self._index_path.removesuffix('.nbi')}.{name}.nbc"
 
     def _seal(self, key: tuple[Any, ...], code: bytes) -> bytes:
-        return hashlib.sha256(
-            repr((self._version, self._source_stamp, key)).encode() + code
-        ).digest()
+        described = repr((self._version, self._source_stamp, key))
+        return hashlib.sha256(described.encode() + code).digest()
 
     def save(self, key: tuple[Any, ...], data: Any) -> None:
         code = self._dump(data)
-        with self._open_for_write(
-            self._path(key)
-        ) as file:  # It takes its name only once it is whole.
+        # The file takes its name only once it is whole.
+        with self._open_for_write(self._path(key)) as file:
             file.write(self._seal(key, code) + code)
 
     def load(self, key: tuple[Any, ...]) -> Any:
-        """Return None for an entry that is absent, out of date or damaged, so that it is compiled again."""
+        """Return None for an entry that is absent, stale or damaged, to have it compiled again."""
         try:
             content = Path(self._path(key)).read_bytes()
         except OSError:
             return None
-        code = content[_SEAL_BYTES:]
-        return pickle.loads(code) if content[:_SEAL_BYTES] == self._seal(key, code) else None
+        seal, code = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+        return pickle.loads(code) if seal == self._seal(key, code) else None
 
 
 @cache
@@ -110,7 +109,7 @@ def jit[F: Callable[..., Any]](function: F) -> F:
 
 
 def jit_reordering[F: Callable[..., Any]](function: F) -> F:
-    """Likewise, but let sums be reordered so that they vectorise. That would ruin double-double code."""
+    """Like ``jit``, but let sums be reordered to vectorise. That would ruin double-double code."""
     return _cached(function, fastmath={"reassoc", "contract", "nsz"})
 
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
+_MOST_LISTED = 16  # Names in a suggestion, so that a message stays short.
+
 
 class GpmpiError(Exception):
     """A failure that every rank raises together; ``status`` is the command's exit status.
@@ -37,6 +39,10 @@ class Paused(GpmpiError):
 
 @contextmanager
 def explained(action: str, path: str | os.PathLike[str], remedy: str) -> Iterator[None]:
+    """Turn an OSError in the block into the InputError "Cannot <action> <path>: cause. remedy".
+
+    One without an error number, as HDF5 raises, is put down to a damaged file.
+    """
     try:
         yield
     except OSError as error:
@@ -57,10 +63,13 @@ def carrying(solution: Any) -> Iterator[None]:
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the known word nearest to ``word``, or else lists them."""
     by_case = {name.lower(): name for name in known}
-    if close := get_close_matches(word.lower(), by_case, n=1):
+    close = get_close_matches(word.lower(), by_case, n=1)
+    if close:
         return f"Did you mean '{by_case[close[0]]}'?"
     names = list(by_case.values())
-    return f"Choose from: {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}."
+    if len(names) > _MOST_LISTED:
+        names = [*names[:_MOST_LISTED], "..."]
+    return f"Choose from: {', '.join(names)}."
 
 
 def excerpt(text: str, limit: int = 70) -> str:

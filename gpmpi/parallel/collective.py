@@ -1,5 +1,6 @@
-"""Failing together, sending rows to other ranks, and reductions. Everything here is collective."""
+"""Failing together, sending rows to other ranks, and reductions. All is collective."""
 
+import math
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from gpmpi.arrays import Floats, starts
+from gpmpi.arrays import Floats, Ints, starts
 
 type Comm = MPI.Intracomm
 
@@ -30,10 +31,13 @@ def together(comm: Comm) -> Iterator[None]:
     if first == comm.size:
         return
     shared = comm.bcast(_portable(error) if comm.rank == first else None, root=first)
-    raise error if error is not None and comm.rank == first else shared
+    if error is not None and comm.rank == first:
+        raise error  # The original, with its traceback.
+    raise shared
 
 
 def _portable(error: Exception | None) -> Exception:
+    """Return a copy of the error that can be sent to other ranks, or else one with its text."""
     try:
         return pickle.loads(pickle.dumps(error))
     except Exception:
@@ -57,7 +61,8 @@ traffic = Traffic()
 class Route:
     """A plan for sending row i of an array to rank ``destinations[i]``, and for answering.
 
-    Rows arrive grouped by sender, in the order in which they were sent.
+    Rows arrive grouped by sender, in the order in which they were sent. Each exchange is an
+    all-to-all, which suits redistribution. For repeated exchanges with neighbours, use ``Ghosts``.
     """
 
     def __init__(self, comm: Comm, destinations: NDArray[np.integer]) -> None:
@@ -68,39 +73,40 @@ class Route:
         comm.Alltoall(self._sent, self._received)
 
     @property
-    def senders(self) -> NDArray[np.int64]:
+    def senders(self) -> Ints:
         """The rank that each arriving row comes from."""
         return np.repeat(np.arange(self.comm.size), self._received)
 
     def send[T: np.generic](self, rows: NDArray[T]) -> NDArray[T]:
+        """Send a row for each destination, and return the rows that arrive here."""
         return self._exchange(rows[self._order], self._sent, self._received)
 
     def answer[T: np.generic](self, rows: NDArray[T]) -> NDArray[T]:
-        """Return one row to its sender for each that arrived."""
+        """Send back a row for each that arrived, and return the answers to this rank's rows."""
         answers = self._exchange(np.ascontiguousarray(rows), self._received, self._sent)
         result = np.empty_like(answers)
         result[self._order] = answers
         return result
 
-    def _exchange(
-        self, rows: NDArray[Any], out: NDArray[np.int64], back: NDArray[np.int64]
-    ) -> NDArray[Any]:
+    def _exchange(self, rows: NDArray[Any], outgoing: Ints, incoming: Ints) -> NDArray[Any]:
+        """Send ``outgoing[r]`` rows to each rank r, and return the ``incoming[r]`` from each."""
         if self.comm.size == 1:
             return rows
-        result = np.empty((back.sum(), *rows.shape[1:]), rows.dtype)
-        width = rows.itemsize * int(np.prod(rows.shape[1:]))
+        result = np.empty((incoming.sum(), *rows.shape[1:]), rows.dtype)
+        width = rows.itemsize * math.prod(rows.shape[1:])
         row = MPI.BYTE.Create_contiguous(width).Commit()
-        self.comm.Alltoallv(
-            [rows, (out, starts(out)[:-1]), row], [result, (back, starts(back)[:-1]), row]
-        )
+        source = [rows, (outgoing, starts(outgoing)[:-1]), row]
+        target = [result, (incoming, starts(incoming)[:-1]), row]
+        self.comm.Alltoallv(source, target)
         row.Free()
-        traffic.messages += int(np.count_nonzero(out)) - int(out[self.comm.rank] > 0)
-        traffic.bytes += width * int(out.sum() - out[self.comm.rank])
+        to_itself = outgoing[self.comm.rank]
+        traffic.messages += int(np.count_nonzero(outgoing)) - int(to_itself > 0)
+        traffic.bytes += width * int(outgoing.sum() - to_itself)
         return result
 
 
-def offsets(comm: Comm, count: int) -> NDArray[np.int64]:
-    """Return where each rank's ``count`` items start in the global numbering, and then their total."""
+def offsets(comm: Comm, count: int) -> Ints:
+    """Return where each rank's ``count`` items start in the global numbering, then the total."""
     return starts(np.array(comm.allgather(count)))
 
 
@@ -123,11 +129,13 @@ def mean(comm: Comm, values: Floats) -> float:
 
 
 def rms(comm: Comm, values: Floats) -> float:
+    """Return the root mean square of all ranks' values, or 0 if there are none."""
     with np.errstate(over="ignore"):
         return float(np.sqrt(mean(comm, np.square(values))))
 
 
 def anywhere(comm: Comm, flag: bool | np.bool_) -> bool:
+    """Tell whether the flag is set on any rank."""
     return bool(comm.allreduce(bool(flag), MPI.LOR))
 
 

@@ -75,7 +75,7 @@ class Ghosts:
         of that array.
         """
         if self._forest is None:
-            result = np.require(indices, np.int32, "CW")
+            result = np.require(indices, np.int32, ["C_CONTIGUOUS", "WRITEABLE"])
         else:
             result = (indices - self.first).astype(np.int32, copy=False)
             away = result.view(np.uint32) >= self.size  # Negative numbers read as large ones.

@@ -1,4 +1,4 @@
-"""What the launcher says of this job, and starting MPI within it. Importing this does not start MPI."""
+"""What the launcher says of this job, and starting MPI and PETSc. Importing this starts neither."""
 
 import os
 import re
@@ -20,14 +20,12 @@ _LAUNCHERS = (
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
-_SET_BY_MPIEXEC = (
-    "OMPI_COMM_WORLD_SIZE",
-    "MPI_LOCALNRANKS",
-)  # Open MPI's, and that of MPICH and its kin.
+# Open MPI's, and that of MPICH and its kin.
+_SET_BY_MPIEXEC = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS")
 
 
 def is_rank_variable(name: str) -> bool:
-    """Say whether this environment variable ties a process to one MPI job, and so must not reach another."""
+    """Say whether this variable ties a process to one MPI job, and so must not reach another."""
     is_setting = name.startswith("PMIX_MCA_")
     return name.startswith(("PMI_", "PMIX_", "OMPI_COMM_")) and not is_setting
 
@@ -41,10 +39,11 @@ def _has_terminal() -> bool:
 
 
 def _typed_in_a_step() -> bool:
-    """Say whether this was started at the prompt of ``srun --pty bash``: one process, whatever the step's size.
+    """Say whether this was started at the prompt of ``srun --pty bash``.
 
-    SLURM's variables cannot tell, since all that the shell starts inherits them. But the tasks of another srun have
-    no terminal, and only an interactive shell puts a command in a process group apart from the session's.
+    It is then one process, whatever the step's size. SLURM's variables cannot tell, since all that
+    the shell starts inherits them. But the tasks of another srun have no terminal, and only an
+    interactive shell puts a command in a process group apart from the session's.
     """
     if "SLURM_PTY_PORT" not in os.environ or any(name in os.environ for name in _SET_BY_MPIEXEC):
         return False
@@ -63,10 +62,11 @@ def launched() -> tuple[int, int]:
 
 @cache
 def _unlink_shared_memory() -> None:
-    """Remove the name of the memory that MPICH's ranks share. They all have it open once MPI has started.
+    """Remove the name of the memory that MPICH's ranks share, and have open once MPI has started.
 
-    MPICH 5 removes it only on a clean exit, and derives it from SLURM's job and step, which a requeued job repeats.
-    That job would take the old messages in it for new ones, and fail or hang as it starts.
+    MPICH 5 removes it only on a clean exit, and derives it from SLURM's job and step, which a
+    requeued job repeats. That job would take the old messages in it for new ones, and fail or hang
+    as it starts.
     """
     with suppress(OSError):
         mapped = Path("/proc/self/maps").read_text(errors="replace")
@@ -75,7 +75,11 @@ def _unlink_shared_memory() -> None:
 
 
 def world(comm: "Comm | None" = None) -> "Comm":
-    """Return ``comm``, or else the world, once it is certain that the world holds all that were started."""
+    """Start MPI, and return ``comm``, or else the world.
+
+    Raises:
+        InputError: The world is wanted, and MPI sees only one of the processes that were started.
+    """
     if _typed_in_a_step():  # Or MPI would wait for the step's other tasks.
         for name in filter(is_rank_variable, list(os.environ)):
             del os.environ[name]
@@ -83,10 +87,12 @@ def world(comm: "Comm | None" = None) -> "Comm":
     _unlink_shared_memory()
     if comm is not None:
         return comm
-    if mpi.COMM_WORLD.size == 1 < (started := launched()[1]):
+    _, started = launched()
+    if mpi.COMM_WORLD.size == 1 and started > 1:
         raise InputError(
-            f"{started} processes were started, but MPI sees each one alone, so each would solve the whole problem "
-            f"and write the same file. Use srun --mpi=pmi2 (or pmix), or the mpiexec of {mpi.get_vendor()[0]}."
+            f"{started} processes were started, but MPI sees each one alone, so each would solve "
+            "the whole problem and write the same file. "
+            f"Use srun --mpi=pmi2 (or pmix), or the mpiexec of {mpi.get_vendor()[0]}."
         )
     return mpi.COMM_WORLD
 

@@ -17,11 +17,14 @@ from gpmpi.parallel.petsc import PETSc
 
 type Mat = Any
 
-_MOST_REPLICATED = 1_200_000  # Entries.
+# Entries. Up to here each rank factors the whole matrix, which repeats the work of factoring but
+# makes each solve a single exchange.
+_MOST_REPLICATED = 1_200_000
 _HAS_AMD = PETSc.Sys.hasExternalPackage("amd")  # PETSc lists SuiteSparse by its parts.
 
 
 def check_indices(comm: Comm, entries: int) -> None:
+    """Raise InputError on all ranks if any has more ``entries`` than PETSc can index."""
     if anywhere(comm, entries > np.iinfo(np.int32).max):
         raise InputError(
             "One rank's part of a matrix is too large for 32-bit indices. Use more ranks."
@@ -35,7 +38,11 @@ def matrix(
     entries: Floats,
     width: int,
 ) -> Mat:
-    """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
+    """Return the matrix with these local CSR rows, whose columns are global and sorted.
+
+    This rank owns ``width`` columns. On one rank the matrix shares the memory of ``entries``.
+    The caller must destroy it.
+    """
     rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)
     if comm.size == 1:
@@ -50,12 +57,16 @@ def local_rows(operator: Mat) -> csr_array:
 
 
 def from_rows(comm: Comm, rows: csr_array, width: int) -> Mat:
+    """Return ``matrix`` of these local rows."""
     return matrix(comm, rows.indptr, rows.indices, rows.data, width)
 
 
 @contextmanager
 def temporary(*objects: Any) -> Iterator[Any]:
-    """Destroy PETSc objects on leaving: that is collective, so it cannot wait for the garbage collector."""
+    """Yield PETSc objects, and destroy them on leaving.
+
+    That is collective, so it cannot wait for the garbage collector.
+    """
     try:
         yield objects if len(objects) > 1 else objects[0]
     finally:
@@ -66,17 +77,21 @@ def temporary(*objects: Any) -> Iterator[Any]:
 def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
     """Return this rank's part of the operator, or its transpose, times x."""
     with temporary(*operator.createVecs()) as (right, left):
-        source, result = (left, right) if transpose else (right, left)
-        source.array[:] = x
-        (operator.multTranspose if transpose else operator.mult)(source, result)
-        return result.array.copy()
+        if transpose:
+            left.array[:] = x
+            operator.multTranspose(left, right)
+            return right.array.copy()
+        right.array[:] = x
+        operator.mult(right, left)
+        return left.array.copy()
 
 
 class _Replicated:
-    """A Cholesky factor of a small matrix that every rank holds whole, so that a solve is one exchange."""
+    """A Cholesky factor of a small matrix that every rank holds whole: a PETSc preconditioner."""
 
     def __init__(self, operator: Mat, dimension: int) -> None:
-        self._comm, self._bounds = operator.comm.tompi4py(), operator.getOwnershipRanges()
+        self._comm = operator.comm.tompi4py()
+        self._bounds = operator.getOwnershipRanges()
         rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
         with (
             together(self._comm),
@@ -99,16 +114,18 @@ class _Replicated:
 
 
 def choose_cholesky(pc: Any, operator: Mat, dimension: int) -> None:
-    """Make ``pc`` the kind of sparse Cholesky factorisation that is quickest at the size of ``operator``."""
+    """Make ``pc`` the kind of sparse Cholesky factorisation that is quickest for ``operator``.
+
+    ``dimension`` is that of the points behind it. This factors nothing; ``as_cholesky`` does.
+    """
     alone = pc.comm.size == 1
     if not alone and operator.getInfo()["nz_used"] <= _MOST_REPLICATED:
         pc.setType("python")
         pc.setPythonContext(_Replicated(operator, dimension))
     elif alone and dimension == 1 and _HAS_AMD:  # Too thin for supernodes to pay.
         pc.setType("cholesky")
-        pc.setFactorOrdering(
-            "amd"
-        )  # PETSc's own orderings give a long band several times the fill.
+        # PETSc's own orderings give a long band several times the fill.
+        pc.setFactorOrdering("amd")
     else:
         with_mumps(pc, {})
 

@@ -1,4 +1,4 @@
-"""Sparse factorisation by MUMPS: its controls, and its failures for want of memory. All is collective."""
+"""Factorisation by MUMPS: its controls, and its failures for want of memory. All is collective."""
 
 from typing import Any
 
@@ -31,7 +31,8 @@ def with_mumps(pc: Any, controls: dict[int, int]) -> None:
     pc.setType("cholesky")
     pc.setFactorSolverType("mumps")
     pc.setOptionsPrefix(pc.getOptionsPrefix() or "gpmpi_")
-    for number, value in ({ORDERING: _METIS, WORKSPACE: _WORKSPACES[0]} | controls).items():
+    defaults = {ORDERING: _METIS, WORKSPACE: _WORKSPACES[0]}
+    for number, value in (defaults | controls).items():
         _set_control(pc, number, value)
 
 
@@ -47,9 +48,13 @@ def _start_afresh(pc: Any, workspace: int) -> None:
 
 
 def set_up(pc: Any) -> None:
-    """Set up any preconditioner. If it is MUMPS's, find a workspace that both suffices and fits, or raise InputError.
+    """Set up any preconditioner. If it is MUMPS's, find a workspace that both suffices and fits.
 
-    PETSc flags a lack of memory as it does a bad pivot. After this, a flag means that the matrix is at fault.
+    PETSc flags a lack of memory as it does a bad pivot. After this, a flag means that the matrix is
+    at fault.
+
+    Raises:
+        InputError: There is no such workspace.
     """
     untried = list(_WORKSPACES)
     while True:
@@ -70,7 +75,7 @@ def set_up(pc: Any) -> None:
             return
         if not untried:
             raise InputError(
-                f"MUMPS ran out of memory while factoring a matrix of {size:,} rows (its error {status}). "
-                "Use fewer points or more nodes, or raise the job's memory limit."
+                f"MUMPS ran out of memory while factoring a matrix of {size:,} rows (its error "
+                f"{status}). Use fewer points or more nodes, or raise the job's memory limit."
             )
         _start_afresh(pc, untried[0])

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 def sigterm_deferred() -> Iterator[None]:
     """Hold SIGTERM back until the block ends. Threads that start in the block never receive it.
 
-    METIS takes the signal for an error of its own and jumps out of its work. MUMPS does not look at its status, and
-    aborts or hangs on the unfinished ordering. METIS also puts the earlier handler back for one use only, so that is
-    installed again here.
+    METIS takes the signal for an error of its own and jumps out of its work. MUMPS does not look at
+    its status, and aborts or hangs on the unfinished ordering. METIS also puts the earlier handler
+    back for one use only, so that is installed again here.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from gpmpi.arrays import Ints, uniform
 from gpmpi.parallel.collective import Comm, Route, offsets
 
+# A share that is cut from n samples is off by about 1 / sqrt(n), which is a tenth here.
 _SAMPLES_PER_RANK = 128
 
 
@@ -15,22 +16,30 @@ def _places(major: NDArray[np.number], minor: Ints) -> Ints:
     return places
 
 
-def sorted_places(comm: Comm, major: NDArray[np.number], minor: Ints) -> Ints:
-    """Return each local item's place among all ranks' items, sorted by ``major`` and then ``minor``.
+def _sorting_ranks(comm: Comm, major: NDArray[np.number], minor: Ints) -> Ints:
+    """Return the rank that sorts each item, by cuts at the quantiles of a random sample."""
+    count = comm.allreduce(len(major))
+    drawn = uniform(minor, 0) * count < _SAMPLES_PER_RANK * comm.size
+    majors, minors = zip(*comm.allgather((major[drawn], minor[drawn])), strict=True)
+    sample_major = np.concatenate(majors)
+    sample_minor = np.concatenate(minors)
+    order = np.lexsort((sample_minor, sample_major))
+    quantiles = np.arange(1, comm.size) * len(order) // comm.size
+    cuts = order[quantiles] if len(order) else order
+    cuts_then_items = _places(
+        np.concatenate([sample_major[cuts], major]), np.concatenate([sample_minor[cuts], minor])
+    )
+    return np.searchsorted(cuts_then_items[: len(cuts)], cuts_then_items[len(cuts) :])
 
-    ``minor`` must be unique. Collective.
+
+def sorted_places(comm: Comm, major: NDArray[np.number], minor: Ints) -> Ints:
+    """Return each local item's place among all ranks' items. Collective.
+
+    They are sorted by ``major`` and then by ``minor``, which must be unique.
     """
     if comm.size == 1:
         return _places(major, minor)
-    count = comm.allreduce(len(major))
-    drawn = uniform(minor, 0) * count < _SAMPLES_PER_RANK * comm.size
-    samples = comm.allgather((major[drawn], minor[drawn]))
-    some_major, some_minor = (np.concatenate(column) for column in zip(*samples, strict=True))
-    order = np.lexsort((some_minor, some_major))
-    cuts = order[np.arange(1, comm.size) * len(order) // comm.size] if len(order) else order
-    places = _places(
-        np.concatenate([some_major[cuts], major]), np.concatenate([some_minor[cuts], minor])
-    )
-    route = Route(comm, np.searchsorted(places[: len(cuts)], places[len(cuts) :]))
+    route = Route(comm, _sorting_ranks(comm, major, minor))
     places = _places(route.send(major), route.send(minor))
-    return route.answer(places + offsets(comm, len(places))[comm.rank])
+    first = offsets(comm, len(places))[comm.rank]
+    return route.answer(first + places)

@@ -1,7 +1,7 @@
 """Exact nearest-neighbour search across ranks.
 
-A rank searches its own points first. That bounds each ball, and only balls that reach another rank's
-boxes are sent on, so halos are wide at coarse scales and thin at fine ones.
+A rank searches its own points first. That bounds each ball, and only balls that reach another
+rank's boxes are sent on, so halos are wide at coarse scales and thin at fine ones.
 """
 
 from typing import NamedTuple
@@ -32,15 +32,14 @@ class Neighbours(NamedTuple):
 
     def replaced(self, which: Ints, answers: "Neighbours") -> "Neighbours":
         """Return these lists with other ``answers`` to the queries ``which``."""
-        same, radius = ~np.isin(self.queries, which), self.radius.copy()
-        queries, radius[which] = (
-            np.concatenate([self.queries[same], which[answers.queries]]),
-            answers.radius,
-        )
-        indices = np.concatenate([self.indices[same], answers.indices])[
-            np.argsort(queries, kind="stable")
-        ]
-        return Neighbours(starts(np.bincount(queries, minlength=len(radius))), indices, radius)
+        queries = self.queries
+        kept = ~np.isin(queries, which)
+        queries = np.concatenate([queries[kept], which[answers.queries]])
+        indices = np.concatenate([self.indices[kept], answers.indices])
+        radius = self.radius.copy()
+        radius[which] = answers.radius
+        sizes = np.bincount(queries, minlength=len(radius))
+        return Neighbours(starts(sizes), indices[np.argsort(queries, kind="stable")], radius)
 
 
 @jit
@@ -54,15 +53,23 @@ def _search(
     bounds: Floats,
     count: int,
 ) -> tuple[Ints, Indices, Floats]:
-    """Return the sizes of the lists, and their indices and squared distances end to end."""
+    """Return the sizes of the lists, and their indices and squared distances end to end.
+
+    Query q sees the points within the squared distance bounds[q] whose ``place`` is below
+    before[q]. ``earliest`` is the least place in each node.
+    """
     sizes = np.zeros(len(queries), np.int64)
-    indices, squares = np.empty(len(queries) * count, np.int32), np.empty(len(queries) * count)
-    nodes, gaps = np.empty(STACK, np.int64), np.empty(STACK)
-    low, high, period, first, leaves = tree.low, tree.high, tree.period, tree.first, tree.leaves
-    base = 0
+    indices = np.empty(len(queries) * count, np.int32)
+    squares = np.empty(len(queries) * count)
+    nodes = np.empty(STACK, np.int64)
+    gaps = np.empty(STACK)
+    low, high, first, leaves, period = tree.low, tree.high, tree.first, tree.leaves, tree.period
+    base = 0  # The query's list runs from base to end, nearest first.
     for q in range(len(queries)):
-        bound, end = bounds[q], base
-        top, nodes[0], gaps[0] = 1, 1, 0.0
+        bound = bounds[q]
+        end = base
+        nodes[0], gaps[0] = 1, 0.0
+        top = 1
         while top:
             top -= 1
             node = nodes[top]
@@ -71,6 +78,7 @@ def _search(
             if node < leaves:
                 left = box_separation(low, high, 2 * node, queries, q, period)
                 right = box_separation(low, high, 2 * node + 1, queries, q, period)
+                # The nearer child goes on top.
                 nodes[top], nodes[top + 1] = 2 * node + (left <= right), 2 * node + (left > right)
                 gaps[top], gaps[top + 1] = max(left, right), min(left, right)
                 top += 2
@@ -92,7 +100,8 @@ def _search(
                 squares[at], indices[at] = square, i
                 if end == base + count:
                     bound = squares[end - 1]
-        sizes[q], base = end - base, end
+        sizes[q] = end - base
+        base = end
     return sizes, indices[:base].copy(), squares[:base].copy()
 
 
@@ -101,9 +110,13 @@ def _local(
 ) -> tuple[Ints, Indices, Floats]:
     """Search this rank's points; a query is its coordinates, ``before`` and a squared radius."""
     parts = []
-    for part in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
-        columns = part[:, :-2].copy(), part[:, -2].copy(), part[:, -1].copy()
-        parts.append(_search(cloud.tree, cloud.points, place, earliest, *columns, count))
+    for chunk in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
+        centres = chunk[:, :-2].copy()
+        before = chunk[:, -2].copy()
+        bounds = chunk[:, -1].copy()
+        parts.append(
+            _search(cloud.tree, cloud.points, place, earliest, centres, before, bounds, count)
+        )
     sizes, indices, squares = (np.concatenate(column) for column in zip(*parts, strict=True))
     return sizes, indices + np.int32(cloud.start), squares
 
@@ -112,21 +125,29 @@ def _local(
 def _merge(
     offsets: Ints, indices: Indices, squares: Floats, more: Ints, extra: Floats, count: int
 ) -> tuple[Ints, Indices, Floats]:
-    """Merge in rows (query, square, index), which ``more`` divides by query, keeping ``count`` each."""
+    """Merge other ranks' finds into this rank's lists, keeping the ``count`` nearest of each.
+
+    ``extra`` has sorted rows (query, square, index), which ``more`` divides by query. Return the
+    lists' sizes, their indices end to end, and the last squared distance in each.
+    """
     queries = len(offsets) - 1
-    sizes, last = np.zeros(queries, np.int64), np.zeros(queries)
-    merged, at = np.empty(len(indices) + len(extra), np.int32), 0
+    sizes = np.zeros(queries, np.int64)
+    last = np.zeros(queries)
+    merged = np.empty(len(indices) + len(extra), np.int32)
+    at = 0
     for q in range(queries):
         i, j = offsets[q], more[q]
         sizes[q] = min(count, offsets[q + 1] - i + more[q + 1] - j)
         for _ in range(sizes[q]):
-            if j == more[q + 1] or (
-                i < offsets[q + 1]
-                and (
-                    squares[i] < extra[j, 1]
-                    or (squares[i] == extra[j, 1] and indices[i] < extra[j, 2])
-                )
-            ):
+            if j == more[q + 1]:
+                take_own = True
+            elif i == offsets[q + 1]:
+                take_own = False
+            elif squares[i] == extra[j, 1]:
+                take_own = indices[i] < extra[j, 2]
+            else:
+                take_own = squares[i] < extra[j, 1]
+            if take_own:
                 merged[at], last[q] = indices[i], squares[i]
                 i += 1
             else:
@@ -143,18 +164,21 @@ def nearest(
     radius: Floats | float = np.inf,
     earlier: tuple[Ints, NDArray[np.integer]] | None = None,
 ) -> Neighbours:
-    """Return up to ``count`` points of the cloud within ``radius`` of each of ``points``. Collective.
+    """Return up to ``count`` points of the cloud within ``radius`` of each of ``points``.
 
-    All is in the cloud's metric, and ties go to the lower index. With ``earlier`` = (place, before),
-    query i sees only points whose place is below before[i]. Queries are best asked at their home rank.
+    All is in the cloud's metric, and ties go to the lower index. With ``earlier`` = (place,
+    before), query i sees only points whose place is below before[i]; ``place`` has an entry for
+    each of this rank's points. Collective: each rank asks its own queries, and they cost least at
+    their home rank.
     """
     place, before = earlier or (np.zeros(len(cloud)), np.ones(len(points)))
     places = place.astype(np.float64)[:, None]
     earliest = node_minima(cloud.tree.first, places)
-    queries = np.column_stack([points, before, np.broadcast_to(np.square(radius), len(points))])
+    bounds = np.broadcast_to(np.square(radius), len(points))
+    queries = np.column_stack([points, before, bounds])
     sizes, indices, squares = _local(cloud, places, earliest, queries, count)
     offsets = starts(sizes)
-    full = sizes == count
+    full = sizes == count  # For these, other ranks need look only as far as the last point found.
     queries[full, -1] = squares[offsets[1:][full] - 1]
 
     balls, route = cloud.reach(points, queries[:, -1].copy())
@@ -163,10 +187,9 @@ def nearest(
         cloud, places, earliest, route.send(queries[balls]), count
     )
     back = Route(cloud.comm, np.repeat(route.senders, their_sizes))
-    extra = back.send(
-        np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices])
-    )
-    extra = extra[np.lexsort(extra.T[::-1])]
+    finds = np.column_stack([np.repeat(asked, their_sizes), their_squares, their_indices])
+    extra = back.send(finds)
+    extra = extra[np.lexsort(extra.T[::-1])]  # By query, then distance, then index.
     more = np.searchsorted(extra[:, 0], np.arange(len(points) + 1))
     sizes, indices, last = _merge(offsets, indices, squares, more, extra, count)
     return Neighbours(starts(sizes), indices, np.sqrt(last))

@@ -1,10 +1,10 @@
 """The exact max-min ordering of points that are spread over ranks.
 
-Each next point is the one farthest from those already chosen, and that distance is its scale. A point
-may be chosen out of turn once it beats every unchosen point within its distance, provided that it then
-lowers distances only within its own scale. So each rank goes ahead wherever its balls stay at home,
-and asks its neighbours about the rest in rounds. Sorting by scale then gives the serial order.
-Ties go to the larger hash of a point's global index.
+Each next point is the one farthest from those already chosen, and that distance is its scale. A
+point may be chosen out of turn once it beats every unchosen point within its distance, provided
+that it then lowers distances only within its own scale. So each rank goes ahead wherever its balls
+stay at home, and asks its neighbours about the rest in rounds. Sorting by scale then gives the
+serial order. Ties go to the larger hash of a point's global index.
 """
 
 from dataclasses import dataclass
@@ -19,17 +19,19 @@ from gpmpi.parallel.sorting import sorted_places
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.tree import STACK, Tree, box_separation, reaches, separation
 
-_CHOSEN = -1.0
+_CHOSEN = -1.0  # In place of a distance, so that any unchosen point beats it.
+_PROPOSED = -1.0  # In place of a scale, while other ranks are asked for their consent.
 
 
 @dataclass(frozen=True)
 class Ordering:
-    """For each of this rank's points: its place in the global order, and its scale in the metric."""
+    """For each of this rank's points: its place in the global order and its scale in the metric."""
 
     place: Ints
     scale: Floats
 
     def subset(self, keep: Flags) -> "Ordering":
+        """Return the ordering of some points, which keep their places. Not collective."""
         return Ordering(self.place[keep], self.scale[keep])
 
 
@@ -50,14 +52,12 @@ def _beats(distance: float, tie: int, other_distance: float, other_tie: int) -> 
 
 @inline
 def _refresh(tree: Tree, state: _State, node: int) -> None:
+    """Find a node's best point again, from its children or its items."""
     best, farthest, tie = state.best, state.farthest, state.tie
     if node < tree.leaves:
         left, right = 2 * node, 2 * node + 1
-        child = (
-            left
-            if _beats(farthest[left], tie[best[left]], farthest[right], tie[best[right]])
-            else right
-        )
+        left_wins = _beats(farthest[left], tie[best[left]], farthest[right], tie[best[right]])
+        child = left if left_wins else right
         best[node], farthest[node] = best[child], farthest[child]
         return
     winner, distance = 0, _CHOSEN
@@ -70,12 +70,14 @@ def _refresh(tree: Tree, state: _State, node: int) -> None:
 @inline
 def _lower(tree: Tree, state: _State, centres: Floats, k: int, square: float) -> None:
     """Lower distances inside the ball about centres[k], and refresh the nodes that it touches."""
-    stack, distance = state.stack, state.distance
-    top, stack[0] = 1, 1
+    stack = state.stack
+    distance = state.distance
+    stack[0] = 1
+    top = 1
     while top:
         top -= 1
         node = stack[top]
-        if node < 0:
+        if node < 0:  # Both its children are done.
             _refresh(tree, state, -node)
             continue
         gap = box_separation(tree.low, tree.high, node, centres, k, tree.period)
@@ -93,9 +95,10 @@ def _lower(tree: Tree, state: _State, centres: Floats, k: int, square: float) ->
 
 @inline
 def _beaten(tree: Tree, state: _State, centres: Floats, k: int, square: float, tie: int) -> bool:
-    """Tell whether an unchosen point inside the ball about centres[k] would be chosen before it."""
+    """Tell whether an unchosen point in the ball about centres[k] would be chosen before it."""
     stack = state.stack
-    top, stack[0] = 1, 1
+    stack[0] = 1
+    top = 1
     while top:
         top -= 1
         node = stack[top]
@@ -117,8 +120,12 @@ def _beaten(tree: Tree, state: _State, centres: Floats, k: int, square: float, t
 @jit
 def _advance(tree: Tree, others: Tree, state: _State, proposals: Ints) -> int:
     """Choose what can be chosen without other ranks; list the winners that need their consent."""
-    points, nodes, found = state.points, np.empty(STACK, np.int64), np.empty(1, np.int64)
-    count, top, nodes[0] = 0, 1, 1
+    points = state.points
+    found = np.empty(1, np.int64)
+    count = 0
+    nodes = np.empty(STACK, np.int64)
+    nodes[0] = 1
+    top = 1
     while top:
         node = nodes[top - 1]
         i, square = state.best[node], state.farthest[node]
@@ -130,16 +137,16 @@ def _advance(tree: Tree, others: Tree, state: _State, proposals: Ints) -> int:
                 state.scale[i], state.distance[i] = square, _CHOSEN
                 _lower(tree, state, points, i, square)
                 continue
-            if state.scale[i] == 0:  # Marks it as proposed.
-                state.scale[i], proposals[count] = -1.0, i
+            if state.scale[i] == 0:
+                state.scale[i] = _PROPOSED
+                proposals[count] = i
                 count += 1
         top -= 1
         diagonal = 0.0
         for axis in range(points.shape[1]):
             diagonal += (tree.high[node, axis] - tree.low[node, axis]) ** 2
-        if (
-            node < tree.leaves and diagonal >= square
-        ):  # Otherwise this point beats all others in the node.
+        # In a node that is smaller than its ball, this point beats all the others.
+        if node < tree.leaves and diagonal >= square:
             left_first = state.farthest[2 * node] >= state.farthest[2 * node + 1]
             nodes[top], nodes[top + 1] = 2 * node + left_first, 2 * node + 1 - left_first
             top += 2
@@ -148,6 +155,7 @@ def _advance(tree: Tree, others: Tree, state: _State, proposals: Ints) -> int:
 
 @jit
 def _object(tree: Tree, state: _State, centres: Floats, squares: Floats, ties: Ints) -> Flags:
+    """Tell which of other ranks' proposals one of this rank's points beats."""
     objections = np.empty(len(centres), np.bool_)
     for k in range(len(centres)):
         objections[k] = _beaten(tree, state, centres, k, squares[k], ties[k])
@@ -160,55 +168,74 @@ def _lower_all(tree: Tree, state: _State, centres: Floats, squares: Floats) -> N
         _lower(tree, state, centres, k, squares[k])
 
 
+def _most_central(cloud: Cloud) -> tuple[int, Floats]:
+    """Return the global index and position of the point nearest to the bounding box's middle."""
+    corners = cloud.comm.allgather((cloud.tree.low[1], cloud.tree.high[1]))
+    lows, highs = zip(*corners, strict=True)
+    middle = (np.min(lows, axis=0) + np.max(highs, axis=0)) / 2
+    squares = np.square(cloud.points - middle).sum(axis=1)
+    own = None
+    if len(cloud):
+        i = int(np.argmin(squares))
+        own = squares[i], cloud.start + i, cloud.points[i]
+    candidates = [each for each in cloud.comm.allgather(own) if each is not None]
+    _, index, point = min(candidates, key=lambda each: each[:2])
+    return index, point
+
+
 def _start(cloud: Cloud) -> _State:
-    """Return the state after choosing the point nearest to the middle of the points' bounding box."""
-    comm, tree, points = cloud.comm, cloud.tree, cloud.points
+    """Return the state after choosing the most central point."""
+    tree = cloud.tree
     tie = scramble(cloud.start + np.arange(len(cloud)))
-    low, high = zip(*comm.allgather((tree.low[1], tree.high[1])), strict=True)
-    offset = np.square(points - (np.min(low, axis=0) + np.max(high, axis=0)) / 2).sum(axis=1)
-    nearest = [
-        (offset[i], cloud.start + i, points[i]) for i in np.argsort(offset, kind="stable")[:1]
-    ]
-    _, index, first = min(
-        (entry for found in comm.allgather(nearest) for entry in found), key=lambda e: e[:2]
-    )
+    index, first = _most_central(cloud)
     state = _State(
-        points,
-        np.full(len(cloud), np.inf),
-        np.append(tie, 0),  # A rank without points still reads one.
-        np.zeros(len(cloud)),
-        np.zeros(2 * tree.leaves, np.int64),
-        np.full(2 * tree.leaves, np.inf if len(cloud) else _CHOSEN),
-        np.empty(3 * STACK, np.int64),
+        points=cloud.points,
+        distance=np.full(len(cloud), np.inf),
+        tie=np.append(tie, 0),  # A rank without points still reads one.
+        scale=np.zeros(len(cloud)),
+        best=np.zeros(2 * tree.leaves, np.int64),
+        farthest=np.full(2 * tree.leaves, np.inf if len(cloud) else _CHOSEN),
+        stack=np.empty(3 * STACK, np.int64),  # _lower pushes three entries at a time.
     )
-    if 0 <= index - cloud.start < len(cloud):
-        state.distance[index - cloud.start], state.scale[index - cloud.start] = _CHOSEN, np.inf
+    local = index - cloud.start
+    if 0 <= local < len(cloud):
+        state.distance[local] = _CHOSEN
+        state.scale[local] = np.inf
     _lower_all(tree, state, first[None].copy(), np.array([np.inf]))
     return state
 
 
+def _negotiate(cloud: Cloud, state: _State, proposed: Ints) -> None:
+    """Choose the ``proposed`` points to which no rank objects, and lower distances round them."""
+    centres = cloud.points[proposed]
+    squares = state.distance[proposed]
+    ties = state.tie[proposed].view(np.float64)  # Bit for bit, so that one array holds all.
+    balls, route = cloud.reach(centres, squares)
+    asked = route.send(np.column_stack([centres, squares, ties])[balls])
+    their_centres = asked[:, :-2].copy()
+    their_squares = asked[:, -2].copy()
+    their_ties = asked[:, -1].copy().view(np.int64)
+    objections = _object(cloud.tree, state, their_centres, their_squares, their_ties)
+
+    granted = np.ones(len(proposed), bool)
+    granted[balls[route.answer(objections)]] = False
+    theirs_granted = route.send(granted[balls])
+    state.scale[proposed] = np.where(granted, squares, 0.0)
+    state.distance[proposed[granted]] = _CHOSEN
+    _lower_all(cloud.tree, state, centres[granted], squares[granted])
+    _lower_all(cloud.tree, state, their_centres[theirs_granted], their_squares[theirs_granted])
+
+
 def maximin(cloud: Cloud) -> Ordering:
-    """Return the ordering; the first point's scale is the diameter of the metric's cube. Collective."""
-    comm, tree, state = cloud.comm, cloud.tree, _start(cloud)
+    """Return the max-min ordering, which is the same on any number of ranks. Collective.
+
+    The first point's scale is the diameter of the metric's cube.
+    """
+    state = _start(cloud)
     proposals = np.empty(len(cloud), np.int64)
-    while anywhere(comm, state.farthest[1] != _CHOSEN):
-        mine = proposals[: _advance(tree, cloud.others, state, proposals)]
-        centres, squares = cloud.points[mine], state.distance[mine]
-        balls, route = cloud.reach(centres, squares)
-        asked = route.send(
-            np.column_stack([centres, squares, state.tie[mine].view(np.float64)])[balls]
-        )
-        their_centres, their_squares = asked[:, :-2].copy(), asked[:, -2].copy()
-        objections = _object(
-            tree, state, their_centres, their_squares, asked[:, -1].copy().view(np.int64)
-        )
-        granted = np.ones(len(mine), bool)
-        granted[balls[route.answer(objections)]] = False
-        theirs = route.send(granted[balls])
-        state.scale[mine], state.distance[mine[granted]] = squares * granted, _CHOSEN
-        _lower_all(tree, state, centres[granted], squares[granted])
-        _lower_all(tree, state, their_centres[theirs], their_squares[theirs])
-    place = sorted_places(comm, -state.scale, ~state.tie[:-1])
-    return Ordering(
-        place, np.sqrt(np.minimum(state.scale, cloud.points.shape[1] * cloud.metric.side**2))
-    )
+    while anywhere(cloud.comm, state.farthest[1] != _CHOSEN):
+        count = _advance(cloud.tree, cloud.others, state, proposals)
+        _negotiate(cloud, state, proposals[:count])
+    place = sorted_places(cloud.comm, -state.scale, ~state.tie[:-1])  # Both descending.
+    squared_diameter = cloud.points.shape[1] * cloud.metric.side**2
+    return Ordering(place, np.sqrt(np.minimum(state.scale, squared_diameter)))

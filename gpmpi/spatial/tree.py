@@ -1,9 +1,10 @@
 """A tree of bounding boxes over items that are stored along a space-filling curve. Not collective.
 
-Node 1 is the root and node n has children 2n and 2n + 1. Leaves hold equal runs of items, so building
-the tree sorts nothing. Distances wrap around where ``period`` is finite.
+Node 1 is the root and node n has children 2n and 2n + 1. Leaves hold equal runs of items, so
+building the tree sorts nothing. Distances wrap around where ``period`` is finite.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ STACK = 128  # Deeper than any search goes.
 
 
 class Tree(NamedTuple):
+    """Node n's box has the corners low[n] and high[n]. An empty node has low > high."""
+
     low: Floats
     high: Floats
     first: Ints  # Leaf k, which is node k + leaves, holds items first[k] to first[k + 1].
@@ -39,7 +42,8 @@ def node_minima(first: Ints, values: Floats) -> Floats:
 
 def build_tree(low: Floats, high: Floats, period: Floats, leaf_size: int = 16) -> Tree:
     """Return the tree over boxes with these corners; a point is a box with equal corners."""
-    leaves = 1 << max(0, -(-len(low) // leaf_size) - 1).bit_length()
+    needed = max(math.ceil(len(low) / leaf_size), 1)
+    leaves = 1 << (needed - 1).bit_length()  # The next power of 2.
     first = np.arange(leaves + 1) * len(low) // leaves
     return Tree(node_minima(first, low), -node_minima(first, -high), first, leaves, period)
 
@@ -59,19 +63,27 @@ def separation(a: Floats, i: int, b: Floats, j: int, period: Floats) -> float:
 def box_separation(
     low: Floats, high: Floats, node: int, points: Floats, i: int, period: Floats
 ) -> float:
-    """Return a lower bound, exact up to rounding, on ``separation`` from points[i] to a node's items."""
+    """Return a lower bound, up to rounding, on ``separation`` from points[i] to a node's items."""
     square = 0.0
     for axis in range(len(period)):
-        under, over = low[node, axis] - points[i, axis], points[i, axis] - high[node, axis]
-        gap = max(min(max(under, over), period[axis] + min(under, over)), 0.0)
+        under = low[node, axis] - points[i, axis]
+        over = points[i, axis] - high[node, axis]
+        direct = max(under, over)
+        wrapped = period[axis] + min(under, over)
+        gap = max(min(direct, wrapped), 0.0)
         square += gap * gap
     return square
 
 
 @inline
 def reaches(tree: Tree, points: Floats, i: int, square: float, stack: Ints, found: Ints) -> int:
-    """List in ``found`` the first items of the leaves within this squared distance, until it is full."""
-    count, top, stack[0] = 0, 1, 1
+    """Find the leaves within this squared distance of points[i], until ``found`` is full.
+
+    List their first items there, in order, and return how many there are.
+    """
+    count = 0
+    stack[0] = 1
+    top = 1
     while top and count < len(found):
         top -= 1
         node = stack[top]
@@ -92,19 +104,24 @@ def reaches(tree: Tree, points: Floats, i: int, square: float, stack: Ints, foun
 def reached_groups(
     tree: Tree, group_size: int, points: Floats, squares: Floats
 ) -> tuple[Ints, Ints]:
-    """Return the pairs (ball, group) that meet, for a tree with one box per leaf and groups of boxes."""
-    stack, found = np.empty(STACK, np.int64), np.empty(tree.leaves, np.int64)
+    """Return the pairs (ball, group) that meet, as two arrays.
+
+    The tree has one box in each leaf, and each run of ``group_size`` boxes is a group.
+    """
+    stack = np.empty(STACK, np.int64)
+    found = np.empty(tree.leaves, np.int64)
     balls, groups = np.empty(0, np.int64), np.empty(0, np.int64)
-    for sweep in range(2):
+    for filling in (False, True):  # The first sweep only counts.
         pairs = 0
         for i in range(len(points)):
             last = -1
             for k in range(reaches(tree, points, i, squares[i], stack, found)):
-                if found[k] // group_size != last:
-                    last = found[k] // group_size
-                    if sweep:
-                        balls[pairs], groups[pairs] = i, last
+                group = found[k] // group_size
+                if group != last:
+                    last = group
+                    if filling:
+                        balls[pairs], groups[pairs] = i, group
                     pairs += 1
-        if not sweep:
+        if not filling:
             balls, groups = np.empty(pairs, np.int64), np.empty(pairs, np.int64)
     return balls, groups

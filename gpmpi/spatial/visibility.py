@@ -8,7 +8,13 @@ from gpmpi.parallel.collective import anywhere
 from gpmpi.spatial.cloud import Cloud, Metric
 from gpmpi.spatial.neighbours import Neighbours, nearest
 
-_SURPLUS = 4  # Times as many candidates, where some are hidden.
+# Where some neighbours are hidden, the search is repeated for so many times as many candidates, and
+# so many more, since a multiple of a small count can still lie wholly across the gap.
+_SURPLUS = 4
+_SPARE = 16
+# The candidates reach well beyond the neighbours that are kept, so the radius that is reported is
+# at most this multiple of the first search's.
+_MOST_GROWTH = 1.5
 
 
 def hidden(metric: Metric, a: Floats, b: Floats) -> Flags:
@@ -18,6 +24,7 @@ def hidden(metric: Metric, a: Floats, b: Floats) -> Flags:
 
 
 def near_a_gap(metric: Metric, points: Floats, radius: Floats) -> Flags:
+    """Tell which points, given in the metric, may have a gap within ``radius``. Not collective."""
     assert metric.barrier is not None
     return metric.barrier.near(points * metric.unit + metric.origin, radius)
 
@@ -25,8 +32,10 @@ def near_a_gap(metric: Metric, points: Floats, radius: Floats) -> Flags:
 def _screen(cloud: Cloud, points: Floats, found: Neighbours) -> tuple[Ints, Flags]:
     """Return each entry's query, and whether it is hidden from it."""
     query = found.queries
-    tested = np.flatnonzero(near_a_gap(cloud.metric, points, found.radius)[query])
-    halo, blocked = cloud.ghosts(found.indices[tested]), np.zeros(len(query), bool)
+    at_risk = near_a_gap(cloud.metric, points, found.radius)
+    tested = np.flatnonzero(at_risk[query])
+    halo = cloud.ghosts(found.indices[tested])
+    blocked = np.zeros(len(query), bool)
     others = halo.extend(cloud.points)[halo.sites]
     blocked[tested] = hidden(cloud.metric, points[query[tested]], others)
     return query, blocked
@@ -47,16 +56,16 @@ def nearest_visible(
     again = np.unique(query[blocked])
     if not anywhere(cloud.comm, len(again) > 0):
         return found
-    limits = (
-        np.broadcast_to(radius, len(points))[again],
-        earlier and (earlier[0], earlier[1][again]),
-    )
-    wider = nearest(cloud, points[again], _SURPLUS * count + 16, *limits)
+
+    radii = np.broadcast_to(radius, len(points))[again]
+    if earlier is not None:
+        place, before = earlier
+        earlier = place, before[again]
+    wider = nearest(cloud, points[again], _SURPLUS * count + _SPARE, radii, earlier)
     which, blocked = _screen(cloud, points[again], wider)
-    seen = np.cumsum(~blocked)
-    keep = ~blocked & (seen - np.append(0, seen)[wider.starts[which]] <= count)
-    sizes, reach = (
-        np.bincount(which[keep], minlength=len(again)),
-        np.minimum(wider.radius, 1.5 * found.radius[again]),
-    )
+    visible_so_far = np.append(0, np.cumsum(~blocked))
+    place_in_list = visible_so_far[1:] - visible_so_far[wider.starts[which]]  # From 1.
+    keep = ~blocked & (place_in_list <= count)
+    sizes = np.bincount(which[keep], minlength=len(again))
+    reach = np.minimum(wider.radius, _MOST_GROWTH * found.radius[again])
     return found.replaced(again, Neighbours(starts(sizes), wider.indices[keep], reach))

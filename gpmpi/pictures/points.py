@@ -10,36 +10,36 @@ from gpmpi.geometry.samples import Samples
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.pictures.canvas import canvas
 
-_MOST = 20_000  # Inside, and again on the boundary.
-_ARROWS = 150
+# About so many points are drawn inside, and as many on the boundary, which bounds rank 0's memory.
+_MOST_POINTS = 20_000
+# Beyond these, arrows and names would hide one another.
+_MOST_ARROWS = 150
+_MOST_NAMED_PARTS = 20
+_ARROW_LENGTH = 0.04  # Of the domain's longest side.
+_FLAT_ARROWS = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
 
 
 def _draw(region: Region, samples: Samples, path: str) -> None:
     shown = min(len(region.names), 3)
-    pad = [(0, 0), (0, int(shown == 1))]
-    points, size = np.pad(samples.coordinates[:, :shown], pad), (region.high - region.low).max()
+    padding = [(0, 0), (0, 1 if shown == 1 else 0)]  # A line is drawn at y = 0.
+    points = np.pad(samples.coordinates[:, :shown], padding)
+    arrow_length = _ARROW_LENGTH * (region.high - region.low).max()
+    arrow_style = {} if shown == 3 else _FLAT_ARROWS
+    labels = samples.parts[samples.parts >= 0]
+    stride = 1 + len(labels) // _MOST_ARROWS
     with canvas(path, 8, 6) as figure:
         axes: Any = figure.add_subplot(projection="3d" if shown == 3 else None)
         if shown < 3:
-            axes.scatter(
-                *points[samples.parts[:, 0] < 0].T, s=2, color="0.7", linewidths=0, label="inside"
-            )
-        stride = 1 + int((samples.parts >= 0).sum()) // _ARROWS
-        for k, part in enumerate(np.unique(samples.parts[samples.parts >= 0])):
+            inside = points[samples.parts[:, 0] < 0]
+            axes.scatter(*inside.T, s=2, color="0.7", linewidths=0, label="inside")
+        for k, part in enumerate(np.unique(labels)):
             point, side = np.nonzero(samples.parts == part)
-            axes.scatter(
-                *points[point].T,
-                s=6,
-                color=f"C{k % 10}",
-                label=region.parts[part] if k < 20 else None,
-            )
-            arrows = 0.04 * size * np.pad(samples.normals[point, side, :shown], pad)[::stride]
-            style = (
-                {}
-                if shown == 3
-                else {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
-            )
-            axes.quiver(*points[point[::stride]].T, *arrows.T, color=f"C{k % 10}", **style)
+            colour = f"C{k % 10}"
+            name = region.parts[part] if k < _MOST_NAMED_PARTS else None
+            axes.scatter(*points[point].T, s=6, color=colour, label=name)
+            normals = np.pad(samples.normals[point, side, :shown], padding)
+            arrows = arrow_length * normals[::stride]
+            axes.quiver(*points[point[::stride]].T, *arrows.T, color=colour, **arrow_style)
         axes.set(**{f"{axis}label": name for axis, name in zip("xyz", region.names, strict=False)})
         axes.margins(0.08)
         if shown > 1 and (region.unit == 1).all():
@@ -48,10 +48,16 @@ def _draw(region: Region, samples: Samples, path: str) -> None:
 
 
 def draw_points(comm: Comm, region: Region, samples: Samples, path: str) -> None:
-    """Collective."""
-    edge = samples.parts[:, 0] >= 0
-    counts = np.where(edge, comm.allreduce(int(edge.sum())), comm.allreduce(int((~edge).sum())))
-    pieces = comm.gather(samples.subset(uniform(samples.identity, 0) * counts < _MOST))
+    """Draw all ranks' ``samples``, or a random part if there are many. Collective.
+
+    Only the first three coordinates are shown, and with three only the boundary.
+    """
+    on_boundary = samples.parts[:, 0] >= 0
+    boundary_count = comm.allreduce(int(on_boundary.sum()))
+    inside_count = comm.allreduce(int((~on_boundary).sum()))
+    of_its_kind = np.where(on_boundary, boundary_count, inside_count)
+    drawn = uniform(samples.identity, 0) * of_its_kind < _MOST_POINTS
+    pieces = comm.gather(samples.subset(drawn))
     with together(comm):
         if pieces:
             _draw(region, Samples.joined(pieces), path)

@@ -1,4 +1,4 @@
-"""A result: each unknown, with its error, its uncertainty and its observations where it has them. Collective."""
+"""A result: each unknown, with its error, uncertainty and observations where it has them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,84 +13,136 @@ from gpmpi.pictures.views import View, choose_views
 from gpmpi.results.quantities import Quantity, quantities
 from gpmpi.results.solution import Solution
 
+_COLOURS = {"value": "viridis", "error": "RdBu_r", "std": "magma"}
+_MOST_ELONGATED = 10  # A map is stretched beyond this ratio of its sides, or it would be a sliver.
+_MOST_IN_ONE_ROW = 3  # So few panels go side by side, even those of different expressions.
+_LONGEST_TITLE = 60
+_LONGEST_HEADING = 120
+
+# In square points. Observations share a total area, within bounds on each, so that many of them do
+# not hide the map.
+_MARKED_AREA = 1500
+_MARKER_AREAS = (1, 14)
+
+# In inches. A map's height follows the shape of its domain, within bounds.
+_PANEL_WIDTH = 5.0
+_PANEL_HEIGHT = 3.6
+_MAP_HEIGHTS = (1.6, 4.5)
+_LABELS_HEIGHT = 0.8
+
+type _Panel = tuple[int, Quantity]  # The number of a view, and what is shown in it.
+
 
 def _on_grid(solution: Solution, of: Sequence[str], view: View) -> list[Quantity]:
-    """Return arrays over the view's free coordinates, on rank 0, with NaN outside the domain."""
-    points, result = view.points, []
-    inside = solution.model.contains(points) & (solution.comm.rank == 0)
-    for quantity in quantities(solution, of, points[inside]):
+    """Return arrays of the view's shape, on rank 0, with NaN outside the domain. Collective."""
+    points = view.points
+    evaluated = solution.model.contains(points) & (solution.comm.rank == 0)
+    first_axis = list(view.lines).index(view.free[0])
+    result = []
+    for quantity in quantities(solution, of, points[evaluated]):
         values = np.full(len(points), np.nan)
-        values[inside] = np.where(np.isfinite(quantity.values), quantity.values, np.nan)
+        values[evaluated] = np.where(np.isfinite(quantity.values), quantity.values, np.nan)
         grid = values.reshape([len(line) for line in view.lines.values()])
-        first = np.moveaxis(grid, list(view.lines).index(view.free[0]), 0)
-        result.append(quantity._replace(values=first.reshape(view.shape)))
+        grid = np.moveaxis(grid, first_axis, 0).reshape(view.shape)
+        result.append(quantity._replace(values=grid))
     return result
 
 
 def _curves(axes: Any, model: Model, view: View, shown: Quantity, spread: Floats | None) -> None:
+    """Draw a curve for each time, in a band of two deviations if their ``spread`` is given."""
     line = view.lines[view.free[0]]
     for k, column in enumerate(shown.values.T):
-        (curve,) = axes.plot(
-            line, column, label=f"t = {view.lines['t'][k]:.4g}" if len(view.free) > 1 else None
-        )
+        time = f"t = {view.lines['t'][k]:.4g}" if len(view.free) > 1 else None
+        (curve,) = axes.plot(line, column, label=time)
         if spread is not None:
             band = column - 2 * spread[:, k], column + 2 * spread[:, k]
-            axes.fill_between(
-                line,
-                *band,
-                color=curve.get_color(),
-                alpha=0.25,
-                linewidth=0,
-                label="±2 std" * (k == 0),
-            )
-    for seen in model.observations if shown.kind == "value" and model.dimension == 1 else ():
-        if seen.of.strip() == shown.of:
-            axes.errorbar(
-                seen.coordinates[:, 0],
-                seen.values,
-                2 * seen.noise,
-                fmt="k.",
-                linewidth=0.6,
-                label=seen.file,
-            )
-    if shown.kind == "value" and any(axes.get_legend_handles_labels()[1]):
+            label = "±2 std" if k == 0 else ""
+            colour = curve.get_color()
+            axes.fill_between(line, *band, color=colour, alpha=0.25, linewidth=0, label=label)
+    if shown.kind != "value":
+        return
+    for seen in model.observations:
+        if model.dimension == 1 and seen.of.strip() == shown.of:
+            x = seen.coordinates[:, 0]
+            axes.errorbar(x, seen.values, 2 * seen.noise, fmt="k.", linewidth=0.6, label=seen.file)
+    _, labels = axes.get_legend_handles_labels()
+    if any(labels):
         axes.legend(fontsize="small")
 
 
+def _mark_observations(axes: Any, model: Model, shown: Quantity) -> None:
+    """Mark those that involve what is shown. All of them bear on a deviation."""
+    for seen in model.observations:
+        involved = (seen.of.strip(), *(jet.field for jet in seen.jets))
+        if shown.kind == "std" or shown.of in involved:
+            area = float(np.clip(_MARKED_AREA / len(seen.values), *_MARKER_AREAS))
+            x, y = seen.coordinates.T
+            axes.scatter(x, y, s=area, color="white", edgecolors="black", linewidths=0.03 * area)
+
+
 def _map(axes: Any, model: Model, view: View, shown: Quantity, limits: tuple[float, float]) -> None:
-    colours, region = (
-        {"value": "viridis", "error": "RdBu_r", "std": "magma"}[shown.kind],
-        model.region,
-    )
-    lines = (view.lines[name] for name in view.free)
-    mesh = axes.pcolormesh(
-        *lines, shown.values.T, cmap=colours, vmin=limits[0], vmax=limits[1], rasterized=True
-    )
+    x, y = (view.lines[name] for name in view.free)
+    low, high = limits
+    colours = _COLOURS[shown.kind]
+    mesh = axes.pcolormesh(x, y, shown.values.T, cmap=colours, vmin=low, vmax=high, rasterized=True)
     axes.figure.colorbar(mesh, cax=axes.inset_axes([1.03, 0, 0.04, 1]))
-    for seen in model.observations if shown.kind != "error" and model.dimension == 2 else ():
-        if shown.kind == "std" or shown.of in (seen.of.strip(), *(jet.field for jet in seen.jets)):
-            size = float(np.clip(1500 / len(seen.values), 1, 14))
-            axes.scatter(
-                *seen.coordinates.T,
-                s=size,
-                color="white",
-                edgecolors="black",
-                linewidths=0.03 * size,
-            )
-    width, height = (float(np.ptp(view.lines[name])) for name in view.free)
-    true_shape = "t" not in view.free and (region.unit == 1).all() and 0.1 < width / height < 10
+    if shown.kind != "error" and model.dimension == 2:
+        _mark_observations(axes, model, shown)
+    same_units = "t" not in view.free and (model.region.unit == 1).all()
+    true_shape = same_units and 1 / _MOST_ELONGATED < np.ptp(x) / np.ptp(y) < _MOST_ELONGATED
     axes.set(
         ylabel=view.free[1],
         aspect="equal" if true_shape else "auto",
-        facecolor="white" if shown.kind != "error" else "0.85",
+        facecolor="0.85" if shown.kind == "error" else "white",  # An error of zero is white.
     )
 
 
-def _limits(panels: list[Quantity]) -> tuple[float, float]:
-    """One scale of colours for all the views of a quantity; an error's has zero in the middle."""
+def _limits(panels: Sequence[Quantity]) -> tuple[float, float]:
+    """Return one scale of colours for all views of a quantity. An error's is centred on zero."""
     values = np.concatenate([panel.values.ravel() for panel in panels])
     low, high = (np.nanmin(values), np.nanmax(values)) if np.isfinite(values).any() else (0.0, 0.0)
-    return (-max(-low, high), max(-low, high)) if panels[0].kind == "error" else (low, high)
+    if panels[0].kind == "error":
+        largest = max(-low, high)
+        return -largest, largest
+    return low, high
+
+
+def _arranged(of: Sequence[str], frames: list[list[Quantity]]) -> list[list[_Panel]]:
+    """Return the rows of panels, given a frame of quantities for each view.
+
+    With one view, each expression has a row. With several, each quantity has one, and each view a
+    column.
+    """
+    if len(frames) > 1:
+        return [list(enumerate(panels)) for panels in zip(*frames, strict=True)]
+    (frame,) = frames
+    if len(frame) <= _MOST_IN_ONE_ROW:
+        return [[(0, shown) for shown in frame]]
+    return [[(0, shown) for shown in frame if shown.of == text] for text in of]
+
+
+def _panel_height(views: list[View]) -> float:
+    view = views[-1]
+    # Three views can be slices along different axes, which have no one shape.
+    if view.curves or "t" in view.free or len(views) == 3:
+        return _PANEL_HEIGHT
+    across, up = (np.ptp(view.lines[name]) for name in view.free)
+    return float(np.clip(_PANEL_HEIGHT * up / across, *_MAP_HEIGHTS))
+
+
+def _spread(frame: list[Quantity], shown: Quantity) -> Floats | None:
+    """Return the deviations that belong with a value, if there are any."""
+    if shown.kind != "value":
+        return None
+    return next((each.values for each in frame if each.of == shown.of and each.kind == "std"), None)
+
+
+def _heading(solution: Solution) -> str:
+    if solution.partial:
+        return f"Partial result: {solution.partial}"
+    parameters = solution.summary["parameters"].items()
+    found = [f"{name} = {each['value']:.6g} ± {each['std']:.2g}" for name, each in parameters]
+    return ", ".join(found)[:_LONGEST_HEADING]
 
 
 def _draw(
@@ -100,56 +152,36 @@ def _draw(
     views: list[View],
     frames: list[list[Quantity]],
 ) -> None:
-    """With one view, each expression has a row. With several, each quantity has one, and each view a column."""
-    by_quantity = [list(panels) for panels in zip(*frames, strict=True)]
-    rows = [list(zip(views, panels, strict=True)) for panels in by_quantity]
-    if len(views) == 1:
-        rows = [[(views[0], panel) for panel in frames[0] if panel.of == text] for text in of]
-        rows = [[pair for row in rows for pair in row]] if len(frames[0]) <= 3 else rows
-    limits, columns = (
-        {panels[0].title: _limits(panels) for panels in by_quantity},
-        max(map(len, rows)),
-    )
-    across, up = (np.ptp(views[-1].lines[name]) for name in (views[-1].free * 2)[:2])
-    height = (
-        3.6
-        if views[-1].curves or "t" in views[-1].free or len(views) == 3
-        else np.clip(3.6 * up / across, 1.6, 4.5)
-    )
-    with canvas(path, 5.0 * columns, (height + 0.8) * len(rows)) as figure:
+    rows = _arranged(of, frames)
+    columns = max(map(len, rows))
+    limits = {panels[0].title: _limits(panels) for panels in zip(*frames, strict=True)}
+    height = (_panel_height(views) + _LABELS_HEIGHT) * len(rows)
+    with canvas(path, _PANEL_WIDTH * columns, height) as figure:
         for r, row in enumerate(rows):
-            for c, (view, shown) in enumerate(row):
-                title = shown.title[:60] + f" at {view.held}" * bool(view.held)
-                axes = figure.add_subplot(
-                    len(rows), columns, r * columns + c + 1, title=title, xlabel=view.free[0]
-                )
-                if not view.curves:
+            for c, (number, shown) in enumerate(row):
+                view = views[number]
+                title = shown.title[:_LONGEST_TITLE]
+                if view.held:
+                    title += f" at {view.held}"
+                place = len(rows), columns, r * columns + c + 1
+                axes = figure.add_subplot(*place, title=title, xlabel=view.free[0])
+                if view.curves:
+                    _curves(axes, solution.model, view, shown, _spread(frames[number], shown))
+                else:
                     _map(axes, solution.model, view, shown, limits[shown.title])
-                    continue
-                frame = next(
-                    frame for each, frame in zip(views, frames, strict=True) if each is view
-                )
-                spreads = [
-                    each.values
-                    for each in frame
-                    if (each.of, each.kind, shown.kind) == (shown.of, "std", "value")
-                ]
-                _curves(axes, solution.model, view, shown, spreads[0] if spreads else None)
-        found = solution.summary["parameters"].items()
-        constants = ", ".join(
-            f"{name} = {each['value']:.6g} ± {each['std']:.2g}" for name, each in found
-        )
-        if (
-            heading := f"Partial result: {solution.partial}"
-            if solution.partial
-            else constants[:120]
-        ):
+        heading = _heading(solution)
+        if heading:
             figure.suptitle(heading)
 
 
 def draw_result(solution: Solution, path: str, of: Sequence[str], at: dict[str, float]) -> None:
+    """Draw the expressions ``of``, with some coordinates held ``at`` values. Collective.
+
+    Raises InputError if the path, an expression or a held coordinate is unfit.
+    """
     check_name(path)
-    views, of = choose_views(solution, at), list(dict.fromkeys(of))
+    views = choose_views(solution, at)
+    of = list(dict.fromkeys(of))
     frames = [_on_grid(solution, of, view) for view in views]
     with together(solution.comm):
         if solution.comm.rank == 0:

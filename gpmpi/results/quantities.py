@@ -12,6 +12,8 @@ from gpmpi.results.solution import Solution
 
 
 class Quantity(NamedTuple):
+    """The ``values`` of the expression ``of``, or of its error or its standard deviation."""
+
     of: str
     kind: Literal["value", "error", "std"]
     values: Floats
@@ -21,31 +23,30 @@ class Quantity(NamedTuple):
         return self.of if self.kind == "value" else f"{self.kind}({self.of})"
 
 
+def _error(solution: Solution, unknown: str, points: Floats, values: Floats) -> Floats:
+    """Return ``values`` less the exact ones, and less their mean if any constant may be added."""
+    model = solution.model
+    with together(solution.comm):
+        exact = model.scope.evaluate(Formula([model.exact[unknown]]), points)[:, 0]
+        error = values - exact
+    if model.unknowns.index(unknown) in model.floating:
+        error -= mean(solution.comm, error)
+    return error
+
+
 def quantities(solution: Solution, of: Sequence[str], points: Floats) -> list[Quantity]:
-    """Return each expression at this rank's points, with its error and its deviation where those are known."""
-    model, found = solution.model, []
+    """Return each expression at this rank's points, then its error and deviation if known."""
     values = solution.evaluate(points, of)
-    spread = (
-        None
-        if solution.snapshots[-1].fields[0].samples is None
-        else solution.evaluate(points, of, std=True)
-    )
+    has_samples = solution.snapshots[-1].fields[0].samples is not None
+    spread = solution.evaluate(points, of, std=True) if has_samples else None
+    found = []
     for k, text in enumerate(of):
         found.append(Quantity(text, "value", values[:, k]))
-        # An [exact] that was a Python function is not stored with a result, and then there is no error to show.
+        # An [exact] that was a Python function is not stored with a result, and then there is no
+        # error to show.
         with suppress(InputError):
-            if text in model.exact:
-                with together(solution.comm):
-                    error = (
-                        values[:, k]
-                        - model.scope.evaluate(Formula([model.exact[text]]), points)[:, 0]
-                    )
-                floating = model.unknowns.index(text) in model.floating
-                found.append(
-                    Quantity(
-                        text, "error", error - (mean(solution.comm, error) if floating else 0.0)
-                    )
-                )
+            if text in solution.model.exact:
+                found.append(Quantity(text, "error", _error(solution, text, points, values[:, k])))
         if spread is not None:
             found.append(Quantity(text, "std", spread[:, k]))
     return found

@@ -17,6 +17,7 @@ def inert(cell: Any) -> Any:
 
 
 def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    """Write a CSV file with a column for each key that any row has, in order of appearance."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
     remedy = "Close it, or choose another --out."

@@ -19,7 +19,10 @@ from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, Route, together
 from gpmpi.spatial.cloud import Cloud
 
-_TIME_ROUNDING = 1e-9  # Of the run.
+# As fractions of the run: how far short of its end the sum of the steps may fall by rounding, and
+# how far from a saved time a time may be, since users type it with fewer digits.
+_TIME_ROUNDING = 1e-9
+_TIME_MATCH = 1e-7
 
 
 @dataclass(frozen=True)
@@ -32,23 +35,42 @@ class Snapshot:
     state: Floats | None = None  # What time stepping needs to go on from here.
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
+
+
 class Solution:
-    """Each rank holds its own points. ``summary`` has the figures that ``gpmpi run --json`` prints."""
+    """What ``solve`` and ``load`` return: the unknowns, as functions on the domain.
+
+    Each rank holds its own collocation ``points`` and the ``values`` there. ``evaluate`` gives the
+    unknowns, their derivatives and their uncertainty anywhere else, and is the only collective
+    method. Printing a solution describes the solve.
+
+    Attributes:
+        comm: The ranks that share it.
+        problem: The problem that it solves.
+        summary: The figures that ``gpmpi run --json`` prints, such as ``error_estimate`` and
+            the inferred ``parameters``.
+        snapshots: One for a steady problem, or else one for each of the saved ``times``.
+    """
 
     def __init__(
         self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]
     ) -> None:
-        self.comm, self.model, self.snapshots, self.summary = comm, model, snapshots, summary
+        self.comm = comm
+        self.model = model
         self.problem = model.problem
+        self.snapshots = snapshots
+        self.summary = summary
 
     @property
     def points(self) -> Floats:
-        """This rank's collocation points, shape (points, coordinates)."""
+        """This rank's collocation points at the last saved time, shape (points, coordinates)."""
         return self.snapshots[-1].cloud.coordinates
 
     @property
     def values(self) -> dict[str, Floats]:
-        """Each unknown at this rank's ``points``."""
+        """Each unknown by name, at this rank's ``points``: shape (points,)."""
         return {
             name: field.values[:, 0]
             for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
@@ -56,6 +78,7 @@ class Solution:
 
     @property
     def coordinate_names(self) -> list[str]:
+        """The coordinates, in the order in which ``evaluate`` takes their columns."""
         return [symbol.name for symbol in self.model.scope.coordinates]
 
     @property
@@ -66,52 +89,59 @@ class Solution:
             return f"its run stopped at t = {self.summary['time']:g} of {keys.end:g}"
         return self.summary.get("unfinished")
 
-    def __str__(self) -> str:
+    def _headline(self) -> str:
         summary = self.summary
-        steps, ranks = summary["newton_steps"], summary["ranks"]
-        outcome = "Solved" if summary.get("converged", True) else "Stopped short of convergence"
-        outcome = f"Partial, as {self.partial}. Computed" if self.partial else outcome
-        lines = [
-            f"{outcome} on {summary['points']:,} points and {ranks} rank{'s' * (ranks > 1)} by the {summary['method']} "
-            f"method in {summary['seconds']['solve']:.2f} s, with {steps} Gauss-Newton step{'s' * (steps > 1)}"
-        ]
+        if self.partial:
+            outcome = f"Partial, as {self.partial}. Computed"
+        elif summary.get("converged", True):
+            outcome = "Solved"
+        else:
+            outcome = "Stopped short of convergence"
+        ranks = _counted(summary["ranks"], "rank")
+        steps = _counted(summary["newton_steps"], "Gauss-Newton step")
+        line = (
+            f"{outcome} on {summary['points']:,} points and {ranks} by the {summary['method']} "
+            f"method in {summary['seconds']['solve']:.2f} s, with {steps}"
+        )
         if "time" in summary:
-            lines[0] += f" in {summary['time_steps']} time steps to t = {summary['time']:g}"
-        for name, estimate in summary["error_estimate"].items():
-            lines.append(f"  {name}: estimated RMS error {estimate:.1e}")
-            if error := summary.get("errors", {}).get(name):
-                lines[-1] += (
-                    f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
-                )
-        lines += [
-            f"  {name} = {p['value']:.6g} ± {p['std']:.2g}"
-            for name, p in summary["parameters"].items()
-        ]
+            line += f" in {summary['time_steps']} time steps to t = {summary['time']:g}"
+        return line
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        for name, estimate in self.summary["error_estimate"].items():
+            line = f"  {name}: estimated RMS error {estimate:.1e}"
+            error = self.summary.get("errors", {}).get(name)
+            if error:
+                line += f"; against [exact], RMS {error['rms']:.1e} and largest {error['max']:.1e}"
+            lines.append(line)
+        for name, found in self.summary["parameters"].items():
+            lines.append(f"  {name} = {found['value']:.6g} ± {found['std']:.2g}")
         return "\n".join(lines)
 
     def _coordinates(self, points: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
-        names, region = self.coordinate_names, self.model.region
+        """Return the user's points with shape (points, coordinates), if all are in the domain."""
+        names = self.coordinate_names
         try:
             if isinstance(points, Mapping):
-                points = np.column_stack(
-                    [np.ravel(x) for x in np.broadcast_arrays(*(points[n] for n in names))]
-                )
+                columns = np.broadcast_arrays(*(points[name] for name in names))
+                points = np.column_stack([np.ravel(column) for column in columns])
             array = np.asarray(points, float)
-            array = (
-                array.reshape(-1, len(names))
-                if array.ndim < 2 and (len(names) == 1 or array.size <= len(names))
-                else array
-            )
+            # A flat list is points on a line, or else one point or none.
+            if array.ndim < 2 and (len(names) == 1 or array.size <= len(names)):
+                array = array.reshape(-1, len(names))
         except (KeyError, TypeError, ValueError):
             array = np.empty(0)
         if array.ndim != 2 or array.shape[1] != len(names):
             raise InputError(
-                f"Give the points as numbers, with a column or a key for each of {', '.join(names)}."
+                "Give the points as numbers, with a column or a key for each of "
+                f"{', '.join(names)}."
             )
-        for row in np.flatnonzero(~self.model.contains(array))[:1]:
-            raise OutsideDomain(
-                int(row), f"The point {region.describe(array[row])} is outside the domain."
-            )
+        outside = np.flatnonzero(~self.model.contains(array))
+        if outside.size:
+            row = int(outside[0])
+            where = self.model.region.describe(array[row])
+            raise OutsideDomain(row, f"The point {where} is outside the domain.")
         return array
 
     @property
@@ -121,88 +151,112 @@ class Solution:
 
     def _saved(self, coordinates: Floats) -> Ints:
         """Return the snapshot for each point."""
-        if not (times := np.array(self.times)).size:
+        times = np.array(self.times)
+        if not times.size:
             return np.zeros(len(coordinates), np.int64)
-        which = np.searchsorted((times[1:] + times[:-1]) / 2, coordinates[:, -1])
-        for row in np.flatnonzero(~(np.abs(times[which] - coordinates[:, -1]) <= 1e-7 * times[-1]))[
-            :1
-        ]:
+        asked = coordinates[:, -1]
+        midway = (times[1:] + times[:-1]) / 2
+        which = np.searchsorted(midway, asked)
+        matches = np.abs(times[which] - asked) <= _TIME_MATCH * times[-1]
+        if not matches.all():
+            row = np.argmin(matches)
             raise InputError(
-                f"t = {coordinates[row, -1]:g} was not saved; the nearest time that was is {times[which[row]]:.10g}. "
-                "Ask for that, or run again with time.save_every."
+                f"t = {asked[row]:g} was not saved; the nearest time that was is "
+                f"{times[which[row]]:.10g}. Ask for that, or run again with time.save_every."
             )
         return which
 
     def _read(self, text: str) -> Expr:
+        """Parse an expression, and refuse one that needs more than the result holds."""
         model = self.model
         model.scope.renew()
         expression = model.scope.expression("the expression to evaluate", text)
         model.interior("the expression to evaluate", text, [expression])
         model.refuse_jumps()
-        if any(any(jet.orders[model.dimension :]) for jet in jets_in([expression], model.unknowns)):
+        jets = jets_in([expression], model.unknowns)
+        if any(any(jet.orders[model.dimension :]) for jet in jets):
             raise InputError(
-                f"{excerpt(text)} takes a time derivative, which is not saved. Write it without one."
+                f"{excerpt(text)} takes a time derivative, which is not saved. "
+                "Write it without one."
             )
         for name, field in zip(model.unknowns, self.snapshots[-1].fields, strict=True):
             order = max((sum(jet.orders) for jet in jets_in([expression], [name])), default=0)
             if not field.kernel.admits(order):
                 raise InputError(
-                    f"{excerpt(text)} takes a derivative of order {order}, which the Matérn kernel with "
-                    f"nu = {field.kernel.nu} does not have. Solve with kernel.nu of at least {order + 0.5}."
+                    f"{excerpt(text)} takes a derivative of order {order}, which the Matérn "
+                    f"kernel with nu = {field.kernel.nu} does not have. "
+                    f"Solve with kernel.nu of at least {order + 0.5}."
                 )
         return expression
 
     def _jets(
         self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats, spread: bool = False
     ) -> Floats:
+        """Return derivatives of the unknowns, shape (points, jets). Collective.
+
+        ``jets`` must be grouped by unknown, in the model's order. With ``spread`` there is a third
+        axis: each posterior sample less the mean, and last the deviation of the interpolation.
+        """
         cloud = snapshot.cloud
         dense = snapshot.fields[0].weights is not None and not spread
-        home = (
-            np.full(len(coordinates), self.comm.rank)
-            if dense
-            else cloud.home(cloud.metric(coordinates))
-        )
+        if dense:  # A prediction uses all the points, so no rank is nearer to them than another.
+            home = np.full(len(coordinates), self.comm.rank)
+        else:
+            home = cloud.home(cloud.metric(coordinates))
         route = Route(self.comm, home)
         arrived = route.send(coordinates)
         order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
-        wanted = [
-            tuple(
-                Functional.derivative(j.orders[: self.model.dimension])
-                for j in jets
-                if j.field == name
-            )
-            for name in self.model.unknowns
-        ]
+        wanted = []
+        for name in self.model.unknowns:
+            orders = [jet.orders[: self.model.dimension] for jet in jets if jet.field == name]
+            wanted.append(tuple(map(Functional.derivative, orders)))
         found = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order], spread))
         return route.answer(found[np.argsort(order)])
+
+    def _jets_when_saved(self, jets: list[Jet], coordinates: Floats, which: Ints) -> Floats:
+        """Return ``_jets`` at each point from the snapshot ``which`` it has. Collective."""
+        found = np.empty((len(coordinates), len(jets)))
+        if not jets:
+            return found
+        needed = np.concatenate(self.comm.allgather(np.unique(which)))
+        for k in np.unique(needed).tolist():
+            then = which == k
+            places = coordinates[then, : self.model.dimension]
+            found[then] = self._jets(self.snapshots[k], jets, places)
+        return found
 
     def _deviations(
         self, expressions: list[Expr], jets: list[Jet], coordinates: Floats, given: Values
     ) -> Floats:
-        """Carry the samples through each expression's linearisation."""
-        if (samples := self.snapshots[-1].fields[0].samples) is None:
+        """Return posterior deviations, shape (points, expressions). Collective.
+
+        The samples are carried through each expression's linearisation about the values ``given``.
+        The variance of interpolating between the points is added, for each jet independently.
+        """
+        snapshot = self.snapshots[-1]
+        samples = snapshot.fields[0].samples
+        if samples is None:
             raise InputError(
-                "This result has no posterior samples. Run a steady problem with solver.samples = 100."
+                "This result has no posterior samples. "
+                "Run a steady problem with solver.samples = 100."
             )
-        count, names = (
-            samples.shape[2],
-            [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)],
-        )
-        drawn = (
-            self._jets(self.snapshots[-1], jets, coordinates, True)
-            if jets
-            else np.empty((len(coordinates), 0, count + 1))
-        )
-        constants, columns = np.reshape(self.summary.get("parameter_samples", []), (-1, count)), []
+        count = samples.shape[2]
+        symbols = [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)]
+        if jets:
+            jet_samples = self._jets(snapshot, jets, coordinates, spread=True)
+        else:
+            jet_samples = np.empty((len(coordinates), 0, count + 1))
+        parameter_samples = np.reshape(self.summary.get("parameter_samples", []), (-1, count))
+        columns = []
         for expression in expressions:
-            slopes = self.model.scope.evaluate(
-                Formula(partial([expression], name)[0] for name in names), coordinates, given
-            )
-            moves = slopes[:, : len(jets), None] * drawn
-            through = moves[..., :count].sum(axis=1) + slopes[:, len(jets) :] @ constants
-            columns.append(
-                np.sqrt(np.square(through).mean(axis=1) + np.square(moves[..., count]).sum(axis=1))
-            )
+            gradient = Formula(partial([expression], symbol)[0] for symbol in symbols)
+            slopes = self.model.scope.evaluate(gradient, coordinates, given)
+            by_jet = slopes[:, : len(jets), None] * jet_samples
+            by_parameters = slopes[:, len(jets) :] @ parameter_samples
+            moves = by_jet[..., :count].sum(axis=1) + by_parameters
+            sampled_variance = np.square(moves).mean(axis=1)
+            interpolation_variance = np.square(by_jet[..., count]).sum(axis=1)
+            columns.append(np.sqrt(sampled_variance + interpolation_variance))
         return np.column_stack(columns)
 
     def evaluate(
@@ -211,29 +265,45 @@ class Solution:
         of: str | Sequence[str] | None = None,
         std: bool = False,
     ) -> Floats:
-        """Return an expression, such as "diff(u, x)", at points in the domain. Collective.
+        """Return the unknowns, or expressions in them, at points in the domain. Collective.
 
-        ``points`` has a column, or a key, for each coordinate. Each rank passes its own, or none, and gets
-        their values: shape (points,) for one expression, or (points, expressions) for a list. The
-        default is the unknown, or the list of them. With ``std``, return their posterior standard deviations.
+        Each rank passes its own points, or none, and gets their values. All ranks must pass the
+        same ``of`` and ``std``. For example::
+
+            solution.evaluate([[0.5, 0.5], [0.2, 0.7]])
+            solution.evaluate({"x": np.linspace(0, 1, 50), "y": 0.5}, ["u", "diff(u, x)"])
+
+        Args:
+            points: Shape (points, coordinates), in the order of ``coordinate_names``; or a mapping
+                from those names to arrays, which are broadcast together and flattened. After time
+                stepping, each t must be one of ``times``.
+            of: An expression in the problem's language, or a list of them. The default is the
+                unknown, or the list of them if there are several.
+            std: Return posterior standard deviations in place of values. This needs a steady
+                problem that was solved with ``solver.samples``.
+
+        Returns:
+            Shape (points,) for one expression, or (points, expressions) for a list.
+
+        Raises:
+            InputError: On every rank, if a point is outside the domain or at a time that was not
+                saved, if an expression is invalid or takes a derivative in time or one that the
+                kernel lacks, or if ``std`` finds no samples.
         """
         unknowns = self.model.unknowns
-        of = (unknowns[0] if len(unknowns) == 1 else unknowns) if of is None else of
+        if of is None:
+            of = unknowns[0] if len(unknowns) == 1 else unknowns
+        texts = [of] if isinstance(of, str) else of
         with together(self.comm):
-            expressions = [self._read(text) for text in ([of] if isinstance(of, str) else of)]
+            expressions = [self._read(text) for text in texts]
             coordinates = self._coordinates(points)
             which = self._saved(coordinates)
         jets = [jet for name in unknowns for jet in jets_in(expressions, [name])]
-        found = np.empty((len(coordinates), len(jets)))
-        for k in sorted(set().union(*self.comm.allgather(set(which.tolist())))) if jets else ():
-            found[which == k] = self._jets(
-                self.snapshots[k], jets, coordinates[which == k, : self.model.dimension]
-            )
+        found = self._jets_when_saved(jets, coordinates, which)
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
-            given |= {
-                Symbol(name): each["value"] for name, each in self.summary["parameters"].items()
-            }
+            for name, parameter in self.summary["parameters"].items():
+                given[Symbol(name)] = parameter["value"]
             values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
         if std:
             values = self._deviations(expressions, jets, coordinates, given)

@@ -1,4 +1,7 @@
-"""Results in HDF5, written in parallel and read on any number of ranks. docs/results.md gives the format."""
+"""Results in HDF5, written in parallel and read on any number of ranks.
+
+docs/results.md gives the format.
+"""
 
 import io
 import json
@@ -31,7 +34,8 @@ from gpmpi.spatial.cloud import Cloud, Metric
 FORMAT_VERSION = 1
 _LIBRARIES = ("numpy", "scipy", "numba", "sympy", "mpi4py", "petsc4py", "h5py")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_HEAD = 2100  # Bytes, within which a result names its format. In any HDF5 file they hold next to no values.
+# Bytes, within which a result names its format. In any HDF5 file they hold next to no values.
+_HEAD = 2100
 
 
 def _replaceable(path: Path) -> bool:
@@ -42,17 +46,20 @@ def _replaceable(path: Path) -> bool:
             with h5py.File(stream) as file:
                 return bool(file.attrs.get("format") == "gpmpi")
         except (OSError, KeyError):
-            return _SIGNATURE.startswith(head[: len(_SIGNATURE)]) and (
-                len(head) < _HEAD or b"gpmpi" in head
-            )
+            begins_as_hdf5 = _SIGNATURE.startswith(head[: len(_SIGNATURE)])
+            return begins_as_hdf5 and (len(head) < _HEAD or b"gpmpi" in head)
 
 
 def check_target(comm: Comm, path: PathLike) -> None:
-    """Refuse a path that holds something other than a result. Collective."""
+    """Raise InputError if ``path`` holds anything but a result. Collective.
+
+    Also raise it if there are several ranks and h5py cannot write in parallel.
+    """
     with together(comm), explained("write", path, "Choose another path for the result."):
         if comm.size > 1 and not h5py.get_config().mpi:
             raise InputError(
-                "This h5py was built without MPI, so it cannot write in parallel. Install one with it."
+                "This h5py was built without MPI, so it cannot write in parallel. "
+                "Install one with it."
             )
         target = Path(path)
         if comm.rank == 0 and target.exists() and not (target.is_file() and _replaceable(target)):
@@ -62,7 +69,10 @@ def check_target(comm: Comm, path: PathLike) -> None:
 
 
 class _PatientFile(io.FileIO):
-    """Keeps the first failure to write for ``check``. HDF5 cannot close a file after one, and then crashes."""
+    """Keeps the first failure to write, for ``check`` to raise.
+
+    HDF5 cannot close a file after such a failure, and then crashes.
+    """
 
     _failure: OSError | None = None
 
@@ -92,9 +102,9 @@ class _PatientFile(io.FileIO):
 
 def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
     """Return the arrays with a row for each point, by their paths in a snapshot's group."""
-    arrays = {"points": snapshot.cloud.coordinates} | (
-        {} if snapshot.state is None else {"state": snapshot.state}
-    )
+    arrays = {"points": snapshot.cloud.coordinates}
+    if snapshot.state is not None:
+        arrays["state"] = snapshot.state
     for k, field in enumerate(snapshot.fields):
         own = {"z": field.values, "weights": field.weights, "samples": field.samples}
         arrays |= {f"fields/{k}/{name}": array for name, array in own.items() if array is not None}
@@ -102,12 +112,12 @@ def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
 
 
 def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
+    """Give a snapshot's group its attributes, and its datasets their space but no values."""
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     for name, array in _arrays(snapshot).items():
-        group.create_dataset(
-            name, (snapshot.cloud.count, *array.shape[1:]), "f8", dcpl=creation, fill_time="never"
-        )
+        shape = (snapshot.cloud.count, *array.shape[1:])
+        group.create_dataset(name, shape, "f8", dcpl=creation, fill_time="never")
     metric = snapshot.cloud.metric
     group["points"].attrs.update(
         origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period
@@ -134,16 +144,17 @@ def _texts(solution: Solution) -> dict[str, Any]:
 
 
 def _attach(file: h5py.File, model: Model) -> None:
+    """Store the problem's input files and arrays, so that the result stands alone."""
     for k, (name, content) in enumerate(model.files.contents.items()):
-        file.create_dataset(f"files/{k}", data=np.frombuffer(content, np.uint8)).attrs["name"] = (
-            name
-        )
+        dataset = file.create_dataset(f"files/{k}", data=np.frombuffer(content, np.uint8))
+        dataset.attrs["name"] = name
     for k, (name, array) in enumerate(model.problem.arrays.items()):
-        file.create_dataset(f"arrays/{k}", data=array).attrs["name"] = name
+        dataset = file.create_dataset(f"arrays/{k}", data=array)
+        dataset.attrs["name"] = name
 
 
 def _reserve(scratch: Path, solution: Solution, with_inputs: bool) -> None:
-    """Write all but the arrays over the points, and reserve their space, so that little can fail afterwards."""
+    """Write all but the arrays over the points, and reserve their space: little can fail after."""
     with _PatientFile(scratch, "w+") as stream:
         with h5py.File(stream, "w") as file:
             file.attrs.update(format="gpmpi", format_version=FORMAT_VERSION)
@@ -160,7 +171,10 @@ def _reserve(scratch: Path, solution: Solution, with_inputs: bool) -> None:
 
 
 def write(solution: Solution, claim: Claim, path: Path, with_inputs: bool = True) -> None:
-    """Write the claimed result, or a file that belongs with it. Collective."""
+    """Write the claimed result, or a file that belongs with it, to ``path``. Collective.
+
+    Without ``with_inputs`` it leaves out the problem's files and arrays.
+    """
     comm = solution.comm
     check_target(comm, path)
     with claim.replacing(path) as scratch:
@@ -170,44 +184,54 @@ def write(solution: Solution, claim: Claim, path: Path, with_inputs: bool = True
         options = {"driver": "mpio", "comm": comm} if comm.size > 1 else {"locking": False}
         with h5py.File(scratch, "r+", **options) as file:
             for k, snapshot in enumerate(solution.snapshots):
-                datasets = [
-                    (file[f"snapshots/{k}/{name}"], array)
-                    for name, array in _arrays(snapshot).items()
-                ]
+                arrays = _arrays(snapshot)
+                datasets = {name: file[f"snapshots/{k}/{name}"] for name in arrays}
+                first = snapshot.cloud.start
                 with together(comm), explained("write", path, NO_SPACE):
-                    for dataset, array in datasets if len(snapshot.cloud) else []:
-                        dataset[snapshot.cloud.start : snapshot.cloud.start + len(array)] = array
+                    if len(snapshot.cloud):
+                        for name, array in arrays.items():
+                            datasets[name][first : first + len(array)] = array
 
 
 def save(solution: Solution, path: PathLike) -> None:
-    """Write the solution. An earlier result at ``path`` stays until the new one is whole. Collective."""
+    """Write a solution to one HDF5 file, which ``load`` reads on any number of ranks. Collective.
+
+    The file holds the problem and its input files too, but not Python functions. An earlier result
+    at ``path`` stays until the new one is whole. All ranks must see the same file at ``path``.
+
+    Raises:
+        InputError: On every rank, if ``path`` holds something other than a result, if another run
+            is writing it, or if it cannot be written.
+    """
     with claimed(solution.comm, path) as claim:
         write(solution, claim, claim.path)
 
 
 def _read_field(group: h5py.Group, rows: slice) -> Field:
     keys = group.attrs
-    lengthscale = tuple(keys["lengthscale"].tolist())
     kernel = Kernel(
         keys["family"],
-        lengthscale,
+        tuple(keys["lengthscale"].tolist()),
         float(keys["nu"]),
         float(keys["amplitude"]),
         float(keys["nugget"]),
     )
     functionals = tuple(
-        Functional(tuple((tuple(orders), c) for orders, c in terms))
+        Functional(tuple((tuple(orders), coefficient) for orders, coefficient in terms))
         for terms in json.loads(keys["functionals"])
     )
-    weights, samples = (
-        group[name][rows] if name in group else None for name in ("weights", "samples")
-    )
+    weights = group["weights"][rows] if "weights" in group else None
+    samples = group["samples"][rows] if "samples" in group else None
     return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights, samples)
 
 
 @contextmanager
 def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
-    """Open it as a stream: given a path, HDF5 refuses a file that this process has open with other settings."""
+    """Yield a result's file to a block that does not communicate. Collective.
+
+    It is opened as a stream: given a path, HDF5 refuses a file that this process has open with
+    other settings.
+    """
     remedy = "Check the path, or run the problem again."
     foreign = InputError(f"{path} is not a gpmpi result. Give the .h5 file that gpmpi run wrote.")
     with together(comm), explained("read", path, remedy), Path(path).open("rb") as stream:
@@ -217,53 +241,70 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
             with h5py.File(stream) as file:
                 if file.attrs.get("format") != "gpmpi":
                     raise foreign
-                if (found := file.attrs["format_version"]) > FORMAT_VERSION:
+                found = file.attrs["format_version"]
+                if found > FORMAT_VERSION:
                     raise InputError(
-                        f"{path} has format {found}, and this gpmpi reads up to {FORMAT_VERSION}. Upgrade it."
+                        f"{path} has format {found}, and this gpmpi reads up to {FORMAT_VERSION}. "
+                        "Upgrade it."
                     )
                 yield file
-        except KeyError as error:
+        except KeyError as error:  # A part is missing, so it is reported as damaged.
             raise OSError from error
 
 
 def read_snapshot(
     comm: Comm, path: PathLike, number: int, model: Model, last: Snapshot | None
 ) -> Snapshot:
-    """Read one snapshot. It shares the cloud of the ``last`` if their points are the same. Collective."""
+    """Read this rank's share of one snapshot. Collective.
+
+    It shares the cloud of the ``last`` if their points are the same.
+    """
     with _opened(comm, path) as file:
         group = file[f"snapshots/{number}"]
-        rows, keys = share(comm, len(group["points"])), group["points"].attrs
+        rows = share(comm, len(group["points"]))
+        keys = group["points"].attrs
         metric = Metric(
             keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier
         )
         fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
-        coordinates, time = group["points"][rows], group.attrs.get("time")
+        coordinates = group["points"][rows]
+        time = group.attrs.get("time")
         state = group["state"][rows] if "state" in group else None
-    same = not anywhere(
-        comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates)
-    )
-    return Snapshot(
-        last.cloud if last and same else Cloud(comm, metric, coordinates), fields, time, state
-    )
+    moved = anywhere(comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates))
+    cloud = Cloud(comm, metric, coordinates) if last is None or moved else last.cloud
+    return Snapshot(cloud, fields, time, state)
+
+
+def _attached(file: h5py.File, group: str) -> dict[str, Any]:
+    """Return by name the arrays that ``_attach`` stored in a group."""
+    return {dataset.attrs["name"]: dataset[()] for dataset in file.get(group, {}).values()}
 
 
 def read(comm: Comm, path: PathLike) -> Solution:
+    """Do as ``load`` does, but without the warning for a partial result. Collective."""
     with _opened(comm, path) as file:
-        keys, summary = (json.loads(file[name][()]) for name in ("problem", "summary"))
-        files = {each.attrs["name"]: each[()].tobytes() for each in file.get("files", {}).values()}
-        keys["define"] |= {each.attrs["name"]: each[()] for each in file.get("arrays", {}).values()}
+        keys = json.loads(file["problem"][()])
+        summary = json.loads(file["summary"][()])
+        files = {name: content.tobytes() for name, content in _attached(file, "files").items()}
+        keys["define"] |= _attached(file, "arrays")
         model = Model(Problem(**keys), files)
         count = len(file["snapshots"])
     snapshots: list[Snapshot] = []
     for k in range(count):
-        snapshots.append(read_snapshot(comm, path, k, model, snapshots[-1] if k else None))
+        last = snapshots[-1] if snapshots else None
+        snapshots.append(read_snapshot(comm, path, k, model, last))
     return Solution(comm, model, snapshots, summary)
 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:
-    """Read a result, giving each rank of ``comm`` (by default the world) its share. Collective.
+    """Read a result or a checkpoint, whatever number of ranks wrote it. Collective.
 
-    A partial result is read too, with a warning.
+    Each rank of ``comm`` (by default the world) gets its share of the points. A partial result is
+    read too, with a warning; ``Solution.partial`` says what it lacks.
+
+    Raises:
+        InputError: On every rank, if the file cannot be read, is damaged, is no result, or has a
+            later format than this version reads.
     """
     solution = read(world(comm), path)
     if solution.partial and solution.comm.rank == 0:

@@ -16,28 +16,32 @@ from gpmpi.results.storage import load
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
+    """Print a CSV table of expressions at a file's points, which rank 0 reads. Collective."""
     solution = load(arguments.result, comm)
-    names, of = solution.coordinate_names, arguments.of or solution.model.unknowns
+    names = solution.coordinate_names
+    of = arguments.of or solution.model.unknowns
+    points = np.empty((0, len(names)))
+    lines = np.empty(0, np.int64)
     with together(comm):
-        points, lines = np.empty((0, len(names))), np.empty(0, np.int64)
         if comm.rank == 0:
             sheet = Sheet(arguments.points, read_bytes(arguments.points), names)
-            points, lines = sheet.numbers(names), sheet.lines
+            points = sheet.numbers(names)
+            lines = sheet.lines
     try:
         values = solution.evaluate(points, of)
     except OutsideDomain as error:
         line = comm.bcast(lines[error.args[0]] if comm.rank == 0 else None)
         raise InputError(f"{arguments.points}, line {line}: {error}") from None
     if arguments.std:
-        values, of = (
-            np.hstack([values, solution.evaluate(points, of, std=True)]),
-            [*of, *(f"std({e})" for e in of)],
-        )
+        values = np.hstack([values, solution.evaluate(points, of, std=True)])
+        of = [*of, *(f"std({text})" for text in of)]
     with together(comm):
-        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        not_finite = np.argwhere(~np.isfinite(values))
+        if len(not_finite):
+            row, column = not_finite[0]
             raise InputError(
-                f"{arguments.points}, line {lines[row]}: {excerpt(of[column])} is not finite there. "
-                "Remove the point, or guard the expression with where()."
+                f"{arguments.points}, line {lines[row]}: {excerpt(of[column])} is not finite "
+                "there. Remove the point, or guard the expression with where()."
             )
     if comm.rank == 0:
         writer = csv.writer(sys.stdout, lineterminator="\n")

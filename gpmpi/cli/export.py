@@ -9,6 +9,7 @@ from gpmpi.results.storage import load
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
+    """Write a result as VTK files. Collective."""
     solution = load(arguments.result, comm)
     written = export(solution, Path(arguments.out), arguments.of or solution.model.unknowns)
     if comm.rank == 0:

@@ -10,9 +10,9 @@ from gpmpi.errors import InputError
 
 
 def command(comm: Any, arguments: Namespace) -> None:
-    path = Path(
-        arguments.name if arguments.name.lower().endswith(".toml") else f"{arguments.name}.toml"
-    )
+    """Write a problem file to start from, unless one has that name."""
+    has_suffix = arguments.name.lower().endswith(".toml")
+    path = Path(arguments.name if has_suffix else f"{arguments.name}.toml")
     try:
         with path.open("xb") as file:
             file.write(files("gpmpi.cli").joinpath("starter.toml").read_bytes())
@@ -20,6 +20,6 @@ def command(comm: Any, arguments: Namespace) -> None:
         raise InputError(f"{path} exists, so it is kept. Choose another name.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
-    print(
-        f"Wrote {path}. Next:\n  gpmpi run {shlex.quote(str(path))}\n  gpmpi plot {shlex.quote(f'{path.stem}.h5')}"
-    )
+    problem = shlex.quote(str(path))
+    result = shlex.quote(f"{path.stem}.h5")
+    print(f"Wrote {path}. Next:\n  gpmpi run {problem}\n  gpmpi plot {result}")

@@ -17,87 +17,93 @@ from gpmpi.results.sheets import write_rows
 from gpmpi.sweep.folders import contents, digest, make_folder
 
 
+def _shared_options(arguments: Namespace) -> list[str]:
+    """Return the options that every candidate's job is given."""
+    options = []
+    if arguments.column:
+        options.append(f"--column={arguments.column}")
+    if arguments.coordinates:
+        options.append(f"--coordinates={arguments.coordinates}")
+    return options + [f"--set={setting}" for setting in arguments.set]
+
+
+def _question(outcome: dict[str, Any]) -> Question:
+    """Return what a job of ``gpmpi loss --ranges`` found, or raise its error here."""
+    if "summary" not in outcome:
+        if outcome.get("code") == InputError.status:
+            raise InputError(outcome["reason"])
+        raise ConvergenceError(outcome["reason"])
+    summary = outcome["summary"]
+    ranges = [Range(**each) for each in summary["ranges"]]
+    return Question(**summary | {"ranges": ranges})
+
+
+def _trial(values: Values, outcome: dict[str, Any]) -> Trial:
+    if "summary" in outcome:
+        return Trial(values, **outcome["summary"])
+    return Trial(values, reason=outcome["reason"])
+
+
 def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
-    """Each candidate is a job of gpmpi loss."""
+    """Search with a job of ``gpmpi loss`` for each candidate."""
     from gpmpi.sweep.graph import complete, single
     from gpmpi.sweep.tasks import Point
 
-    file, table = (
-        Path(arguments.file).absolute(),
-        {key: getattr(arguments, key) for key in ("column", "coordinates")},
-    )
-    common = [
-        *(f"--{key}={value}" for key, value in table.items() if value),
-        *(f"--set={s}" for s in arguments.set),
-    ]
-    source = digest(
-        common,
-        [read_bytes(file)] if arguments.column else contents(read_problem(file, arguments.set)),
-    )
+    file = Path(arguments.file).absolute()
+    shared = _shared_options(arguments)
+    inputs = [read_bytes(file)] if arguments.column else contents(read_problem(file, arguments.set))
+    source = digest(shared, inputs)
     pool, launcher = make_pool(arguments, folder)
 
     def point(title: str, *options: str) -> Point:
-        return Point(
-            title,
-            ("loss", str(file), *common, *options),
-            folder / digest([source, *options], []),
-            launcher,
-        )
+        words = "loss", str(file), *shared, *options
+        return Point(title, words, folder / digest([source, *options], []), launcher)
+
+    def candidate(values: Values) -> Point:
+        settings = [f"--set=kernel.{path}={value!r}" for path, value in values.items()]
+        return point(described(values), *settings, f"--set=learning.points={question.points}")
 
     def evaluate(batch: list[Values]) -> list[Trial]:
-        points = [
-            point(
-                described(values),
-                *(f"--set=kernel.{path}={value!r}" for path, value in values.items()),
-                f"--set=learning.points={question.points}",
-            )
-            for values in batch
-        ]
-        outcomes = zip(batch, complete(pool, points, single), strict=True)
-        return [
-            Trial(values, **outcome.get("summary", {"reason": outcome.get("reason")}))
-            for values, outcome in outcomes
-        ]
+        outcomes = complete(pool, [candidate(values) for values in batch], single)
+        return [_trial(values, outcome) for values, outcome in zip(batch, outcomes, strict=True)]
 
     with pool:
         (first,) = complete(pool, [point("the ranges", "--ranges")], single)
-        if "summary" not in first:
-            raise (InputError if first.get("code") == InputError.status else ConvergenceError)(
-                first["reason"]
-            )
-        question = Question(
-            **first["summary"] | {"ranges": [Range(**each) for each in first["summary"]["ranges"]]}
-        )
+        question = _question(first)
         learnt = Learnt.of(question, evaluate)
-    logging.getLogger("gpmpi").info(
-        "\n".join([str(learnt), *(f"note: {note}" for note in learnt.notes)])
-    )
+    notes = [f"note: {note}" for note in learnt.notes]
+    logging.getLogger("gpmpi").info("\n".join([str(learnt), *notes]))
     return learnt
 
 
 def _report(learnt: Learnt, folder: Path, as_json: bool) -> None:
     rows = [trial.values | trial.losses | {"reason": trial.reason} for trial in learnt.trials]
-    write_rows(
-        folder / "learn.csv", sorted(rows, key=lambda row: [row[path] for path in learnt.values])
-    )
+    rows.sort(key=lambda row: [row[path] for path in learnt.values])
+    write_rows(folder / "learn.csv", rows)
     draw_losses(str(folder / "learn.png"), learnt)
     logging.getLogger("gpmpi").info(f"Wrote {folder / 'learn.csv'} and learn.png")
-    print(
-        json.dumps(learnt.summary | {"kernel": learnt.kernel})
-        if as_json
-        else as_toml("kernel", learnt.kernel)
-    )
+    if as_json:
+        print(json.dumps(learnt.summary | {"kernel": learnt.kernel}))
+    else:
+        print(as_toml("kernel", learnt.kernel))
 
 
 def command(comm: Any, arguments: Namespace) -> None:
-    """Under mpiexec the job's own ranks try the candidates in turn."""
+    """Search for a kernel, and print it.
+
+    One process hands the candidates to Dask. Under mpiexec the job's own ranks try them in turn.
+    """
     name = arguments.out or f"{Path(arguments.file).stem}-learn"
     if not arguments.column and Path(arguments.file).suffix.lower() in (".csv", ".tsv", ".txt"):
         raise InputError(
             f"{arguments.file} is a table. Name the column of its values with --column."
         )
     if comm.size == 1:
-        return _report(_with_dask(arguments, folder := make_folder(name)), folder, arguments.json)
+        folder = make_folder(name)
+        _report(_with_dask(arguments, folder), folder, arguments.json)
+        return
+
+    # These start MPI, which a single process does without.
     from gpmpi.cli.loss import read_subject
     from gpmpi.learning.api import choose
     from gpmpi.parallel.collective import together

@@ -16,7 +16,8 @@ from gpmpi.errors import GpmpiError, InputError, Paused
 from gpmpi.parallel.launch import launched, world
 from gpmpi.parallel.signals import sigterm_deferred
 
-# These start MPI jobs, or none. Starting MPI here too would open a port for nothing, which a login node may forbid.
+# These start MPI jobs, or none. Starting MPI here too would open a port for nothing, which a login
+# node may forbid.
 _ONE_PROCESS = ("init", "submit", "sweep")
 _WITHOUT_MPI = (*_ONE_PROCESS, "learn")
 _INTERRUPTED = 130  # As a shell reports SIGINT.
@@ -68,13 +69,17 @@ def _parse(started: int) -> Namespace:
         return parser().parse_args()
     except InputError:
         if started > 1:
-            # Open MPI kills all ranks once one has failed. Ending MPI makes them wait until the first has said why.
+            # Open MPI kills all ranks once one has failed. Ending MPI makes them wait until the
+            # first has said why.
             import_module("mpi4py.MPI")
         raise
 
 
 def _import_for_good(name: str) -> ModuleType:
-    """Import a module, and hide all that it brings from the garbage collector, which saves a quarter of a small run."""
+    """Import a module, and hide all that it brings from the garbage collector.
+
+    That saves a quarter of a small run.
+    """
     if name not in sys.modules:
         gc.disable()
         try:
@@ -87,15 +92,18 @@ def _import_for_good(name: str) -> ModuleType:
 
 @standard_output_reserved()
 def main() -> NoReturn:
+    """Run the command in ``sys.argv``, and exit with its status.
+
+    Rank 0 reports a GpmpiError, which all ranks raise. Any other failure aborts the whole job.
+    """
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     rank, started = launched()
-    comm: Any = SimpleNamespace(rank=rank, size=1)
+    comm: Any = SimpleNamespace(rank=rank, size=1)  # Until MPI starts, if it does.
     try:
         arguments = _parse(started)
         if started > 1 and arguments.command in _ONE_PROCESS:
-            comm.rank = (
-                0  # Each says so, since it cannot know that the first was given this command.
-            )
+            # Each says so, since it cannot know that the first was given this command.
+            comm.rank = 0
             raise InputError(
                 f"gpmpi {arguments.command} runs as one process. Start it without mpiexec or srun."
             )
@@ -113,9 +121,8 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except GpmpiError as error:
         if comm.rank == 0:
-            print_last(
-                str(error) if isinstance(error, Paused) else f"error: {error}{_notes(error)}"
-            )
+            is_pause = isinstance(error, Paused)
+            print_last(str(error) if is_pause else f"error: {error}{_notes(error)}")
         sys.exit(error.status)
     except BrokenPipeError:  # As in `gpmpi eval ... | head`.
         discard(sys.stdout.fileno())
@@ -123,12 +130,9 @@ def main() -> NoReturn:
         _abort(comm, f"Interrupted. Any earlier result is unchanged.{_notes(error)}", _INTERRUPTED)
     except Exception as error:
         if _lacks_memory(error):
-            message = f"Rank {comm.rank} ran out of memory. Use fewer points or more nodes.{_notes(error)}"
-            _abort(comm, message, InputError.status)
+            message = f"Rank {comm.rank} ran out of memory. Use fewer points or more nodes."
+            _abort(comm, message + _notes(error), InputError.status)
         traceback.print_exc()
-        _abort(
-            comm,
-            f"Rank {comm.rank} failed unexpectedly with {error!r}. Please report it, with the above.",
-            1,
-        )
+        message = f"Rank {comm.rank} failed unexpectedly with {error!r}."
+        _abort(comm, f"{message} Please report it, with the above.", 1)
     sys.exit(0)

@@ -12,17 +12,17 @@ from gpmpi.errors import explained
 
 
 def discard(descriptor: int) -> None:
-    """Send all that is written to this file descriptor from now on to nowhere."""
+    """Send all that is later written to this file descriptor to nowhere."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 @contextmanager
 def standard_output_reserved() -> Iterator[None]:
-    """Let only ``sys.stdout`` reach standard output, and only within the block. This lasts until the process ends.
+    """Let only ``sys.stdout`` reach standard output, and only within the block.
 
-    UCX, PETSc and MUMPS print to file descriptor 1, which now leads to standard error. Colorama, which Numba starts,
-    prints at exit if it sees a terminal, as Open MPI's ranks do. A caller that has replaced ``sys.stdout`` keeps its
-    own arrangement.
+    This lasts until the process ends. UCX, PETSc and MUMPS print to file descriptor 1, which is led
+    to standard error. Colorama, which Numba starts, prints at exit if it sees a terminal, as Open
+    MPI's ranks do. A caller that has replaced ``sys.stdout`` keeps its own arrangement.
     """
     original = sys.__stdout__
     if original is None or sys.stdout is not original or sys.__stderr__ is None:
@@ -34,7 +34,8 @@ def standard_output_reserved() -> Iterator[None]:
         os.dup(original.fileno()), "w", encoding=original.encoding, errors="backslashreplace"
     )
     sys.stdout = reserved
-    sys.__stdout__ = reserved  # type: ignore[misc]  # If these differ, petsc4py sends PETSc's text to sys.stdout.
+    # If these differ, petsc4py sends PETSc's text to sys.stdout.
+    sys.__stdout__ = reserved  # type: ignore[misc]
     os.dup2(sys.__stderr__.fileno(), original.fileno())
     try:
         yield

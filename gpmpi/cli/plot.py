@@ -19,16 +19,14 @@ def _held(option: str) -> tuple[str, float]:
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
-    solution, out = (
-        load(arguments.result, comm),
-        arguments.out or str(Path(arguments.result).with_suffix(".png")),
-    )
-    draw_result(
-        solution, out, arguments.of or solution.model.unknowns, dict(map(_held, arguments.at))
-    )
-    if comm.rank == 0:
-        print(
-            json.dumps(solution.summary | {"partial": solution.partial})
-            if arguments.json
-            else f"Wrote {out}"
-        )
+    """Draw a result, by default to a PNG file beside it. Collective."""
+    solution = load(arguments.result, comm)
+    out = arguments.out or str(Path(arguments.result).with_suffix(".png"))
+    held = dict(map(_held, arguments.at))
+    draw_result(solution, out, arguments.of or solution.model.unknowns, held)
+    if comm.rank != 0:
+        return
+    if arguments.json:
+        print(json.dumps(solution.summary | {"partial": solution.partial}))
+    else:
+        print(f"Wrote {out}")

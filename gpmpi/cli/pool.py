@@ -13,8 +13,12 @@ if TYPE_CHECKING:
     from gpmpi.sweep.cluster import Pool
     from gpmpi.sweep.tasks import Launcher
 
+_ONLY_FOR_SLURM = ("interface", "nodes", "account", "partition", "mem")
+_HIGHEST_PORT = 65535
+
 
 def allocation(arguments: Namespace, tasks: int) -> Allocation:
+    """Return what the options ask of SLURM for a job of so many ``tasks``."""
     return Allocation(
         tasks,
         arguments.time,
@@ -26,6 +30,7 @@ def allocation(arguments: Namespace, tasks: int) -> Allocation:
 
 
 def launcher_words(arguments: Namespace) -> tuple[str, ...]:
+    """Return the words of --launcher, split as a shell would, or else mpiexec."""
     try:
         return tuple(shlex.split(arguments.launcher or "")) or ("mpiexec",)
     except ValueError:
@@ -35,17 +40,21 @@ def launcher_words(arguments: Namespace) -> tuple[str, ...]:
 
 
 def make_pool(arguments: Namespace, folder: Path) -> "tuple[Pool, Launcher]":
+    """Return a pool that has not started yet, and how its workers start jobs.
+
+    Afterwards SIGTERM interrupts this process as Ctrl-C does, so that their jobs are cancelled.
+    """
     from gpmpi.sweep.cluster import Pool, Where
     from gpmpi.sweep.tasks import Launcher
 
-    for option in () if arguments.slurm else ("interface", "nodes", "account", "partition", "mem"):
-        if getattr(arguments, option):
+    for option in _ONLY_FOR_SLURM:
+        if getattr(arguments, option) and not arguments.slurm:
             raise InputError(f"--{option} is for workers on SLURM. Add --slurm, or leave it out.")
-    if (arguments.dashboard or 0) > 65535:
-        raise InputError("--dashboard takes a port, which is at most 65535. Give one such as 8787.")
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # So that workers' jobs are cancelled then too.
+    if (arguments.dashboard or 0) > _HIGHEST_PORT:
+        raise InputError(
+            f"--dashboard takes a port, which is at most {_HIGHEST_PORT}. Give one such as 8787."
+        )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     jobs = allocation(arguments, arguments.ranks) if arguments.slurm else None
     where = Where(
         arguments.ranks,
@@ -55,6 +64,5 @@ def make_pool(arguments: Namespace, folder: Path) -> "tuple[Pool, Launcher]":
         arguments.interface,
         arguments.dashboard,
     )
-    return Pool(where, folder), Launcher(
-        launcher_words(arguments), arguments.ranks, bool(jobs or arguments.launcher)
-    )
+    spread = bool(jobs or arguments.launcher)
+    return Pool(where, folder), Launcher(launcher_words(arguments), arguments.ranks, spread)

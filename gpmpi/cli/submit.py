@@ -16,6 +16,7 @@ _MOST_MARGIN = 300
 
 
 def command(comm: Any, arguments: Namespace) -> None:
+    """Submit a run to SLURM and keep its script, or with --dry-run only print the script."""
     problem = read_problem(arguments.file, arguments.set)
     file = Path(arguments.file)
     wanted = allocation(arguments, arguments.tasks or arguments.nodes or 1)
@@ -31,13 +32,13 @@ def command(comm: Any, arguments: Namespace) -> None:
     if problem.time:
         margin = arguments.margin or min(_MOST_MARGIN, max(wanted.seconds // 10, _LEAST_MARGIN))
     options = job_options(file.stem, wanted, requeued=margin is not None)
-    script = job_script(
-        options, launcher_words(arguments), [sys.executable, "-m", "gpmpi"], run, margin
-    )
+    gpmpi = [sys.executable, "-m", "gpmpi"]
+    script = job_script(options, launcher_words(arguments), gpmpi, run, margin)
     if arguments.dry_run:
         print(script, end="")
         return
-    job = call("sbatch", "--parsable", *options, text=script).partition(";")[0]
+    reply = call("sbatch", "--parsable", *options, text=script)
+    job, _, _ = reply.partition(";")  # The cluster's name may follow.
     Path(f"slurm-{job}.sbatch").write_text(script, errors="surrogateescape")
     print(
         f"Submitted job {job}, from slurm-{job}.sbatch. It logs to slurm-{job}.out and writes {out}"

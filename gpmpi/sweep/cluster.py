@@ -1,4 +1,4 @@
-"""The Dask cluster that runs the tasks: on this machine, on SLURM, or one that is running already."""
+"""The Dask cluster that runs the tasks: on this machine, on SLURM, or one that exists already."""
 
 import logging
 import os
@@ -22,6 +22,9 @@ from gpmpi.errors import InputError, suggest
 from gpmpi.slurm import Allocation, call, command_line
 
 _PATIENCE = 15.0  # Seconds with neither a worker nor a job that might bring one.
+_CHECK_EVERY = _PATIENCE / 3  # Seconds. Each check may ask SLURM's controller, which users share.
+_CONNECT_SECONDS = 15
+# Jobs a worker with no point finished. After so many, a point is taken not to fit the time limit.
 _LIVES = 4
 _NO_PAGES: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
@@ -30,30 +33,35 @@ _NO_PAGES: dict[str, list[str]] = {
 
 
 def _affinity() -> set[int]:
-    return (
-        os.sched_getaffinity(0)
-        if hasattr(os, "sched_getaffinity")
-        else set(range(os.cpu_count() or 1))
-    )
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def cores() -> int:
-    """Return how many cores this process may use. SLURM does not always bind a job to those that it gave."""
-    return min(bound := len(_affinity()), int(os.environ.get("SLURM_CPUS_ON_NODE", bound)))
+    """Return how many cores this process may use."""
+    bound = len(_affinity())
+    # SLURM does not always bind a job to those that it gave.
+    given = int(os.environ.get("SLURM_CPUS_ON_NODE", bound))
+    return min(bound, given)
 
 
 def _queued(jobs: set[str]) -> bool:
+    """Tell whether any of these jobs may still be waiting or running."""
     try:
-        return bool(
-            jobs & set(call("squeue", "--me", "--all", "--noheader", "--format=%i").split())
-        )
+        listed = call("squeue", "--me", "--all", "--noheader", "--format=%i").split()
     except InputError:  # A busy controller is no reason to give up.
         return True
+    return not jobs.isdisjoint(listed)
 
 
 @dataclass(frozen=True)
 class Where:
-    """``workers`` jobs of ``ranks`` ranks run at once: here, or else on the ``scheduler`` or in the ``allocation``."""
+    """Where ``workers`` jobs of ``ranks`` ranks each run at once.
+
+    That is on an existing ``scheduler``, or in SLURM jobs that each ask for the ``allocation`` and
+    connect through ``interface``, or else on this machine. ``dashboard`` is a port on loopback.
+    """
 
     ranks: int
     workers: int | None = None
@@ -64,17 +72,24 @@ class Where:
 
 
 class Pool(ExitStack):
-    """Starts its cluster when that is first needed. Those that it starts use TLS, since a scheduler runs any code."""
+    """A cluster that starts when it is first needed, and stops on leaving the ``with`` block.
+
+    Those that it starts use TLS, since a scheduler runs any code that it is sent.
+    """
 
     def __init__(self, where: Where, folder: Path) -> None:
         super().__init__()
-        self._where, self._folder = where, folder
-        self._jobs: Any = None
-        self._spent, self._finished = set[str](), 0  # The jobs since a point was last finished.
-        self._checked = self._alive = time.monotonic()
+        self._where = where
+        self._folder = folder
+        self._jobs: Any = None  # The cluster, if it is on SLURM.
+        self._finished = 0
+        self._spent: set[str] = set()  # The jobs since a point was last finished.
+        self._checked = time.monotonic()
+        self._alive = self._checked  # When there was last a worker, or a job to bring one.
 
     @cached_property
     def client(self) -> Client:
+        """The connection to the cluster. Raises InputError if that cannot be had as asked."""
         where = self._where
         if where.scheduler is not None:
             return self._existing(where.scheduler)
@@ -86,11 +101,10 @@ class Pool(ExitStack):
             "dashboard_address": f"127.0.0.1:{where.dashboard or 0}",
             "dashboard": bool(where.dashboard),
         }
-        cluster = (
-            self._local(pages)
-            if where.allocation is None
-            else self._on_slurm(where.allocation, pages)
-        )
+        if where.allocation is None:
+            cluster = self._local(pages)
+        else:
+            cluster = self._on_slurm(where.allocation, pages)
         if where.dashboard:
             port = cluster.scheduler_info["services"]["dashboard"]
             logging.getLogger("gpmpi").info(f"The dashboard is at http://127.0.0.1:{port}/status")
@@ -98,35 +112,36 @@ class Pool(ExitStack):
 
     def _existing(self, address: str) -> Client:
         try:
-            client = self.enter_context(Client(address, timeout=15))
+            client = self.enter_context(Client(address, timeout=_CONNECT_SECONDS))
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"Cannot reach the scheduler {address}: {error}. Check its address."
             ) from None
         try:
-            threads, room = (
-                client.nthreads(),
-                client.run(lambda: (socket.gethostname(), _affinity())),
-            )
+            threads = client.nthreads()
+            places = client.run(lambda: (socket.gethostname(), _affinity()))
         except ImportError as error:
             raise InputError(
                 f"The workers of {address} cannot run gpmpi: {error}. Install it for them."
             ) from None
-        for host in {host for host, _ in room.values()}:
-            here = [worker for worker in threads if room[worker][0] == host]
-            wanted = self._where.ranks * sum(threads[worker] for worker in here)
-            if wanted > (there := len({core for worker in here for core in room[worker][1]})):
+        for host in {host for host, _ in places.values()}:
+            workers = [worker for worker in threads if places[worker][0] == host]
+            wanted = self._where.ranks * sum(threads[worker] for worker in workers)
+            available = len({core for worker in workers for core in places[worker][1]})
+            if wanted > available:
                 raise InputError(
-                    f"The workers on {host} would start {wanted} ranks on {there} cores. "
+                    f"The workers on {host} would start {wanted} ranks on {available} cores. "
                     "Lower --ranks, or start them with fewer threads."
                 )
         return client
 
     def _local(self, pages: dict[str, Any]) -> LocalCluster:
-        ranks, workers = self._where.ranks, self._where.workers
-        if ranks * (workers or 1) > cores():
+        ranks = self._where.ranks
+        workers = self._where.workers
+        wanted = ranks * (workers or 1)
+        if wanted > cores():
             raise InputError(
-                f"That would start {ranks * (workers or 1)} ranks on {cores()} cores. Lower --ranks or --workers."
+                f"That would start {wanted} ranks on {cores()} cores. Lower --ranks or --workers."
             )
         cluster = LocalCluster(
             n_workers=workers or cores() // ranks,
@@ -144,12 +159,14 @@ class Pool(ExitStack):
         from dask_jobqueue import SLURMCluster
         from dask_jobqueue.slurm import SLURMJob
 
-        signal.signal(
-            signal.SIGINT, signal.default_int_handler
-        )  # That import makes Ctrl-C look like success.
-        if (interface := self._where.interface or "") not in (known := psutil.net_if_addrs()):
+        # That import makes Ctrl-C look like success.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        interface = self._where.interface or ""
+        known = psutil.net_if_addrs()
+        if interface not in known:
             raise InputError(
-                f"--slurm needs the --interface on which the nodes reach this one. {suggest(interface, known)}"
+                "--slurm needs the --interface on which the nodes reach this one. "
+                f"{suggest(interface, known)}"
             )
         options = [*allocation.options, "--job-name=gpmpi-worker", "--output=worker-%j.log"]
         call("sbatch", "--test-only", *options, "--wrap=true")
@@ -159,7 +176,8 @@ class Pool(ExitStack):
             submit_command = shlex.join(command_line("sbatch", *options))
             cancel_command = shlex.join(command_line("scancel"))
 
-        # dask-jobqueue quotes no path, so the jobs start in this folder and find their credentials by a plain name.
+        # dask-jobqueue quotes no path, so the jobs start in this folder and find their
+        # credentials by a plain name.
         self.enter_context(chdir(self._folder))
         self.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}))
         cluster = SLURMCluster(
@@ -168,9 +186,11 @@ class Pool(ExitStack):
             memory="0B",  # No limit on the worker, which only starts the ranks.
             job_mem="0",
             nanny=False,
-            # A worker that is cancelled just as it closes can hang, so it is killed soon after SLURM's signal.
+            # A worker that is cancelled just as it closes can hang, so it is killed soon after
+            # SLURM's signal.
             python=f"exec timeout --kill-after=2 0 {shlex.quote(sys.executable)}",
-            # mpiexec's srun would inherit --cpus-per-task, and hold all the ranks of a node to that one core.
+            # mpiexec's srun would inherit --cpus-per-task, and hold all the ranks of a node to that
+            # one core.
             job_directives_skip=["-n 1", "--cpus-per-task", "--mem=", "-t "],
             job_script_prologue=[
                 f"{shlex.quote(sys.executable)} -m gpmpi compile",
@@ -189,24 +209,30 @@ class Pool(ExitStack):
         return cluster
 
     def tend(self, finished: int) -> None:
-        """Replace SLURM jobs that have ended, unless they bring no worker or no point is ``finished`` in them."""
-        if self._jobs is None or time.monotonic() < self._checked + _PATIENCE / 3:
+        """Replace SLURM jobs that have ended. Call it often, with the number of points finished.
+
+        Raises InputError if the jobs bring no worker, or keep ending with no point finished.
+        """
+        if self._jobs is None or time.monotonic() < self._checked + _CHECK_EVERY:
             return
-        self._checked, ours = (
-            time.monotonic(),
-            {job.job_id for job in list(self._jobs.workers.values())} - {None},
-        )
-        self._spent = ours | (self._spent if finished == self._finished else set())
-        self._finished, workers = finished, self._where.workers or 1
+        self._checked = time.monotonic()
+        # Dask's thread can change the dictionary of workers, so it is copied first.
+        ours = {job.job_id for job in list(self._jobs.workers.values())} - {None}
+        if finished != self._finished:
+            self._finished = finished
+            self._spent = set()
+        self._spent |= ours
+        workers = self._where.workers or 1
         if len(self._spent) > _LIVES * workers:
             raise InputError(
-                f"{_LIVES} jobs a worker ended with no point finished. Raise --time, and run this again to go on."
+                f"{_LIVES} jobs a worker ended with no point finished. "
+                "Raise --time, and run this again to go on."
             )
         self._jobs.scale(jobs=workers)
         if self.client.nthreads() or _queued(ours):
             self._alive = self._checked
         elif self._checked > self._alive + _PATIENCE:
             raise InputError(
-                f"SLURM's jobs ended before any worker connected. See worker-*.log in {self._folder}, "
-                "and check that the nodes have this --interface."
+                "SLURM's jobs ended before any worker connected. See worker-*.log in "
+                f"{self._folder}, and check that the nodes have this --interface."
             )

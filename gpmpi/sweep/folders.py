@@ -1,4 +1,7 @@
-"""A point's folder is named after all that it depends on, so that a changed problem never finds an old result."""
+"""A point's folder is named after all that it depends on.
+
+So a changed problem never finds an old result.
+"""
 
 import hashlib
 import json
@@ -10,10 +13,14 @@ from gpmpi.errors import explained
 from gpmpi.inputs.files import read_bytes
 from gpmpi.inputs.problem import Problem
 
+_NAME_DIGITS = 12  # 48 bits: two of 10,000 points share a name with a chance below 10⁻⁶.
+
 
 def make_folder(name: str) -> Path:
+    """Return the folder's absolute path, and make it if need be. Its parent must exist."""
     with explained("make the folder", name, "Choose another --out."):
-        (folder := Path(name).absolute()).mkdir(exist_ok=True)
+        folder = Path(name).absolute()
+        folder.mkdir(exist_ok=True)
     return folder
 
 
@@ -28,6 +35,7 @@ def _files(table: Any) -> list[str]:
 
 
 def contents(problem: Problem) -> list[bytes]:
+    """Return what a problem's result depends on: its keys, and each file that they name."""
     keys = problem.as_keys("json")
     return [
         json.dumps(keys).encode(),
@@ -36,7 +44,8 @@ def contents(problem: Problem) -> list[bytes]:
 
 
 def digest(words: Iterable[str], inputs: Iterable[bytes]) -> str:
+    """Return a folder's name, as a hash of a command's ``words`` and its ``inputs``."""
     result = hashlib.sha256(json.dumps(list(words)).encode())
     for content in inputs:
         result.update(content)
-    return result.hexdigest()[:12]
+    return result.hexdigest()[:_NAME_DIGITS]

@@ -22,8 +22,9 @@ def _watch(killing: threading.Lock) -> None:
 
 
 if __name__ == "__main__":
-    job, killing = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL), threading.Lock()
+    job = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+    killing = threading.Lock()
     threading.Thread(target=_watch, args=[killing], daemon=True).start()
     status = job.wait()
     with killing:  # The launcher dies first, and leaving then would spare the ranks.
-        sys.exit(status if status >= 0 else 128 - status)
+        sys.exit(status if status >= 0 else 128 - status)  # As a shell reports a signal.

@@ -18,9 +18,9 @@ from gpmpi.errors import ConvergenceError, InputError, Paused
 from gpmpi.parallel.launch import is_rank_variable
 from gpmpi.slurm import STEP_DEFAULTS
 
-type Outcome = dict[
-    str, Any
-]  # "status" is solved, paused or failed; with "summary", "kept" or "reason".
+# Its "status" is solved, paused or failed. It may have the command's "summary", the path of the
+# result that was "kept", or the "reason" and exit "code" of a failure.
+type Outcome = dict[str, Any]
 
 # Each job would otherwise bind its ranks to the first cores, so that all workers shared those.
 _UNBOUND = {
@@ -34,9 +34,12 @@ _ON_THREADS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
-# With these, mpiexec starts its ranks through srun. SLURM sets the last two for its jobs from version 23.11.
+# With these, mpiexec starts its ranks through srun. SLURM sets the last two for its jobs from
+# version 23.11.
 _SPREADING = ("SLURM_", "HYDRA_", "I_MPI_HYDRA_BOOTSTRAP")
 _WATCH_SECONDS = 0.2  # Between looks at whether the task was cancelled.
+# A launcher may put the rank's label first, such as "0: " or "[0] ".
+_ERROR_LINE = re.compile(r"^(?:\S*\d\S* )?error: (.*)", re.MULTILINE)
 
 
 class JobDied(Exception):
@@ -45,7 +48,10 @@ class JobDied(Exception):
 
 @dataclass(frozen=True)
 class Launcher:
-    """``words`` start ``ranks`` ranks: on the worker's own machine, unless they may ``spread`` over its SLURM job."""
+    """The ``words`` that start a job of ``ranks`` ranks.
+
+    These stay on the worker's own machine, unless they may ``spread`` over its SLURM job.
+    """
 
     words: tuple[str, ...]
     ranks: int
@@ -54,7 +60,10 @@ class Launcher:
 
 @dataclass(frozen=True)
 class Point:
-    """One job: gpmpi with these ``arguments``, whose files go in ``folder``. A run pauses at the times ``stops``."""
+    """One job: gpmpi with these ``arguments``, whose files go in ``folder``.
+
+    A run pauses at the times ``stops``.
+    """
 
     title: str
     arguments: tuple[str, ...]
@@ -94,7 +103,10 @@ def _guarded(job: list[str], environment: dict[str, str], log: Path) -> int:
 
 
 def _launch(launcher: Launcher, log: Path, *words: str | Path) -> tuple[int, str]:
-    """Run a gpmpi command as an MPI job, and return its status and what it printed. All else goes to the log."""
+    """Run a gpmpi command as an MPI job, and return its status and what it printed.
+
+    All else goes to the log.
+    """
     if not shutil.which(launcher.words[0]):
         raise JobDied(
             f"{launcher.words[0]} is not on the worker's PATH. Add it, or give --launcher."
@@ -102,10 +114,9 @@ def _launch(launcher: Launcher, log: Path, *words: str | Path) -> tuple[int, str
     log.parent.mkdir(parents=True, exist_ok=True)
     printed = log.with_name(f"printed-{uuid.uuid4().hex}.json")  # A point's tasks can run at once.
     gpmpi = [sys.executable, "-m", "gpmpi", *map(str, words), f"--print-to={printed}"]
+    job = [*launcher.words, "-n", str(launcher.ranks), *gpmpi]
     try:
-        status = _guarded(
-            [*launcher.words, "-n", str(launcher.ranks), *gpmpi], _environment(launcher), log
-        )
+        status = _guarded(job, _environment(launcher), log)
         return status, printed.read_text(encoding="utf-8") if printed.exists() else ""
     finally:
         printed.unlink(missing_ok=True)
@@ -116,9 +127,8 @@ def _keep(checkpoint: Path, kept: Path) -> None:
     kept.unlink(missing_ok=True)
     try:
         kept.hardlink_to(checkpoint)
-    except (
-        OSError
-    ):  # Some file systems have no hard links, and BeeGFS before 7.4 has none between folders.
+    except OSError:
+        # Some file systems have no hard links, and BeeGFS before 7.4 has none between folders.
         try:
             shutil.copyfile(checkpoint, kept)
         except OSError as error:
@@ -128,31 +138,30 @@ def _keep(checkpoint: Path, kept: Path) -> None:
 
 
 def _outcome(status: int, output: str, log: Path) -> Outcome:
+    """Return how a job ended. Raise JobDied if that was not gpmpi's own doing."""
     if status == 0 and not output:
         raise JobDied(f"Its launcher reported success, but gpmpi did not finish; see {log}.")
     if status == 0:
         return {"status": "solved", "summary": json.loads(output)}
     if status in (InputError.status, ConvergenceError.status):
-        # A launcher may put the rank's label first, such as "0: " or "[0] ".
-        reasons = re.findall(
-            r"^(?:\S*\d\S* )?error: (.*)", log.read_text(errors="replace"), re.MULTILINE
-        )
-        return {
-            "status": "failed",
-            "code": status,
-            "reason": reasons[-1] if reasons else f"See {log}.",
-        }
+        reasons = _ERROR_LINE.findall(log.read_text(errors="replace"))
+        reason = reasons[-1] if reasons else f"See {log}."
+        return {"status": "failed", "code": status, "reason": reason}
     raise JobDied(f"Its job ended with status {status}; see {log}.")
 
 
 def run_once(point: Point) -> Outcome:
-    return _outcome(
-        *_launch(point.launcher, log := point.folder / "log.txt", *point.arguments), log
-    )
+    """Run the point's command, which must print JSON."""
+    log = point.folder / "log.txt"
+    status, output = _launch(point.launcher, log, *point.arguments)
+    return _outcome(status, output, log)
 
 
 def run_window(point: Point, number: int, until: float | None, before: Outcome | None) -> Outcome:
-    """Go on from the last checkpoint to ``until``, or else to the end."""
+    """Go on from the last checkpoint to the time ``until``, or else to the end.
+
+    If the window ``before`` did not pause, the run is over, and its outcome is passed on.
+    """
     if before is not None and before["status"] != "paused":
         return before
     result = point.folder / "result.h5"
@@ -165,12 +174,17 @@ def run_window(point: Point, number: int, until: float | None, before: Outcome |
         kept = point.folder / f"window-{number}.h5"
         _keep(point.folder / "result.h5.run" / "checkpoint.h5", kept)
         return {"status": "paused", "kept": str(kept)}
-    return _outcome(status, output, log) | ({} if status else {"kept": str(result)})
+    outcome = _outcome(status, output, log)
+    if status == 0:
+        outcome["kept"] = str(result)
+    return outcome
 
 
 def look_at(point: Point, outcome: Outcome) -> dict[str, Any] | None:
     """Draw what a window reached, and return its summary."""
     if "kept" not in outcome:
         return None
-    launcher, log = replace(point.launcher, ranks=1), point.folder / "log.txt"
-    return _outcome(*_launch(launcher, log, "plot", outcome["kept"], "--json"), log).get("summary")
+    launcher = replace(point.launcher, ranks=1)
+    log = point.folder / "log.txt"
+    status, output = _launch(launcher, log, "plot", outcome["kept"], "--json")
+    return _outcome(status, output, log).get("summary")

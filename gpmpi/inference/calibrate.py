@@ -1,20 +1,17 @@
 """The amplitudes and lengthscales that make the observations most probable. All is collective."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from scipy.optimize import minimize
 
 from gpmpi.arrays import Floats
-from gpmpi.errors import ConvergenceError
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.inference.estimate import linearised, make_posterior, most_probable
+from gpmpi.inference.kernel_fit import fit_kernels
 from gpmpi.inference.misfit import Misfit, prior_rows
 from gpmpi.inference.posterior import Posterior
 from gpmpi.model.model import Model
@@ -27,9 +24,6 @@ from gpmpi.solver.start import starts
 _DRAWS = 6
 _FIXED = (
     0.1  # Of its amplitude: the most that the equations may leave free of an unknown that they fix.
-)
-_NORM = (
-    4.0  # Of such a solution, in the prior. The likelihood would make it the number of equations.
 )
 _MOST_OBSERVED = 1500  # Of each table. So few points could not follow more.
 
@@ -138,69 +132,15 @@ def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
 def _fitted(
     level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, scorer: Scorer, stride: float
 ) -> list[Kernel]:
-    """Minimise -2 log p(data) over what the user left open, by steps in the logarithms from about ``stride``."""
-    free = [
-        (k, key)
-        for k, keys in enumerate(plan.keys)
-        for key in ("amplitude", "lengthscale")
-        if not keys.given(key)
-    ]
-    if not free:
-        return kernels
-
-    def scaled(logs: Floats) -> list[Kernel]:
-        result = list(kernels)
-        for (k, key), factor in zip(free, np.exp(logs).tolist(), strict=True):
-            if key == "lengthscale":
-                result[k] = replace(
-                    result[k],
-                    lengthscale=tuple(factor * length for length in result[k].lengthscale),
-                )
-                # An amplitude trades off against a power of the lengthscale, so search along that valley.
-                factor **= (min(kernels[k].nu, 4.5) - 1) * ((k, "amplitude") in free)
-            result[k] = replace(result[k], amplitude=factor * result[k].amplitude)
-        return result
-
-    @cache
-    def evidence(*logs: float) -> Evidence:
-        return scorer(level, scaled(np.array(logs)), plan, z)
-
-    def deviance(*logs: float) -> float:
-        try:
-            value = evidence(*logs).losses()["bayes"]
-        except ConvergenceError:
-            return math.inf
-        return value if math.isfinite(value) else math.inf
-
-    side, spacing = level.cloud.metric.side, level.cloud.count ** (-1 / level.model.dimension)
-    lengths = [max(kernel.lengthscale) / side for kernel in kernels]
-    bounds = [
-        (-8, 8) if key == "amplitude" else np.log(np.array([2 * spacing, 4]) / lengths[k])
-        for k, key in free
-    ]
-    start = np.clip(0.0, *np.array(bounds, float).T)
-    offset = min(deviance(*start), 1e300)
-    best = minimize(
-        lambda logs: np.arcsinh((min(deviance(*logs), 1e300) - offset) / 1000),
-        start,
-        method="COBYQA",
-        bounds=bounds,
-        options={"maxfev": 12 * len(free), "initial_tr_radius": stride, "final_tr_radius": 0.05},
+    return fit_kernels(
+        kernels,
+        plan.keys,
+        lambda candidate: scorer(level, candidate, plan, z),
+        side=level.cloud.metric.side,
+        pitch=level.cloud.count ** (-1 / level.model.dimension),
+        stride=stride,
+        widen=scorer is not of_observations,
     )
-    if deviance(*best.x) == math.inf:
-        raise ConvergenceError(
-            "No kernel could be fitted, because the likelihood is singular in float64 or the solution is zero. "
-            "Give kernel.amplitude and kernel.lengthscale."
-        )
-    fitted = scaled(best.x)
-    if scorer is of_observations:
-        return fitted
-    # Such a prior is only there to interpolate, so it is widened until it has no say in the parameters.
-    widening = math.sqrt(max(evidence(*best.x).norm / _NORM, 1.0))
-    return [
-        replace(kernel, amplitude=kernel.amplitude * widening ** ((k, "amplitude") in free))
-        for k, kernel in enumerate(fitted)
-    ]
 
 
 def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:

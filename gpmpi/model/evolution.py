@@ -1,85 +1,136 @@
 """The time derivatives in a problem with [time], and its initial conditions. Not collective.
 
-In an implicit stage each derivative is ``RATE`` times the distance from a known past: with y₀ = u and
-y₁ = ∂u/∂t, the slope of y_j is RATE · (y_j - past_j). That leaves equations in space alone.
+In an implicit stage each derivative is ``RATE`` times the distance from a known past: with y₀ = u
+and y₁ = ∂u/∂t, the slope of y_j is RATE · (y_j - past_j). That leaves equations in space alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 from sympy import Expr, S, Symbol
 
+from gpmpi.arrays import Flags
 from gpmpi.errors import InputError
 from gpmpi.language.calculus import partial
 from gpmpi.language.scope import Scope, reading
 from gpmpi.language.symbols import Jet, jets_in, substitute
+from gpmpi.model.rules import Equation
 
 RATE = Symbol("rate:")
 
 
 def past(level: int) -> Symbol:
+    """Return the symbol for the past of one column of the state."""
     return Symbol(f"past:{level}")
 
 
-def _named(unknown: str, order: int) -> str:
-    return f"diff({unknown}, t)" if order else unknown
+def _in_time(unknown: str, order: int, dimension: int) -> Jet:
+    return Jet(unknown, (0,) * dimension + (order,))
 
 
+def _named(jet: Jet) -> str:
+    return f"diff({jet.field}, t)" if jet.orders[-1] else jet.field
+
+
+@dataclass(frozen=True, eq=False)
 class Evolution:
-    """The state has a column for each of ``levels``: an unknown's number, and how often it is differentiated."""
+    """How the unknowns move in time, and where they start."""
 
-    def __init__(self, scope: Scope, residuals: list[Expr], initial: Sequence[str]) -> None:
-        self._scope, jets = scope, jets_in(residuals, scope.unknowns)
-        for jet in jets:
-            if jet.orders[-1] > 2 or (jet.orders[-1] and any(jet.orders[:-1])):
-                raise InputError(
-                    f"[time] takes first and second time derivatives of unknowns alone, and {jet.field} has a higher "
-                    "or a mixed one. Name the inner derivative as another unknown, with an equation that defines it."
-                )
-        self.orders = [
-            max(jet.orders[-1] for jet in jets if jet.field == name) for name in scope.unknowns
-        ]
-        self.evolving = np.array(self.orders) > 0  # Which unknowns have a time derivative.
-        self.levels = [(k, j) for k, order in enumerate(self.orders) for j in range(order)]
-        if not self.levels:
-            raise InputError(
-                "No equation has a time derivative such as diff(u, t). Add one, or remove [time]."
-            )
-        self.initial: dict[Jet, Expr] = {}
-        for text in initial:
-            for residual in scope.equations("time.initial", text):
-                with reading("time.initial", text):
-                    self._read_initial(residual)
-        for k, j in self.levels:
-            if self.jet(k, j) not in self.initial:
-                name = _named(scope.unknowns[k], j)
-                raise InputError(f'time.initial does not give {name}. Add "{name} = ...".')
+    unknowns: tuple[str, ...]
+    dimension: int  # Of space.
+    orders: tuple[int, ...]  # Of each unknown's highest time derivative: 0, 1 or 2.
+    initial: Mapping[Jet, Expr]  # For every level, and perhaps for unknowns of order 0.
+
+    @property
+    def evolving(self) -> Flags:
+        """Which unknowns have a time derivative."""
+        return np.array(self.orders) > 0
+
+    @property
+    def levels(self) -> tuple[tuple[int, int], ...]:
+        """The state's columns: each an unknown's number, and how often it is differentiated."""
+        return tuple((k, j) for k, order in enumerate(self.orders) for j in range(order))
 
     def jet(self, unknown: int, order: int) -> Jet:
-        return Jet(
-            self._scope.unknowns[unknown], (0,) * (len(self._scope.coordinates) - 1) + (order,)
-        )
-
-    def _read_initial(self, residual: Expr) -> None:
-        jets = jets_in([residual], self._scope.unknowns)
-        allowed = [
-            self.jet(k, j) for k, order in enumerate(self.orders) for j in range(max(order, 1))
-        ]
-        slope = partial([residual], jets[0].symbol)[0] if len(jets) == 1 else S.Zero
-        if (
-            slope == 0
-            or jets[0] not in allowed
-            or jets[0] in self.initial
-            or jets_in([slope], self._scope.unknowns)
-        ):
-            names = ", ".join(_named(jet.field, jet.orders[-1]) for jet in allowed)
-            raise InputError(f"it must give one of {names}, once, in terms of the coordinates.")
-        self.initial[jets[0]] = -substitute([residual], {jets[0].symbol: S.Zero})[0] / slope
+        """Return an unknown's time derivative of that order."""
+        return _in_time(self.unknowns[unknown], order, self.dimension)
 
     def implicit(self, residual: Expr) -> Expr:
-        """Return the residual of a stage."""
+        """Return the residual of a stage, in ``RATE`` and the pasts."""
         slopes: dict[Expr, Expr] = {}
         for level, (k, j) in enumerate(self.levels):
             own = self.jet(k, j).symbol
             slopes[self.jet(k, j + 1).symbol] = RATE * (slopes.get(own, own) - past(level))
         return substitute([residual], slopes)[0]
+
+
+def _time_orders(equations: Iterable[Equation], unknowns: Sequence[str]) -> tuple[int, ...]:
+    jets = jets_in([equation.residual for equation in equations], unknowns)
+    for jet in jets:
+        *in_space, in_time = jet.orders
+        if in_time > 2 or (in_time and any(in_space)):
+            raise InputError(
+                "[time] takes first and second time derivatives of unknowns alone, and "
+                f"{jet.field} has a higher or a mixed one. Name the inner derivative as another "
+                "unknown, with an equation that defines it."
+            )
+    orders = tuple(max(jet.orders[-1] for jet in jets if jet.field == name) for name in unknowns)
+    if not any(orders):
+        raise InputError(
+            "No equation has a time derivative such as diff(u, t). Add one, or remove [time]."
+        )
+    return orders
+
+
+def _solved(residual: Expr, unknowns: Sequence[str]) -> tuple[Jet, Expr] | None:
+    """Solve residual = 0 for its jet, if it has just one and is linear in that."""
+    jets = jets_in([residual], unknowns)
+    if len(jets) != 1:
+        return None
+    (jet,) = jets
+    (slope,) = partial([residual], jet.symbol)
+    if slope == 0 or jets_in([slope], unknowns):
+        return None
+    (offset,) = substitute([residual], {jet.symbol: S.Zero})
+    return jet, -offset / slope
+
+
+def _read_initial(scope: Scope, texts: Sequence[str], allowed: list[Jet]) -> Mapping[Jet, Expr]:
+    initial: dict[Jet, Expr] = {}
+    for text in texts:
+        for residual in scope.equations("time.initial", text):
+            with reading("time.initial", text):
+                jet, value = _solved(residual, scope.unknowns) or (None, None)
+                if jet is None or jet not in allowed or jet in initial:
+                    names = ", ".join(map(_named, allowed))
+                    raise InputError(
+                        f"it must give one of {names}, once, in terms of the coordinates."
+                    )
+                initial[jet] = value
+    return MappingProxyType(initial)
+
+
+def read_evolution(
+    scope: Scope, equations: Iterable[Equation], initial: Sequence[str]
+) -> Evolution:
+    """Find the time derivatives in the equations and conditions, and read time.initial.
+
+    Raises InputError if there is no time derivative, or a mixed or third one; and unless
+    ``initial`` gives each column of the state once.
+    """
+    dimension = len(scope.coordinates) - 1
+    orders = _time_orders(equations, scope.unknowns)
+    allowed = [
+        _in_time(name, j, dimension)
+        for name, order in zip(scope.unknowns, orders, strict=True)
+        for j in range(max(order, 1))
+    ]
+    evolution = Evolution(scope.unknowns, dimension, orders, _read_initial(scope, initial, allowed))
+    for level in evolution.levels:
+        jet = evolution.jet(*level)
+        if jet not in evolution.initial:
+            name = _named(jet)
+            raise InputError(f'time.initial does not give {name}. Add "{name} = ...".')
+    return evolution

@@ -11,7 +11,7 @@ import gpmpi
 from gpmpi.language.formula import Formula
 from gpmpi.language.intervals import Interval, enclose
 from gpmpi.language.symbols import nodes
-from gpmpi.model.model import Model
+from gpmpi.model.reading import read_model
 from gpmpi.solver.discretise import prepare
 from gpmpi.stepping.timetable import make_timetable
 
@@ -144,7 +144,7 @@ def test_every_switch_of_a_square_wave_is_found():
     ],
 )
 def test_interval_bounds_hold_every_value(text):
-    expression = Model(poisson()).scope.expression("it", text)
+    expression = read_model(poisson()).scope.expression("it", text)
     low, high = np.sort(4 * scattered(300) - 2).T
     bounds = enclose(list(nodes([expression])), {Symbol("x"): Interval(low, high)})[expression]
     for share in np.linspace(0, 1, 30):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
 from gpmpi.language.scope import Scope
-from gpmpi.model.model import Model
+from gpmpi.model.reading import read_model
 
 POINT = np.array([[0.3, 0.7]])
 
@@ -137,7 +137,7 @@ def test_any_text_gives_a_number_or_a_message(text):
     ],
 )
 def test_fewest_functionals(equation, functionals):
-    assert len(Model(poisson(equation)).rule(()).variables) == functionals
+    assert len(read_model(poisson(equation)).rule(()).variables) == functionals
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_fewest_functionals(equation, functionals):
 )
 def test_a_differentiated_jump_is_refused(equation):
     with pytest.raises(InputError, match="discontinuous"):
-        Model(poisson(equation)).refuse_jumps()
+        read_model(poisson(equation)).refuse_jumps()
 
 
 @pytest.mark.parametrize(
@@ -163,6 +163,6 @@ def test_a_differentiated_jump_is_refused(equation):
     ],
 )
 def test_harmless_branches_are_accepted(equation):
-    model = Model(poisson(equation))
+    model = read_model(poisson(equation))
     model.refuse_jumps()
     assert len(model.equations) == 1

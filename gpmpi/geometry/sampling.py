@@ -1,6 +1,6 @@
 """Collocation points for any region, the same on any number of ranks. All is collective."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ _BEHIND_AN_END = (
 )
 
 
-def _labelled(region: Region, rim: Rim, selectors: list[Selector]) -> Samples:
+def _labelled(region: Region, rim: Rim, selectors: Sequence[Selector]) -> Samples:
     """Give sides to the parts that select them, the first that does, and drop sides that bound nothing."""
     samples, extent = rim.samples, region.high - region.low
     point, side = np.nonzero(samples.parts >= 0)
@@ -70,7 +70,7 @@ def _scatter(
     region: Region,
     source: Candidates,
     points: Points,
-    selectors: list[Selector],
+    selectors: Sequence[Selector],
     count: float,
 ) -> Samples:
     d, volume, area = len(region.names), source.volume, source.area
@@ -107,7 +107,11 @@ def _scatter(
 
 
 def sample(
-    comm: Comm, region: Region, points: Points, density: Density | None, selectors: list[Selector]
+    comm: Comm,
+    region: Region,
+    points: Points,
+    density: Density | None,
+    selectors: Sequence[Selector],
 ) -> Samples:
     """Return this rank's share of the points. ``selectors`` are the conditions of [domain.parts]."""
     if region.flaw:

@@ -118,7 +118,7 @@ def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
         seen = [
             float(np.sqrt(np.mean(o.values**2)))
             for o in model.observations
-            if o.jets == [model.value(name)]
+            if o.jets == (model.value(name),)
         ]
         kernels.append(
             replace(

@@ -21,6 +21,7 @@ from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
+from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import logger
@@ -252,7 +253,7 @@ def read(comm: Comm, path: PathLike) -> Solution:
         keys, summary = (json.loads(file[name][()]) for name in ("problem", "summary"))
         files = {each.attrs["name"]: each[()].tobytes() for each in file.get("files", {}).values()}
         keys["define"] |= {each.attrs["name"]: each[()] for each in file.get("arrays", {}).values()}
-        model = Model(Problem(**keys), files)
+        model = read_model(Problem(**keys), files)
         count = len(file["snapshots"])
     snapshots: list[Snapshot] = []
     for k in range(count):

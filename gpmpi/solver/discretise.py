@@ -14,6 +14,7 @@ from gpmpi.language.steepness import lost_share
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
 from gpmpi.model.posedness import check_boundary
+from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, largest, together, total
 from gpmpi.progress import Progress
 from gpmpi.solver.collocation import Collocation, make_groups
@@ -37,7 +38,7 @@ _SHARES_OF_THE_RUN = (
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
     """Do everything that can refuse a problem cheaply, up to making this rank's share of the points."""
     with together(comm):
-        model = Model(problem)
+        model = read_model(problem)
         model.refuse_jumps()
     plan = Plan.of(comm, model)
     plan.memory.check(problem.points.count, plan.solver_for(problem.points.count))

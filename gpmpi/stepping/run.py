@@ -99,7 +99,8 @@ class Run:
     def _level(self, marks: Any, samples: Samples | None = None) -> Collocation:
         model = self._model
         if marks is not None:
-            model.density = density_from(model.region, model.problem.points.count, np.array(marks))
+            density = density_from(model.region, model.problem.points.count, np.array(marks))
+            model = replace(model, density=density)
             samples = sample(
                 self._comm, model.region, model.problem.points, model.density, model.selectors
             )

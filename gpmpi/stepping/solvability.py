@@ -4,7 +4,7 @@ Collocation meets them at the points even if they have none. It then needs a con
 or makes an unknown ever larger with more points. Either shows when one step is taken on several numbers of points.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -43,7 +43,7 @@ _ENORMOUS_GAIN = 1e6  # More points cannot tell, since the nugget and rounding e
 _DRIFT = 0.02  # Of an equation's terms. Errors of discretisation add up in the state, and can unbalance it so much.
 
 
-def _constraints(model: Model, equations: list[Equation]) -> list[Equation]:
+def _constraints(model: Model, equations: Sequence[Equation]) -> list[Equation]:
     """Return the equations that have no time derivative."""
     return [
         each

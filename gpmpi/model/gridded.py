@@ -1,9 +1,10 @@
 """Interpolating values on a grid, within the range of the values around. Not collective.
 
-A spline is accurate on smooth values, and rings at a step or a spike. So it gives only each node's slope and
-curvature, and those are limited until the control points of the quintic pieces between the nodes, and with them
-the pieces, stay in range. The result has two continuous derivatives. It passes the values around it only at a crest
-or trough that the grid resolves, and never changes sign there.
+A spline is accurate on smooth values, and rings at a step or a spike. So it gives only each node's
+slope and curvature, and those are limited until the control points of the quintic pieces between
+the nodes, and with them the pieces, stay in range. The result has two continuous derivatives. It
+passes the values around it only at a crest or trough that the grid resolves, and never changes
+sign there.
 """
 
 from collections.abc import Callable
@@ -14,13 +15,18 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from gpmpi.arrays import Flags, Floats
 
-type Interpolation = Callable[
-    [Floats, tuple[int, ...]], Floats
-]  # Of points, and the orders of a derivative.
+# Of points, shape (points, axes), and the orders of a derivative along each axis.
+type Interpolation = Callable[[Floats, tuple[int, ...]], Floats]
 
 _DEGREE = 5
-_STEEPEST = 2.0  # A node's slope over the secant beside it. Up to here a piece with straight ends is monotone.
-_EVIDENCE = 5  # Nodes whose curvatures must agree, within a factor of two, for a crest to count as resolved.
+_FEWEST_FOR_QUINTIC = 8  # A quintic needs a few nodes beyond its degree to beat a cubic.
+
+# A node's slope over the secant beside it. Up to here a piece with straight ends is monotone.
+_STEEPEST = 2.0
+
+# A crest counts as resolved if the curvatures at this many nodes agree within a factor of two.
+_EVIDENCE = 5
+
 _RINGING = 1e-3  # Of a line's range: a spline that needs more correction than this rings,
 _RING_REACH = 8  # and over this many nodes its ringing falls by the same factor.
 _ROUNDING = 1e-13  # Of the values: a correction below this is none.
@@ -28,8 +34,9 @@ _FLUSH = 1e-3  # Of the last interval: a bound this near to the last node needs 
 
 
 def _spline(line: Floats, values: Floats) -> BSpline:
-    """Return the spline along the first axis. A quintic needs a few nodes beyond its degree to beat a cubic."""
-    return make_interp_spline(line, values, min(_DEGREE if len(line) > 7 else 3, len(line) - 1))
+    """Return the spline along the first axis."""
+    degree = _DEGREE if len(line) >= _FEWEST_FOR_QUINTIC else min(3, len(line) - 1)
+    return make_interp_spline(line, values, degree)
 
 
 def _sides(between: Floats) -> tuple[Floats, Floats]:
@@ -47,13 +54,14 @@ def _bends(gaps: Floats, values: Floats) -> Floats:
 
 
 def _resolved(bends: Floats) -> Flags:
+    """Tell at which nodes the bends around have one sign and nearly one size."""
     least = minimum_filter1d(bends, _EVIDENCE, axis=0, mode="nearest")
     most = maximum_filter1d(bends, _EVIDENCE, axis=0, mode="nearest")
     return ((most < 2 * least) | (least > 2 * most)) & (len(bends) >= _EVIDENCE + 2)
 
 
 def _offsets(gaps: Floats, slopes: Floats, curvatures: Floats) -> list[Floats]:
-    """Return each node's three B-spline coefficients less its value, for triple knots at the nodes."""
+    """Return each node's three B-spline coefficients less its value, for triple knots."""
     left, right = _sides(gaps)
     pairs = ((-left, -left), (-left, right), (right, right))
     return [
@@ -65,6 +73,7 @@ def _offsets(gaps: Floats, slopes: Floats, curvatures: Floats) -> list[Floats]:
 def _limited(
     gaps: Floats, values: Floats, slopes: Floats, curvatures: Floats
 ) -> tuple[Floats, Floats]:
+    """Return slopes and curvatures that keep the pieces in range, except at resolved crests."""
     rises = np.diff(values, axis=0)
     secants = np.concatenate([rises[:1] / gaps[:1], rises / gaps, rises[-1:] / gaps[-1:]])
     lowest = np.minimum(np.maximum(secants[:-1], secants[1:]), 0.0)
@@ -77,28 +86,23 @@ def _limited(
     straight = _offsets(gaps, safe_slopes, np.zeros(()))
     curved = _offsets(gaps, np.zeros(()), curvatures)
     for (a, b), base, added in zip(neighbours, straight, curved, strict=True):
-        room = (
-            np.where(
-                added > 0, np.maximum(np.maximum(a, b), 0.0), np.minimum(np.minimum(a, b), 0.0)
-            )
-            - base
-        )
-        share = np.minimum(
-            share,
-            np.divide(room, added, out=np.ones_like(room), where=np.abs(added) > np.abs(room)),
-        )
+        ceiling = np.maximum(np.maximum(a, b), 0.0)
+        floor = np.minimum(np.minimum(a, b), 0.0)
+        room = np.where(added > 0, ceiling, floor) - base
+        overshoots = np.abs(added) > np.abs(room)
+        fitting = np.divide(room, added, out=np.ones_like(room), where=overshoots)
+        share = np.minimum(share, fitting)
+    safe_curvatures = np.maximum(share, 0.0) * curvatures
 
     free = _resolved(_bends(gaps, values))
     keeps_sign = [(values + offset) * values > 0 for offset in _offsets(gaps, slopes, curvatures)]
     crossing = ((values - left) * values < 0) | ((values + right) * values < 0)
     free &= np.all(keeps_sign, axis=0) | crossing
-    return np.where(free, slopes, safe_slopes), np.where(
-        free, curvatures, np.maximum(share, 0.0) * curvatures
-    )
+    return np.where(free, slopes, safe_slopes), np.where(free, curvatures, safe_curvatures)
 
 
 def _bounded(line: Floats, values: Floats) -> Floats | None:
-    """Return the coefficients of the limited spline along the first axis, or nothing if it needs no limit."""
+    """Return the limited spline's coefficients along the first axis, or None if it needs none."""
     gaps = np.diff(line).reshape(-1, *[1] * (values.ndim - 1))
     spline = _spline(line, values)
     slopes = spline(line, 1)
@@ -108,9 +112,8 @@ def _bounded(line: Floats, values: Floats) -> Floats | None:
     correction = np.max([np.abs(a - b) for a, b in zip(offsets, unlimited, strict=True)], axis=0)
     if correction.max() <= _ROUNDING * np.abs(values).max():
         return None
-    rings = maximum_filter1d(
-        correction > _RINGING * np.ptp(values, axis=0), 2 * _RING_REACH + 1, axis=0
-    )
+    much_corrected = correction > _RINGING * np.ptp(values, axis=0)
+    rings = maximum_filter1d(much_corrected, 2 * _RING_REACH + 1, axis=0)
     if rings.any():
         with np.errstate(all="ignore"):
             slopes = np.where(rings, PchipInterpolator(line, values)(line, 1), slopes)
@@ -124,7 +127,7 @@ def _bounded(line: Floats, values: Floats) -> Floats | None:
 
 
 def _extended(line: Floats, values: Floats, bound: float) -> tuple[Floats, Floats]:
-    """Add a last node at ``bound`` if the line stops short of it. Its value goes on as the last two do."""
+    """Add a node at ``bound`` if the line stops short. Its value goes on as the last two do."""
     beyond = (bound - line[-1]) / (line[-1] - line[-2])
     if beyond < _FLUSH:
         return line, values
@@ -137,7 +140,11 @@ def _extended(line: Floats, values: Floats, bound: float) -> tuple[Floats, Float
 
 
 def on_grid(lines: list[Floats], values: Floats, low: Floats, high: Floats) -> Interpolation:
-    """Interpolate over the box from ``low`` to ``high``, given ``values`` with an axis for each of the ``lines``."""
+    """Interpolate over the box from ``low`` to ``high``.
+
+    ``values`` has an axis for each of the rising ``lines``, which need two nodes or more. A line
+    that stops short of the box is extended to it.
+    """
     lines = list(lines)
     for axis in range(len(lines)):
         line, along = _extended(lines[axis], np.moveaxis(values, axis, 0), high[axis])
@@ -145,13 +152,14 @@ def on_grid(lines: list[Floats], values: Floats, low: Floats, high: Floats) -> I
         lines[axis] = -line[::-1]
         values = np.moveaxis(along[::-1], 0, axis)
 
-    # The axes that need a limit come first: their coefficients stay in range, and a plain spline's do not.
+    # The axes that need a limit come first: their coefficients stay in range, and a plain spline's
+    # do not. Limiting one axis changes the values along the others, so each is looked at twice.
     knots: dict[int, Floats] = {}
-    for axis in 2 * list(range(len(lines))):
-        if (
-            axis not in knots
-            and (bounded := _bounded(lines[axis], np.moveaxis(values, axis, 0))) is not None
-        ):
+    for axis in [*range(len(lines)), *range(len(lines))]:
+        if axis in knots:
+            continue
+        bounded = _bounded(lines[axis], np.moveaxis(values, axis, 0))
+        if bounded is not None:
             knots[axis] = np.pad(np.repeat(lines[axis], 3), 3, mode="edge")
             values = np.moveaxis(bounded, 0, axis)
     degrees = [_DEGREE] * len(lines)

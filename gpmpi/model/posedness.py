@@ -1,4 +1,4 @@
-"""Refusing boundary conditions that cannot give one answer, where that can be told beforehand. Not collective."""
+"""Refusing boundary conditions that plainly cannot give one answer. Not collective."""
 
 import numpy as np
 
@@ -10,44 +10,72 @@ from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
 
+_DIRECTIONS = 200  # Besides the axes, in which the sign of the highest terms is tried.
+_MOST_NAMED = 12  # Parts in one message.
 
-def _elliptic(model: Model, name: str, inside: Floats) -> bool:
-    """Tell whether some equation's highest terms in this unknown keep one sign, with none fading at the boundary."""
-    order, random = model.order(model.equations, [name]), np.random.default_rng(0)
-    directions = np.vstack(
-        [np.eye(model.dimension), 2 * kronecker(np.arange(200), model.dimension) - 1]
-    )
+
+def _elliptic(model: Model, name: str, points: Floats) -> bool:
+    """Tell whether some equation's highest terms in this unknown keep one sign at the points.
+
+    That is the sign of the principal symbol, Σ ∂F/∂(∂^α u) ξ^α, over directions ξ. Where it
+    depends on the solution, that is given random values.
+    """
+    dimension = model.dimension
+    order = model.order(model.equations, [name])
+    random = np.random.default_rng(0)
+    slanted = 2 * kronecker(np.arange(_DIRECTIONS), dimension) - 1
+    directions = np.vstack([np.eye(dimension), slanted])
     for _, residual in model.equations:
-        jets = [
-            jet
-            for jet in jets_in([residual], [name])
-            if sum(jet.orders[: model.dimension]) == order
-        ]
-        slopes = [partial([residual], jet.symbol)[0] for jet in jets]
+        jets = jets_in([residual], [name])
+        highest = [jet for jet in jets if sum(jet.orders[:dimension]) == order]
+        slopes = [partial([residual], jet.symbol)[0] for jet in highest]
         moving = {jet.symbol for jet in jets_in(slopes, model.unknowns)} | {*model.constants}
         given = {
-            symbol: random.normal(size=len(inside))
+            symbol: random.normal(size=len(points))
             for symbol in sorted(symbols_in(slopes) & moving, key=str)
         }
-        powers = np.array(
-            [np.prod(directions ** jet.orders[: model.dimension], axis=1) for jet in jets]
-        )
-        symbol = model.scope.evaluate(Formula(slopes), inside, given) @ powers.reshape(
-            len(jets), len(directions)
-        )
-        if (symbol > 0).all() or (symbol < 0).all():
+        coefficients = model.scope.evaluate(Formula(slopes), points, given)
+        powers = [np.prod(directions ** jet.orders[:dimension], axis=1) for jet in highest]
+        principal = coefficients @ np.reshape(powers, (len(highest), len(directions)))
+        if (principal > 0).all() or (principal < 0).all():
             return True
     return False
 
 
 def _check_ends(model: Model, given: dict[str, int]) -> None:
     """An ordinary differential equation needs as many conditions as its order, at either end."""
-    order, ends = model.order(model.equations), sum(given.values()) * (2 // len(given))
-    if ends != order:
+    order = model.order(model.equations)
+    ends_per_part = 2 // len(given)
+    count = sum(given.values()) * ends_per_part
+    if count != order:
         raise InputError(
-            f"There are too {'many' if ends > order else 'few'} boundary conditions: an equation of order {order} "
-            f"needs {order} in all, and [boundary] gives {ends}. Use [] for an end that has none."
+            f"There are too {'many' if count > order else 'few'} boundary conditions: an equation "
+            f"of order {order} needs {order} in all, and [boundary] gives {count}. "
+            "Use [] for an end that has none."
         )
+
+
+def _check_counts(model: Model, given: dict[str, int], edge: Floats) -> None:
+    """Check the number of conditions ``given`` on each part, for the classes with a known rule."""
+    region = model.region
+    orders = {name: model.order(model.equations, [name]) for name in model.unknowns}
+    if model.dimension == 1 and len(orders) == 1 and len(given) <= 2 and not region.holes:
+        if model.order(model.equations) % 2 or _elliptic(model, model.unknowns[0], edge):
+            _check_ends(model, given)
+        return
+    if "t" in region.names:
+        return
+    if not all(order < 2 or _elliptic(model, name, edge) for name, order in orders.items()):
+        return
+    needed = sum(order // 2 for order in orders.values())
+    exactly = min(orders.values()) >= 2  # An unknown of lower order may take a condition or not.
+    for part, count in given.items():
+        if count < needed or (exactly and count > needed):
+            raise InputError(
+                f"There are too {'many' if count > needed else 'few'} boundary conditions on "
+                f"{part}: these elliptic equations need {needed} on every part, and it has "
+                f"{count}. Correct its entry in [boundary]."
+            )
 
 
 def _check_names(model: Model, on_part: Floats) -> None:
@@ -57,14 +85,15 @@ def _check_names(model: Model, on_part: Floats) -> None:
     for name, parts in model.region.groups.items():
         if name in named and not parts:
             raise InputError(
-                f"The group '{name}' of {problem.domain.file} has no elements on the boundary, so it can have no "
-                "condition. Remove its entry; or, if the file was saved in format 2.2 with 'Save all', which empties "
-                "every group, save it in format 4.1."
+                f"The group '{name}' of {problem.domain.file} has no elements on the boundary, so "
+                "it can have no condition. Remove its entry; or, if the file was saved in format "
+                "2.2 with 'Save all', which empties every group, save it in format 4.1."
             )
         if name in named and not on_part[parts].any():
             raise InputError(
-                f"The boundary part '{name}' selects no points. Check that it lies on the domain's boundary and "
-                "that no other part has taken it; if it is very small, add points there."
+                f"The boundary part '{name}' selects no points. Check that it lies on the domain's "
+                "boundary and that no other part has taken it; if it is very small, add points "
+                "there."
             )
 
 
@@ -76,43 +105,32 @@ def _check_overlaps(model: Model, on_part: Floats) -> None:
         differing = [k for k in entries if residuals[k] != residuals[entries[0]]]
         if count and differing:
             raise InputError(
-                f"Some boundary elements are in more than one physical group, '{keys[entries[0]]}' and "
-                f"'{keys[differing[0]]}', and [boundary] gives both different conditions. Keep the entry that should "
-                "hold where they overlap and cover the rest with default, or name the overlap in [domain.parts]."
+                "Some boundary elements are in more than one physical group, "
+                f"'{keys[entries[0]]}' and '{keys[differing[0]]}', and [boundary] gives both "
+                "different conditions. Keep the entry that should hold where they overlap and "
+                "cover the rest with default, or name the overlap in [domain.parts]."
             )
 
 
 def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
-    """``on_part`` counts the points on each part, and ``edge`` holds some points of the closed domain."""
-    region = model.region
+    """Raise InputError if [boundary] misses a part, names an empty one, or miscounts conditions.
+
+    ``on_part`` counts the points of all ranks on each part, and ``edge`` holds some points of the
+    closed domain. With observations, any number of conditions will do.
+    """
     _check_names(model, on_part)
     _check_overlaps(model, on_part)
-    used = {
-        part: k
-        for part, count, k in zip(region.parts, on_part, model.conditions_of, strict=True)
+    entries = {
+        part: entry
+        for part, count, entry in zip(model.region.parts, on_part, model.conditions_of, strict=True)
         if count
     }
-    if bare := [part for part, k in used.items() if k < 0]:
+    if bare := [part for part, entry in entries.items() if entry < 0]:
+        more = ", ..." if len(bare) > _MOST_NAMED else ""
         raise InputError(
-            f"No boundary condition covers {', '.join(bare[:12])}{', ...' * (len(bare) > 12)}. "
+            f"No boundary condition covers {', '.join(bare[:_MOST_NAMED])}{more}. "
             "Give each an entry in [boundary] ([] for none), or add a default."
         )
-    orders = {name: model.order(model.equations, [name]) for name in model.unknowns}
-    given = {part: len(model.conditions[k]) for part, k in used.items()}
-    if not given or model.observations:
-        return
-    if model.dimension == 1 and len(orders) == 1 and len(given) <= 2 and not region.holes:
-        if model.order(model.equations) % 2 or _elliptic(model, model.unknowns[0], edge):
-            _check_ends(model, given)
-        return
-    if "t" in region.names or not all(
-        order < 2 or _elliptic(model, name, edge) for name, order in orders.items()
-    ):
-        return
-    needed, exact = sum(order // 2 for order in orders.values()), min(orders.values()) >= 2
-    for part, count in given.items():
-        if count < needed or (exact and count > needed):
-            raise InputError(
-                f"There are too {'many' if count > needed else 'few'} boundary conditions on {part}: these elliptic "
-                f"equations need {needed} on every part, and it has {count}. Correct its entry in [boundary]."
-            )
+    if entries and not model.observations:
+        given = {part: len(model.conditions[entry]) for part, entry in entries.items()}
+        _check_counts(model, given, edge)

@@ -6,11 +6,13 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 
-_AROUND = 4  # Rows, whose distance measures the volume about a scattered one.
+_AROUND = 4  # The distance to this many rows measures the volume about a scattered one.
 
 
 @dataclass(frozen=True)
 class GridRows:
+    """``values`` on a grid, with an axis for each of the rising ``lines``."""
+
     lines: list[Floats]
     values: Floats
 
@@ -19,16 +21,18 @@ class GridRows:
         return self.values.size
 
     def part(self, rows: slice) -> tuple[Floats, Floats, Floats]:
+        """Return the places, values and volumes of some rows, counted in C order."""
         indices = np.unravel_index(np.arange(rows.start, rows.stop), self.values.shape)
-        places = np.column_stack([line[k] for line, k in zip(self.lines, indices, strict=True)])
-        volumes = np.prod(
-            [np.gradient(line)[k] for line, k in zip(self.lines, indices, strict=True)], axis=0
-        )
-        return places, self.values[indices], volumes
+        by_axis = list(zip(self.lines, indices, strict=True))
+        places = np.column_stack([line[index] for line, index in by_axis])
+        widths = [np.gradient(line)[index] for line, index in by_axis]
+        return places, self.values[indices], np.prod(widths, axis=0)
 
 
 @dataclass(frozen=True)
 class ScatteredRows:
+    """``values`` at ``places``, shape (rows, axes)."""
+
     places: Floats
     values: Floats
 
@@ -37,8 +41,10 @@ class ScatteredRows:
         return len(self.values)
 
     def part(self, rows: slice) -> tuple[Floats, Floats, Floats]:
+        """Return the places and values of some rows, and their volumes up to a common factor."""
         from scipy.spatial import KDTree
 
         scaled = self.places / np.ptp(self.places, axis=0)
-        reach = KDTree(scaled).query(scaled[rows], [min(_AROUND + 1, self.count)])[0][:, 0]
-        return self.places[rows], self.values[rows], reach ** scaled.shape[1]
+        rank = min(_AROUND + 1, self.count)  # The nearest is the row itself.
+        distances, _ = KDTree(scaled).query(scaled[rows], [rank])
+        return self.places[rows], self.values[rows], distances[:, 0] ** scaled.shape[1]

@@ -19,32 +19,82 @@ from gpmpi.model.priors import is_dense, make_kernel, stated
 from gpmpi.parallel.collective import Comm, largest, mean, offsets, together
 from gpmpi.sparse_factor import SparseFactor
 
-_MOST_DENSE = 10_000  # Points.
+_FEWEST = 10  # Points. Fewer say next to nothing of a kernel.
+_MOST_DENSE = 10_000  # Points, whose matrix takes 800 MB on one rank.
+
+# The kernel, where its keys are left out.
+_USUAL_NU = 2.5
+_USUAL_LENGTHSCALE = 0.25  # Of the longest side of the points' box.
+_DENSE_NUGGET = 1e-13  # Against rounding in the Cholesky factorisation.
+
+# The sparse factor, where its keys are left out.
+_NEIGHBOURS = 30
+_FLOW_NEIGHBOURS = 60  # Kernel Flow is the small difference of two norms, so each must be closer.
+_SUPERNODE = 8
 
 
-def _dense(comm: Comm, points: Floats, values: Floats, kernel: Kernel) -> tuple[float, float]:
-    pieces, found = comm.gather((points, values)), None
+def _dense_terms(points: Floats, values: Floats, kernel: Kernel) -> tuple[float, float]:
+    """Return yᵀK⁻¹y and log det K. Not collective."""
+    rows = np.arange(len(points))[:, None]
+    value = (Functional.value(points.shape[1]),)
+    gram = gram_matrix(kernel, value, points, rows, points, rows)
+    gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
+    try:
+        root = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
+    except np.linalg.LinAlgError:
+        raise ConvergenceError(
+            "The kernel matrix is singular in float64. Raise kernel.nugget."
+        ) from None
+    white = scipy.linalg.solve_triangular(root, values, lower=True, check_finite=False)
+    return float(white @ white), float(2 * np.log(np.diag(root)).sum())
+
+
+def _gathered_terms(
+    comm: Comm, points: Floats, values: Floats, kernel: Kernel
+) -> tuple[float, float]:
+    """Have rank 0 compute the dense terms of all ranks' points, and share them."""
+    pieces = comm.gather((points, values))
+    terms = None
     with together(comm):
         if pieces:
-            points, values = map(np.concatenate, zip(*pieces, strict=True))
-            rows = np.arange(len(points))[:, None]
-            gram = gram_matrix(
-                kernel, (Functional.value(points.shape[1]),), points, rows, points, rows
-            )
-            gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
-            try:
-                root = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
-            except np.linalg.LinAlgError:
-                raise ConvergenceError(
-                    "The kernel matrix is singular in float64. Raise kernel.nugget."
-                ) from None
-            white = scipy.linalg.solve_triangular(root, values, lower=True, check_finite=False)
-            found = float(white @ white), float(2 * np.log(np.diag(root)).sum())
-    return comm.bcast(found)
+            all_points, all_values = map(np.concatenate, zip(*pieces, strict=True))
+            terms = _dense_terms(all_points, all_values, kernel)
+    return comm.bcast(terms)
+
+
+def _as_arrays(points: ArrayLike, values: ArrayLike) -> tuple[Floats, Floats]:
+    """Return the shapes (points, dimensions) and (points,), or raise. Not collective."""
+    points = np.asarray(points, float)
+    values = np.asarray(values, float)
+    if points.ndim == 1:
+        points = points[:, None]
+    shaped = points.ndim == 2 and values.shape == points.shape[:1]
+    if not (shaped and np.isfinite(points).all() and np.isfinite(values).all()):
+        raise InputError(
+            "Give finite points, of shape (points, dimensions), and one finite value for each."
+        )
+    return points, values
+
+
+def _usual_names(dimension: int) -> list[str]:
+    if dimension <= 3:
+        return ["x", "y", "z"][:dimension]
+    return [f"x{k + 1}" for k in range(dimension)]
+
+
+def _first_in_order(comm: Comm, points: Floats, sizes: Floats, count: int) -> Flags:
+    """Tell which points are among the first ``count`` in max-min order."""
+    # Only the order is wanted, so the factor is the cheapest one that cannot be singular.
+    factor = SparseFactor(points, nu=1.5, lengthscale=sizes, nugget=1, neighbours=1, comm=comm)
+    return factor.order < count
 
 
 class Scattered:
-    """Each rank has any share of the points and their values, from which the mean is taken out."""
+    """Values at scattered points, as a subject on which kernels are tried.
+
+    Each rank passes any share of the ``points``, shape (points, dimensions), and their ``values``,
+    from which the mean is taken out. Raises InputError for faulty data or ``keys``.
+    """
 
     def __init__(
         self,
@@ -54,102 +104,105 @@ class Scattered:
         names: list[str] | None,
         keys: Tuning,
     ) -> None:
-        self._comm, self._keys = comm, keys
         with together(comm):
-            self._points, self._values = np.asarray(points, float), np.asarray(values, float)
-            self._points = self._points[:, None] if self._points.ndim == 1 else self._points
-            shaped = self._points.ndim == 2 and self._values.shape == self._points.shape[:1]
-            if not (shaped and np.isfinite(self._points).all() and np.isfinite(self._values).all()):
-                raise InputError(
-                    "Give finite points, of shape (points, dimensions), and one finite value for each."
-                )
-        for name in keys.kernel.of:
+            points, values = _as_arrays(points, values)
+        if keys.kernel.of:
+            name = next(iter(keys.kernel.of))
             raise InputError(
-                f"Scattered data have one kernel, so there is no kernel.{name}. Put its keys in kernel."
+                f"Scattered data have one kernel, so there is no kernel.{name}. "
+                "Put its keys in kernel."
             )
-        dimension, count = self._points.shape[1], comm.allreduce(len(self._values))
-        self._names = names or (
-            ["x", "y", "z"][:dimension]
-            if dimension < 4
-            else [f"x{k + 1}" for k in range(dimension)]
-        )
-        self._sizes = np.array(
-            [largest(comm, column) + largest(comm, -column) for column in self._points.T]
-        )
-        if count < 10 or not (self._sizes > 0).all():
+        count = comm.allreduce(len(values))
+        sizes = np.array([largest(comm, column) + largest(comm, -column) for column in points.T])
+        if count < _FEWEST or not (sizes > 0).all():
             raise InputError(
-                "Learning needs at least 10 points, which vary in every coordinate. Add some."
+                f"Learning needs at least {_FEWEST} points, which vary in every coordinate. "
+                "Add some."
             )
-        self._identity = offsets(comm, len(self._values))[comm.rank] + np.arange(len(self._values))
+        identity = offsets(comm, len(values))[comm.rank] + np.arange(len(values))
+        keep: Flags | slice = slice(None)
         if keys.learning.points and keys.learning.points < count:
-            order = SparseFactor(
-                self._points, nu=1.5, lengthscale=self._sizes, nugget=1, neighbours=1, comm=comm
-            ).order
-            keep, count = order < keys.learning.points, keys.learning.points
-            self._points, self._values, self._identity = (
-                self._points[keep],
-                self._values[keep],
-                self._identity[keep],
-            )
-        self._values = self._values - mean(comm, self._values)
+            count = keys.learning.points
+            keep = _first_in_order(comm, points, sizes, count)
+
+        self._comm = comm
+        self._keys = keys
+        self._names = names or _usual_names(points.shape[1])
+        self._sizes = sizes
+        self._points = points[keep]
+        self._values = values[keep] - mean(comm, values[keep])
+        self._identity = identity[keep]
         self._dense = is_dense([keys.kernel], keys.solver)
         if self._dense and count > _MOST_DENSE:
             raise InputError(
-                f"The dense method takes up to {_MOST_DENSE:,} points. Set learning.points, or use Matérn."
+                f"The dense method takes up to {_MOST_DENSE:,} points. "
+                "Set learning.points, or use Matérn."
             )
-        self._kernel({})
-        sizes, gaussian = (
-            dict(zip(self._names, self._sizes.tolist(), strict=True)),
-            keys.kernel.family == "gaussian",
-        )
-        pitch = pitch_of(
-            self._sizes
-            / (self._sizes if isinstance(keys.kernel.lengthscale, dict) else self._sizes.max()),
-            count,
-        )
-        paths = [path for path in keys.kernel.unlearnt if path != "amplitude"]
-        ranges = [range_of(path, keys.learning, sizes, pitch, gaussian, [0]) for path in paths]
-        rescale = keys.kernel.given("amplitude") is None
-        loss = "profiled" if rescale and keys.learning.loss == "bayes" else keys.learning.loss
-        self.question = Question(
-            loss, ranges + [Range("amplitude", [1.0])] * rescale, count, rescale
-        )
+        self._kernel({})  # Refuses faulty keys before the search.
+        self.question = self._question(count)
+
+    def _question(self, count: int) -> Question:
+        kernel = self._keys.kernel
+        learning = self._keys.learning
+        sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
+        units = self._sizes if isinstance(kernel.lengthscale, dict) else self._sizes.max()
+        pitch = pitch_of(self._sizes / units, count)
+        gaussian = kernel.family == "gaussian"
+        paths = [path for path in kernel.unlearnt if path != "amplitude"]
+        ranges = [range_of(path, learning, sizes, pitch, gaussian, [0]) for path in paths]
+        if kernel.given("amplitude") is not None:
+            return Question(learning.loss, ranges, count, rescale=False)
+        loss = "profiled" if learning.loss == "bayes" else learning.loss
+        return Question(loss, [*ranges, Range("amplitude", [1.0])], count, rescale=True)
 
     def _kernel(self, values: Values) -> Kernel:
-        usual = np.full(len(self._sizes), self._sizes.max() / 4)
-        return make_kernel(
-            self._keys.kernel.filled(values), self._names, usual, 2.5, 1e-13 * self._dense
-        )
+        lengthscale = np.full(len(self._sizes), _USUAL_LENGTHSCALE * self._sizes.max())
+        nugget = _DENSE_NUGGET if self._dense else 0.0
+        keys = self._keys.kernel.filled(values)
+        return make_kernel(keys, self._names, lengthscale, _USUAL_NU, nugget)
+
+    def _neighbours(self) -> int | None:
+        solver = self._keys.solver
+        if solver.neighbours or solver.rho:
+            return solver.neighbours
+        return _FLOW_NEIGHBOURS if self._keys.learning.loss == "kernel-flow" else _NEIGHBOURS
 
     def _terms(self, keep: Flags | slice, kernel: Kernel) -> tuple[float, float]:
         """Return yᵀK⁻¹y and log det K on some of the points."""
-        points, values, solver = self._points[keep], self._values[keep], self._keys.solver
+        points = self._points[keep]
+        values = self._values[keep]
         if self._dense:
-            return _dense(self._comm, points, values, kernel)
-        # Kernel Flow is the small difference of two norms, so each must be closer.
-        usual = None if solver.rho else 60 if self._keys.learning.loss == "kernel-flow" else 30
-        pattern = {
-            "neighbours": solver.neighbours or usual,
-            "rho": solver.rho,
-            "supernode": solver.supernode or 8,
-        }
-        keys = {"nu": kernel.nu, "lengthscale": kernel.lengthscale, "amplitude": kernel.amplitude}
-        factor = SparseFactor(points, **keys, nugget=kernel.nugget, **pattern, comm=self._comm)  # type: ignore[arg-type]
+            return _gathered_terms(self._comm, points, values, kernel)
+        factor = SparseFactor(
+            points,
+            nu=kernel.nu,
+            lengthscale=kernel.lengthscale,
+            amplitude=kernel.amplitude,
+            nugget=kernel.nugget,
+            neighbours=self._neighbours(),
+            rho=self._keys.solver.rho,
+            supernode=self._keys.solver.supernode or _SUPERNODE,
+            comm=self._comm,
+        )
         white = factor.whiten(values)
         return self._comm.allreduce(float(white @ white)), factor.log_determinant
 
+    def _thinned_norm(self, kernel: Kernel) -> float:
+        """Return the mean of yᵀK⁻¹y over random halves, which are the same for every kernel."""
+        norms = []
+        for number in range(self._keys.learning.subsamples):
+            half = uniform(self._identity, number) < 0.5
+            norms.append(self._terms(half, kernel)[0])
+        return float(np.mean(norms))
+
     def trial(self, values: Values) -> Trial:
-        kernel, keys = self._kernel(values), self._keys.learning
+        """Score the kernel with these keys, or give the reason why its matrix is singular."""
+        kernel = self._kernel(values)
         try:
-            evidence = Evidence(*self._terms(slice(None), kernel), self.question.points)
-            if keys.loss == "kernel-flow":
-                halves = (
-                    uniform(self._identity, number) < 0.5 for number in range(keys.subsamples)
-                )
-                evidence = replace(
-                    evidence,
-                    thinned=float(np.mean([self._terms(half, kernel)[0] for half in halves])),
-                )
+            norm, log_determinant = self._terms(slice(None), kernel)
+            evidence = Evidence(norm, log_determinant, self.question.points)
+            if self._keys.learning.loss == "kernel-flow":
+                evidence = replace(evidence, thinned=self._thinned_norm(kernel))
         except ConvergenceError as error:
             return Trial(values, reason=str(error))
         return Trial(values, evidence.losses(), evidence.scale, stated(kernel, self._names))

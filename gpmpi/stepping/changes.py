@@ -10,28 +10,33 @@ from gpmpi.parallel.collective import together, total
 from gpmpi.results.solution import Solution
 from gpmpi.spatial.cloud import Cloud
 
-_PROBES = 65_536  # Pairs of a point and a time at which a function is read, if each point gets enough times.
-_LEAST_TIMES = 4
+_PROBES = 65_536  # Pairs of a point and a time at which a function is read,
+_LEAST_TIMES = 4  # unless that would leave each point fewer times than this.
 _SAME = 1e-11  # Of the sum of magnitudes. Other ranks and processors round the sum otherwise.
 
 
 def fingerprints(model: Model, cloud: Cloud, end: float) -> dict[str, list[float]]:
-    """Return, for each Python function, a weighted sum of its values and the sum of their magnitudes.
+    """Return a weighted sum of each Python function's values, and the sum of their magnitudes.
 
-    It is read at the points, each at its own random times up to ``end``.
+    It is read at the points, each at its own random times up to ``end``. Every rank gets the same
+    sums. An error in a function is raised on all ranks.
     """
     functions = [name for name, value in model.problem.define.items() if callable(value)]
     if not functions:
         return {}
     repeats = max(math.ceil(_PROBES / cloud.count), _LEAST_TIMES)
     probes = cloud.start * repeats + np.arange(len(cloud) * repeats)
-    at = np.column_stack([np.repeat(cloud.coordinates, repeats, axis=0), end * uniform(probes, 0)])
+    places = np.repeat(cloud.coordinates, repeats, axis=0)
+    at = np.column_stack([places, end * uniform(probes, 0)])
+    weights = uniform(probes, 1)
     sums = np.zeros((len(functions), 2))
     with together(cloud.comm), np.errstate(all="ignore"):
-        for row, name in zip(sums, functions if len(at) else [], strict=False):
-            values = model.scope.sources[name](at, model.value(name).orders)
-            values = np.nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0)
-            row[:] = values @ uniform(probes, 1), np.abs(values).sum()
+        if len(at):  # A user's function need not take empty arrays.
+            for row, name in enumerate(functions):
+                values = model.scope.sources[name](at, model.value(name).orders)
+                values = np.nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0)
+                sums[row, 0] = values @ weights
+                sums[row, 1] = np.abs(values).sum()
     return dict(zip(functions, total(cloud.comm, sums).tolist(), strict=True))
 
 
@@ -46,7 +51,10 @@ def _changed_functions(stored: Solution, model: Model) -> list[str]:
 
 
 def differences(stored: Solution, model: Model) -> list[str]:
-    """Return the keys and files in which ``model`` differs, apart from those that a resumed run may change."""
+    """Return the keys in which ``model`` differs from a stored run's, or else the files and data.
+
+    time.end and time.checkpoint_seconds are left out, since a resumed run may change them.
+    """
     before = stored.problem.as_keys("json")
     after = model.problem.as_keys("json")
     for keys in (before, after):
@@ -64,4 +72,5 @@ def differences(stored: Solution, model: Model) -> list[str]:
         for name, old in stored.problem.arrays.items()
         if not np.array_equal(old, model.problem.define[name])
     ]
-    return files + [f"define.{name}" for name in (*arrays, *_changed_functions(stored, model))]
+    functions = _changed_functions(stored, model)
+    return files + [f"define.{name}" for name in arrays + functions]

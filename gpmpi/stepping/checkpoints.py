@@ -1,7 +1,8 @@
 """What a time-dependent run keeps on disk, so that it can go on after any end. All is collective.
 
-The folder RESULT.run holds a file for each snapshot so far, and one checkpoint, which is a result of its own and
-says how many snapshots precede it. Each is replaced whole. A finished result serves as a checkpoint too.
+The folder RESULT.run holds a file for each snapshot so far, and one checkpoint, which is a result
+of its own and says how many snapshots precede it. Each is replaced whole. A finished result serves
+as a checkpoint too.
 """
 
 from collections.abc import Iterator
@@ -20,25 +21,31 @@ from gpmpi.stepping.changes import differences
 
 
 class Checkpoints:
+    """The ``folder`` beside the ``result`` that a claim holds."""
+
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._comm = claim.comm
         self.result = claim.path
         self.folder = self.result.with_name(f"{self.result.name}.run")
         self._latest = self.folder / "checkpoint.h5"
-        self._written = 0
+        self._written = 0  # Snapshots that the folder holds.
 
     def _exists(self, path: Path) -> bool:
+        """Take the word of rank 0, so that all ranks go the same way."""
         return self._comm.bcast(path.exists())
 
     def refuse_unfinished(self) -> None:
+        """Raise InputError if there is a checkpoint, which a fresh run would overwrite."""
         if self._exists(self._latest):
             raise InputError(
-                f"{self.folder} holds an unfinished run. Add --resume to go on with it, or delete it to start afresh."
+                f"{self.folder} holds an unfinished run. "
+                "Add --resume to go on with it, or delete it to start afresh."
             )
 
     @contextmanager
     def _readable(self) -> Iterator[None]:
+        """Say how to start afresh if the block cannot read a file."""
         try:
             yield
         except InputError as error:
@@ -47,7 +54,7 @@ class Checkpoints:
 
     @contextmanager
     def offered(self) -> Iterator[None]:
-        """Point to the checkpoint, if there is one, when the block is interrupted or cannot write. Not collective."""
+        """Point to any checkpoint when the block is interrupted or cannot write. Not collective."""
         try:
             yield
         except (KeyboardInterrupt, InputError) as error:
@@ -56,7 +63,10 @@ class Checkpoints:
             raise
 
     def recover(self, model: Model) -> tuple[list[Snapshot], Snapshot, dict[str, Any]] | None:
-        """Return the saved snapshots, the last state and its summary; or nothing, if no run has begun."""
+        """Return the saved snapshots, the last state and its summary; or None if no run has begun.
+
+        Raises InputError if a file cannot be read, or the run was of another problem.
+        """
         source = self._latest if self._exists(self._latest) else self.result
         if not self._exists(source):
             return None
@@ -73,11 +83,8 @@ class Checkpoints:
         saved: list[Snapshot] = []
         with self._readable():
             for number in range(self._written):
-                saved.append(
-                    read_snapshot(
-                        self._comm, self._snapshot(number), 0, model, saved[-1] if saved else None
-                    )
-                )
+                previous = saved[-1] if saved else None
+                saved.append(read_snapshot(self._comm, self._snapshot(number), 0, model, previous))
         return saved, stored.snapshots[0], stored.summary
 
     def _snapshot(self, number: int) -> Path:
@@ -86,6 +93,7 @@ class Checkpoints:
     def write(
         self, model: Model, saved: list[Snapshot], latest: Snapshot, summary: dict[str, Any]
     ) -> None:
+        """Write those of the ``saved`` snapshots that are new, and then the ``latest`` state."""
         with together(self._comm), explained("make the folder", self.folder, NO_SPACE):
             if self._comm.rank == 0:
                 self.folder.mkdir(exist_ok=True)
@@ -93,13 +101,11 @@ class Checkpoints:
             alone = Solution(self._comm, model, [replace(saved[number], state=None)], summary)
             write(alone, self._claim, self._snapshot(number), with_inputs=False)
         self._written = len(saved)
-        write(
-            Solution(self._comm, model, [latest], summary | {"snapshots": len(saved)}),
-            self._claim,
-            self._latest,
-        )
+        checkpoint = Solution(self._comm, model, [latest], summary | {"snapshots": len(saved)})
+        write(checkpoint, self._claim, self._latest)
 
     def finish(self, solution: Solution) -> None:
+        """Write the result, and remove the checkpoint and its snapshots."""
         write(solution, self._claim, self.result)
         self._clear()
 
@@ -113,9 +119,8 @@ class Checkpoints:
     def _clear(self) -> None:
         with together(self._comm):
             if self._comm.rank == 0 and self.folder.exists():
-                self._latest.unlink(
-                    missing_ok=True
-                )  # First, so that a kill now leaves nothing half there.
+                # First, so that a kill at any moment leaves no checkpoint without its snapshots.
+                self._latest.unlink(missing_ok=True)
                 for own in (*self.folder.glob("snapshot-*.h5"), *self.folder.glob(".*.part")):
                     own.unlink()
                 if not any(self.folder.iterdir()):

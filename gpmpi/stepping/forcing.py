@@ -1,7 +1,8 @@
 """The parts of equations that can switch or pulse in time, and bounds on them. Not collective.
 
-Sums and products of slow things are slow. So whatever is brief shows in a part that is not a polynomial: a
-comparison, a function, a steep power or a source. Each is watched alone, so that nothing beside it can mask it.
+Sums and products of slow things are slow. So whatever is brief shows in a part that is not a
+polynomial: a comparison, a function, a steep power or a source. Each is watched alone, so that
+nothing beside it can mask it.
 """
 
 from collections.abc import Sequence
@@ -18,10 +19,12 @@ from gpmpi.language.symbols import Both, Jet, Positive, Where, exp, nodes, norma
 # Unbounded ones (tan, sinh, cosh) are left out: they make a pulse only inside one of these.
 _SHAPING = {"sin", "cos", "exp", "log", "tanh", "erf", "atan", "atan2"}
 _STEEPEST_POLYNOMIAL = 16  # A higher power of a slow quantity is a pulse.
-_STAND_IN = (
-    0.7311  # For an unknown, in a part such as exp(-u*t). No formula is likely to be special there.
-)
-_NEGLIGIBLE = 1e-12  # A product this far below its peak cannot show at any tolerance, whatever its factors do.
+
+# For an unknown, in a part such as exp(-u*t). No formula is likely to be special there.
+_STAND_IN = 0.7311
+
+# A product this far below its peak cannot show at any tolerance, whatever its factors do.
+_NEGLIGIBLE = 1e-12
 
 
 class Places(NamedTuple):
@@ -32,23 +35,29 @@ class Places(NamedTuple):
 
 
 class Reads(NamedTuple):
-    """What a node depends on. ``state`` is a comparison of unknowns, whose outcome only the solution can tell."""
+    """What a node depends on."""
 
     time: bool = False
     place: bool = False
     unknown: bool = False
-    state: bool = False
+    state: bool = False  # A comparison of unknowns, whose outcome only the solution can tell.
 
 
 def _reads(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
+    """Return what each node reads. In ``order``, a node comes after its arguments."""
     *space, time = scope.coordinates
     reads: dict[Expr, Reads] = {}
     for node in order:
         jet = Jet.of(node) if node.is_Symbol else None
         if node.args:
-            below = Reads(*map(any, zip(*(reads[argument] for argument in node.args), strict=True)))
-            reads[node] = below._replace(
-                state=below.state or (isinstance(node, Positive) and below.unknown)
+            below = [reads[argument] for argument in node.args]
+            unknown = any(each.unknown for each in below)
+            compares_unknowns = unknown and isinstance(node, Positive)
+            reads[node] = Reads(
+                time=any(each.time for each in below),
+                place=any(each.place for each in below),
+                unknown=unknown,
+                state=compares_unknowns or any(each.state for each in below),
             )
         elif jet and jet.field in scope.sources:
             axes = scope.sources[jet.field].axes
@@ -65,9 +74,10 @@ def _polynomial(power: Expr) -> bool:
 
 
 class Forcing:
-    """Watches the parts of ``residuals`` that depend on time alone or, given ``places``, on time and place.
+    """The parts of ``residuals`` that may be brief, which are ``watched``.
 
-    A part is live where it can matter: not in a branch that is not taken, nor in a factor whose cofactor has died
+    They are those that depend on time alone or, given ``places``, on time and place. A part is live
+    where it can matter: not in a branch that is not taken, nor in a factor whose cofactor has died
     away. ``gates`` are those cofactors.
     """
 
@@ -76,25 +86,31 @@ class Forcing:
     ) -> None:
         self._scope = scope
         self.places = places
-        self._graph = list(nodes(residuals))
         self._roots = list(residuals)
-        self._reads = _reads(scope, self._graph)
-        self.watched = list(
-            dict.fromkeys(part for node in self._graph for part in self._parts_at(node))
-        )
+        every_node = list(nodes(residuals))
+        self._reads = _reads(scope, every_node)
+        parts = [part for node in every_node for part in self._parts_at(node)]
+        self.watched = list(dict.fromkeys(parts))
+
+        # Only the nodes from the watched parts up to the roots bear on where those are live.
         above = set(self.watched)
-        for node in self._graph:
+        for node in every_node:
             if above.intersection(node.args):
                 above.add(node)
-        self._graph = [node for node in self._graph if node in above]
+        self._graph = [node for node in every_node if node in above]
         self._tests = {
             node: node.args[0]
             for node in self._graph
-            if isinstance(node, Where) and self._decided(node)
+            if isinstance(node, Where) and self._known(node.args[0])
         }
         self._cofactors = {node: self._cofactors_in(node, above) for node in self._graph}
         self.gates = [gate for gates in self._cofactors.values() for gate in gates.values()]
         self._order = list(nodes([*self.watched, *self._tests.values(), *self.gates]))
+
+    @property
+    def count(self) -> int:
+        """How many points this rank has. What depends on time alone counts as at one point."""
+        return 1 if self.places is None else len(self.places.coordinates)
 
     @property
     def size(self) -> int:
@@ -102,24 +118,22 @@ class Forcing:
         return len(self._order) + len(self._graph)
 
     def _known(self, node: Expr) -> bool:
+        """Tell whether a node can be bounded here, before there is a solution."""
         reads = self._reads[node]
         return not reads.state and (self.places is not None or not reads.place)
 
     def _ours(self, node: Expr) -> bool:
-        return (
-            self._known(node)
-            and self._reads[node].time
-            and self._reads[node].place == (self.places is not None)
-        )
+        """Tell whether a node varies in time, and by place just if this forcing has places."""
+        reads = self._reads[node]
+        return self._known(node) and reads.time and reads.place == (self.places is not None)
 
     def _parts_at(self, node: Expr) -> list[Expr]:
+        """Return what must be watched on account of this node."""
         if isinstance(node, Where) and self.places is not None:
-            # Each point switches at a time of its own, so only the branches' values count, where they are known.
-            moving = [
-                each
-                for each in nodes(node.args[:1])
-                if isinstance(each, Positive) and self._ours(each)
-            ]
+            # Each point switches at a time of its own, so only the branches' values count, where
+            # they are known.
+            in_test = nodes(node.args[:1])
+            moving = [each for each in in_test if isinstance(each, Positive) and self._ours(each)]
             return [node] if moving and self._known(node) else moving
         if isinstance(node, Positive):
             shaping = self.places is None
@@ -133,16 +147,14 @@ class Forcing:
 
     def is_steep(self, part: Expr) -> bool:
         """Tell whether a part spans orders of magnitude, so that it is judged by its logarithm."""
-        distance = part.is_Pow and part.exp.is_Number and 0 < part.exp < _STEEPEST_POLYNOMIAL
-        return isinstance(part, exp) or bool(
-            part.is_Pow and not (distance and self.places is not None)
-        )
-
-    def _decided(self, where: Where) -> bool:
-        return self._known(where.args[0])
+        if not part.is_Pow:
+            return isinstance(part, exp)
+        # A low power over places is like the distance to a moving point, whose zero is no pulse.
+        low_power = part.exp.is_Number and 0 < part.exp < _STEEPEST_POLYNOMIAL
+        return not (low_power and self.places is not None)
 
     def _cofactors_in(self, node: Expr, watching: set[Expr]) -> dict[Expr, Expr]:
-        """Return, for the factors that hold a watched part, the product of the other known ones if it varies."""
+        """Map each factor with a watched part to the other known ones' product, if that varies."""
         if not isinstance(node, Mul | Both):
             return {}
         known = [each for each in node.args if self._known(each) and not self._reads[each].unknown]
@@ -154,16 +166,17 @@ class Forcing:
         return cofactors
 
     def _symbol(self, symbol: Symbol, points: Ints, times: Interval) -> Interval:
-        scope, jet = self._scope, Jet.of(symbol)
+        """Bound a symbol, for each point over a row of ``times``."""
+        scope = self._scope
+        jet = Jet.of(symbol)
         if self._reads[symbol].unknown:
             return Interval(_STAND_IN, _STAND_IN)
         if symbol == scope.coordinates[-1]:
             return times
         if jet is not None:
             start = self.source(jet, points, times.low)
-            return hull(
-                start, start if times.high is times.low else self.source(jet, points, times.high)
-            )
+            end = start if times.high is times.low else self.source(jet, points, times.high)
+            return hull(start, end)
         assert self.places is not None
         columns = dict(zip(scope.coordinates, self.places.coordinates.T, strict=False))
         columns |= {normal(axis): column for axis, column in enumerate(self.places.normals.T)}
@@ -171,14 +184,13 @@ class Forcing:
         return Interval(values, values)
 
     def source(self, jet: Jet, points: Ints, times: Floats) -> Floats:
-        """Return a source at these points, each at a row of ``times``."""
+        """Return a source at these points, each at its row of ``times``, in the shape of those."""
         at = np.zeros((*times.shape, len(self._scope.coordinates)))
         at[..., -1] = times
         if self.places is not None:
             at[..., :-1] = self.places.coordinates[points, None]
-        return self._scope.sources[jet.field](at.reshape(-1, at.shape[-1]), jet.orders).reshape(
-            times.shape
-        )
+        values = self._scope.sources[jet.field](at.reshape(-1, at.shape[-1]), jet.orders)
+        return values.reshape(times.shape)
 
     def bounds(self, points: Ints, times: Interval) -> dict[Expr, Interval]:
         """Bound the watched parts and the gates, for each point over a row of ``times``.
@@ -197,8 +209,9 @@ class Forcing:
         for node in reversed(self._graph):
             masks = [live[node]] * len(node.args)
             if node in self._tests:
-                masks[1] = live[node] & (bounds[self._tests[node]].high > 0)
-                masks[2] = live[node] & (bounds[self._tests[node]].low < 1)
+                test = bounds[self._tests[node]]
+                masks[1] = live[node] & (test.high > 0)  # The branch for true,
+                masks[2] = live[node] & (test.low < 1)  # and that for false.
             for factor, gate in self._cofactors[node].items():
                 audible = ~(bounds[gate].magnitude.high <= _NEGLIGIBLE * peaks[gate])
                 masks[node.args.index(factor)] = live[node] & audible

@@ -1,4 +1,7 @@
-"""Diagonally implicit Runge-Kutta schemes whose first stage is the last step's last, so that constraints hold."""
+"""Diagonally implicit Runge-Kutta schemes.
+
+Each step's first stage is the last stage of the step before, so that constraints hold.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,11 @@ from gpmpi.arrays import Floats
 
 
 class Scheme(NamedTuple):
-    """Stage i is y + Δt Σ_j ``table[i, j]`` k_j. Its error, of ``error_order``, is Δt Σ_j ``error[j]`` k_j."""
+    """A Butcher table, with an estimate of a step's error.
+
+    With k_j the slope at stage j, stage i is y + Δt Σ_j ``table[i, j]`` k_j. The error is
+    Δt Σ_j ``error[j]`` k_j, and goes as Δt to the power ``error_order``.
+    """
 
     table: Floats
     error: Floats
@@ -16,10 +23,11 @@ class Scheme(NamedTuple):
 
 
 def _lower(*rows: list[float]) -> Floats:
+    """Return the lower triangular matrix with these rows."""
     return np.array([row + [0.0] * (len(rows) - len(row)) for row in rows])
 
 
-# ESDIRK4(3)6L[2]SA of Kennedy and Carpenter (Appl. Numer. Math. 44, 2003): L-stable, of order four.
+# ESDIRK4(3)6L[2]SA of Kennedy and Carpenter (Appl. Numer. Math. 44, 2003): L-stable, order four.
 _FOURTH = _lower(
     [0.0],
     [1 / 4, 1 / 4],
@@ -34,6 +42,7 @@ _FOURTH = _lower(
     ],
     [82889 / 524892, 0.0, 15625 / 83664, 69875 / 102672, -2260 / 8211, 1 / 4],
 )
+# The weights of its embedded partner, of order three.
 _THIRD = [
     4586570599 / 29645900160,
     0,

@@ -18,7 +18,7 @@ PHASES = ("partition", "ordering", "transfer", "factor", "products", "preconditi
 
 
 def measure(file, points):
-    """Solve as one rank of a job, after a small solve that loads all the code, and print the figures."""
+    """Solve as one rank of a job, after a small solve that loads all code; print the figures."""
     from mpi4py import MPI
     from petsc4py import PETSc
 
@@ -34,8 +34,9 @@ def measure(file, points):
         summary = gpmpi.solve(problem, points=points).summary
     petsc = event.getPerfInfo()
     summary["idle_memory_mb"] = comm.allgather(idle)
-    summary["messages"] = comm.allgather(traffic.messages + petsc["numMessages"])
-    summary["bytes"] = comm.allgather(traffic.bytes + petsc["messageLength"])
+    # PETSc counts what a rank receives as well as what it sends.
+    summary["messages"] = comm.allgather(traffic.messages + petsc["numMessages"] / 2)
+    summary["bytes"] = comm.allgather(traffic.bytes + petsc["messageLength"] / 2)
     if comm.rank == 0:
         print(json.dumps(summary))
 
@@ -59,9 +60,11 @@ def report(kind, runs):
             "(oversubscribed: the time means nothing)" if run["oversubscribed"] else verdict,
             "\n  " + ", ".join(f"{phase} {run['seconds'].get(phase, 0):.1f}" for phase in PHASES),
             f"\n  RMS error {run['errors']['u']['rms']:.2e}, iterations {run['krylov_iterations']}",
-            f"\n  memory {sum(run['peak_memory_mb']):,.0f} MB in all, {memory(run).max():,.0f} above idle on one rank",
+            f"\n  memory {sum(run['peak_memory_mb']):,.0f} MB in all, "
+            f"{memory(run).max():,.0f} above idle on one rank",
             f"({memory(run).max() / memory(first).max():.3f} of the first run's)",
-            f"\n  largest rank: {max(run['nonzeros']) / np.mean(run['nonzeros']):.3f} of the mean nonzeros,",
+            f"\n  largest rank: {max(run['nonzeros']) / np.mean(run['nonzeros']):.3f} "
+            "of the mean nonzeros,",
             f"{max(run['messages']):,.0f} messages, {max(run['bytes']) / 1e6:,.1f} MB sent",
         )
     if kind == "growth" and len(runs) > 1:

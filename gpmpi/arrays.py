@@ -1,5 +1,7 @@
 """Array types, and helpers for ragged rows and repeatable random numbers."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,11 +11,32 @@ type Indices = NDArray[np.int32]
 type Flags = NDArray[np.bool_]
 
 
+class SparseRows(NamedTuple):
+    """A sparse matrix in the form that compiled loops take (CSR).
+
+    Row i has ``entries[k]`` in ``columns[k]``, for k from ``starts[i]`` up to ``starts[i + 1]``.
+    """
+
+    starts: NDArray[np.integer]
+    columns: Indices
+    entries: Floats
+
+    @property
+    def lengths(self) -> NDArray[np.integer]:
+        return np.diff(self.starts)
+
+
 def starts(counts: NDArray[np.integer]) -> Ints:
     """Return the offsets [0, c0, c0 + c1, ...] of rows with these lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
+
+
+def numbering(flags: Flags) -> Indices:
+    """Number the true entries from 0, row by row, and give the others -1."""
+    numbers = np.cumsum(flags, dtype=np.int32).reshape(flags.shape) - np.int32(1)
+    return np.where(flags, numbers, np.int32(-1))
 
 
 def scramble(identity: Ints, stream: int = 0) -> Ints:

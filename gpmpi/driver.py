@@ -2,9 +2,9 @@
 
 import math
 import os
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -13,16 +13,36 @@ from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm
+from gpmpi.parallel.collective import Comm, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import Progress
-from gpmpi.results.claims import Claim, claimed
+from gpmpi.results.claims import claimed
 from gpmpi.results.solution import Solution
-from gpmpi.results.storage import check_target
+from gpmpi.results.storage import check_target, load
 from gpmpi.solver.discretise import discretise, prepare
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import exact_values
+from gpmpi.solver.start import check_guess
 from gpmpi.steady import SteadyRun
+from gpmpi.timing import phase, timed
+
+_CHECKED_POINTS = 100_000  # Enough to find a fault in [exact] before the solve, and not after it.
+
+type Path = str | os.PathLike[str]
+
+
+def _prepare(
+    comm: Comm, problem: Problem, guess: Solution | Path | None
+) -> tuple[Model, Plan, Samples]:
+    model, plan, samples = prepare(comm, problem)
+    exact_values(comm, model, samples.coordinates[:_CHECKED_POINTS])
+    if guess is None:
+        return model, plan, samples
+    if not isinstance(guess, Solution):
+        guess = load(guess, comm)
+    with together(comm):
+        check_guess(comm, model, guess)
+    return model, replace(plan, guess=guess), samples
 
 
 def _learn_first(
@@ -36,67 +56,73 @@ def _learn_first(
 
     if not open_paths(model, fitting=True):
         return plan, {}
-    with progress.phase("learning"):
-        subject = Equations(comm, model, plan, samples, model.problem.learning.points, fitting=True)
-        learnt = choose(comm, subject, progress)
-    return Plan.of(comm, model, model.problem.kernel.filled(learnt.values)), {
-        "learning": learnt.summary
-    }
+    with phase("learning"), timed():
+        points = model.problem.learning.points
+        learnt = choose(comm, Equations(comm, model, plan, samples, points, fitting=True), progress)
+    filled = Plan.of(comm, model, model.problem.kernel.filled(learnt.values))
+    return replace(filled, guess=plan.guess), {"learning": learnt.summary}
 
 
 def solve(
     problem: Problem,
     comm: Comm | None = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Path | None = None,
+    guess: Solution | Path | dict[str, Any] | None = None,
     resume: bool = False,
     until: float = math.inf,
     interrupted: Callable[[], bool] = bool,
     **tables: Any,
 ) -> Solution:
-    """Solve ``problem`` on all ranks of ``comm`` (by default the world). Collective.
+    """Solve a problem on all ranks of a communicator. Collective.
 
-    ``tables`` replace keys of the problem, as in ``points=10_000`` or ``solver={"rho": 4}``. The result is
-    also written to ``out``, if given. A time-dependent run then keeps checkpoints beside it, goes on from
-    them with ``resume``, and raises Paused once it is past ``until`` or ``interrupted()`` is true on some
-    rank. Raises InputError or ConvergenceError, on every rank.
+    Args:
+        problem: The equations, their domain and their settings.
+        comm: The ranks to solve on. By default, the world.
+        out: Where to write the result. A run with [time] keeps its checkpoints beside it.
+        guess: An earlier result to start from, or its path. It may have other points, other
+            coefficients and other unknowns. A dict replaces keys of [guess] instead.
+        resume: Whether to go on from the checkpoint beside ``out``, if there is one.
+        until: The time after which a run with [time] pauses.
+        interrupted: It is asked between time steps, and pauses the run if true on some rank.
+        **tables: Keys that replace the problem's, as in ``points=10_000`` or
+            ``solver={"rho": 4}``.
+
+    Returns:
+        The solution, of which each rank holds its own points.
+
+    Raises:
+        InputError: If the problem is badly stated, or would not fit in memory.
+        ConvergenceError: If no solution is found, or none that can be trusted.
+        Paused: If the run stopped at a checkpoint. Every rank raises the same error.
     """
     comm = world(comm)
     if out is None and (resume or until < math.inf):
         raise InputError("A run can pause and resume only with a result file. Give out.")
+    if not isinstance(guess, Solution | str | os.PathLike | None):
+        tables["guess"] = guess
+        guess = None
     problem = problem.updated(**tables) if tables else problem
-    with nullcontext() if out is None else claimed(comm, out) as claim:
+    progress = Progress(comm.rank)
+    claiming = nullcontext() if out is None else claimed(comm, out)
+    threads = 1 if comm.size > 1 else None  # Other ranks have the other cores.
+    with claiming as claim, timed() as stopwatch, threadpool_limits(threads):
         if claim is not None:
             check_target(comm, claim.path)
-        return _solve(comm, problem, claim, resume, until, interrupted)
-
-
-def _solve(
-    comm: Comm,
-    problem: Problem,
-    claim: Claim | None,
-    resume: bool,
-    until: float,
-    interrupted: Callable[[], bool],
-) -> Solution:
-    progress = Progress(comm.rank)
-    with progress.phase("setup"):
-        model, plan, samples = prepare(comm, problem)
-        exact_values(comm, model, samples.coordinates[:100_000])
-    count, began = comm.allreduce(len(samples.parts)), time.perf_counter()
-    progress.say(
-        f"{count:,} points on {comm.size} rank{'s' * (comm.size > 1)}; method: {plan.describe(count)}"
-    )
-    with threadpool_limits(1 if comm.size > 1 else None):
+        with phase("setup"):
+            model, plan, samples = _prepare(comm, problem, guess)
+        stopwatch.begin_solve()
+        count = comm.allreduce(len(samples.parts))
+        ranks = "1 rank" if comm.size == 1 else f"{comm.size} ranks"
+        progress.say(f"{count:,} points on {ranks}; method: {plan.describe(count)}")
         plan, extra = _learn_first(comm, model, plan, samples, progress)
         if model.evolution is not None:
             from gpmpi.stepping.checkpoints import Checkpoints
             from gpmpi.stepping.run import Control, Run
 
-            control = Control(
-                None if claim is None else Checkpoints(claim), resume, until, interrupted, extra
-            )
-            return Run(comm, model, plan, progress, control)(samples)
-        level = discretise(comm, model, plan, samples, progress)
+            checkpoints = None if claim is None else Checkpoints(claim)
+            control = Control(checkpoints, resume, until, interrupted, extra)
+            return Run(comm, model, plan, progress, stopwatch, control)(samples)
+        level = discretise(comm, model, plan, samples)
         del samples
-        return SteadyRun(level, plan, progress, claim, began, extra)()
+        return SteadyRun(level, plan, progress, stopwatch, claim, extra)()

@@ -9,10 +9,10 @@ from scipy.special import ndtri
 
 from gpmpi.arrays import Floats, uniform
 from gpmpi.errors import InputError
-from gpmpi.gp.factor import factor_columns
+from gpmpi.gp.factor import factor_columns, independent
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import Layout
-from gpmpi.gp.sparsity import Pattern, local_spacing
+from gpmpi.gp.sparsity import Pattern, Sparsity, local_spacing
 from gpmpi.inputs.problem import KernelKeys, Solver
 from gpmpi.linear.triangular import solve_triangular
 from gpmpi.parallel.collective import Comm, offsets, together
@@ -22,12 +22,48 @@ from gpmpi.parallel.matrices import PETSc, from_rows, local_rows, temporary
 from gpmpi.spatial.cloud import Metric, Partition
 from gpmpi.spatial.ordering import maximin
 
+_USUAL_NEIGHBOURS = 30
+
+
+def _checked(points: ArrayLike, lengthscale: ArrayLike) -> tuple[Floats, Floats]:
+    """Return the coordinates, and a lengthscale for each dimension."""
+    coordinates = np.asarray(points, float)
+    if coordinates.ndim != 2 or not np.isfinite(coordinates).all():
+        raise InputError(
+            "The points must be finite numbers, in an array of shape (points, dimensions)."
+        )
+    dimension = coordinates.shape[1]
+    if np.shape(lengthscale) not in ((), (dimension,)):
+        raise InputError(
+            f"The lengthscale must be one number, or one for each of {dimension} dimensions."
+        )
+    return coordinates, np.broadcast_to(np.asarray(lengthscale, float), dimension)
+
 
 class SparseFactor:
-    """U with U Uᵀ ≈ Θ⁻¹, where Θ is the Matérn covariance of the values at ``points``. All is collective.
+    """U with U Uᵀ ≈ Θ⁻¹, where Θ is the Matérn covariance of the values at some points.
 
-    Each rank passes any share of the points, shape (points, dimensions), and vectors follow that share.
-    The keys are those of [kernel] and [solver]; ``lengthscale`` may have an entry for each dimension.
+    All is collective. Each rank passes any share of the points, and vectors follow that share.
+
+    Args:
+        points: This rank's points, of shape (points, dimensions).
+        nu: The kernel's regularity: 1.5, 2.5 and so on.
+        lengthscale: One number, or one for each dimension.
+        amplitude: The standard deviation of each value.
+        nugget: η in Θ + η diag(Θ).
+        neighbours: The nearest earlier points that a column reads; by default 30.
+        rho: In place of those, a column reads all within rho times its scale.
+        supernode: About the most columns that share one factorisation.
+        comm: The ranks that hold the points. By default, the world.
+
+    Attributes:
+        log_determinant: log det Θ, as the factor approximates it.
+        order: For each of this rank's points, its place in the max-min ordering.
+        nonzeros: The entries of U, on all ranks.
+
+    Raises:
+        InputError: If there are no points, or an argument is out of range.
+        ConvergenceError: If points coincide, and there is no nugget.
     """
 
     def __init__(
@@ -45,17 +81,7 @@ class SparseFactor:
     ) -> None:
         self.comm = comm = world(comm)
         with together(comm):
-            coordinates = np.asarray(points, float)
-            if coordinates.ndim != 2 or not np.isfinite(coordinates).all():
-                raise InputError(
-                    "The points must be finite numbers, in an array of shape (points, dimensions)."
-                )
-            dimension = coordinates.shape[1]
-            if np.shape(lengthscale) not in ((), (dimension,)):
-                raise InputError(
-                    f"The lengthscale must be one number, or one for each of {dimension} dimensions."
-                )
-            lengths = np.broadcast_to(np.asarray(lengthscale, float), dimension)
+            coordinates, lengths = _checked(points, lengthscale)
             KernelKeys(nu=nu, lengthscale=lengths.min(), amplitude=amplitude, nugget=nugget)
             Solver(neighbours=neighbours, rho=rho, supernode=supernode)
         bounds = offsets(comm, len(coordinates))
@@ -67,21 +93,19 @@ class SparseFactor:
         self._partition = Partition(comm, Metric.of_box(low, high, lengths), coordinates, identity)
         cloud = self._cloud = self._partition.cloud
         ordering = maximin(cloud)
-        layout = Layout.of(comm, ((Functional.value(dimension),),), np.ones((len(cloud), 1), bool))
+
+        value = Functional.value(len(lengths))
+        layout = Layout.of(comm, ((value,),), np.ones((len(cloud), 1), bool))
         kernel = Kernel("matern", tuple(map(float, lengths)), nu, amplitude, nugget)
-        pattern = Pattern(None if rho else neighbours or 30, rho, supernode)
-        columns = factor_columns(cloud, ordering, local_spacing(cloud), layout, [kernel], pattern)
-        parts = columns.entries, columns.indices, columns.starts
-        self._rows, self._order = (
-            csr_array(parts, (len(cloud), cloud.count)),
-            np.argsort(ordering.place),
-        )
-        self._ghosts = Ghosts(comm, len(cloud), columns.indices)
-        #: log det Θ, as the factor approximates it.
-        self.log_determinant: float = -2 * comm.allreduce(float(np.log(columns.diagonal).sum()))
-        #: For each of this rank's points, its place in the max-min ordering.
+        pattern = Pattern(None if rho else neighbours or _USUAL_NEIGHBOURS, rho, supernode)
+        sparsity = Sparsity.of(cloud, ordering, local_spacing(cloud), pattern)
+        rows, diagonal, *_ = factor_columns(sparsity, layout, independent(layout, [kernel]))
+        self._rows = csr_array((rows.entries, rows.columns, rows.starts), (len(cloud), cloud.count))
+        self._order = np.argsort(ordering.place)
+        self._ghosts = Ghosts(comm, len(cloud), rows.columns)
+        self.log_determinant: float = -2 * comm.allreduce(float(np.log(diagonal).sum()))
         self.order = self._partition.restore(ordering.place)
-        self.nonzeros: int = comm.allreduce(len(columns.entries))
+        self.nonzeros: int = comm.allreduce(len(rows.entries))
 
     @cached_property
     def _local(self) -> csr_array:
@@ -98,7 +122,8 @@ class SparseFactor:
 
     def _take(self, vector: ArrayLike) -> Floats:
         with together(self.comm):
-            if (x := np.asarray(vector, float)).shape != self.order.shape:
+            x = np.asarray(vector, float)
+            if x.shape != self.order.shape:
                 raise InputError(
                     f"The vector has shape {x.shape}, and this rank gave {len(self.order)} points."
                 )

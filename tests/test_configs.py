@@ -40,6 +40,7 @@ def worst(solution):
 
 
 CHECKS = {
+    "convection": (lambda solution: abs(solution.evaluate([0.5, 0.823], "u")[0] - 16.18), 0.01),
     "darcy": (lambda solution: error(solution, "a"), 0.05),
     "diffusivity": (lambda solution: abs(solution.summary["parameters"]["D"]["value"] - 0.2), 2e-3),
     "burgers": (shock, 1e-4),

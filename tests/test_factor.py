@@ -6,10 +6,10 @@ from scipy.sparse import csr_array, vstack
 
 import gpmpi
 from gpmpi.gp.covariance import gram_matrix
-from gpmpi.gp.factor import factor_columns
+from gpmpi.gp.factor import factor_columns, independent
 from gpmpi.gp.kernels import Functional, Kernel
-from gpmpi.gp.layout import Layout
-from gpmpi.gp.sparsity import Pattern, local_spacing
+from gpmpi.gp.layout import Layout, State
+from gpmpi.gp.sparsity import Pattern, Sparsity, local_spacing
 from gpmpi.parallel.collective import share
 from gpmpi.spatial.ordering import maximin
 
@@ -21,9 +21,10 @@ def factor(comm, points, pattern):
     """Return Uᵀ and Θ, with the Laplacian measured only where x > 0.2."""
     cloud = cloud_of(comm, points)
     layout = Layout.of(comm, (FUNCTIONALS,), cloud.coordinates[:, :1] > [-1, 0.2])
-    columns = factor_columns(cloud, maximin(cloud), local_spacing(cloud), layout, [KERNEL], pattern)
+    sparsity = Sparsity.of(cloud, maximin(cloud), local_spacing(cloud), pattern)
+    columns = factor_columns(sparsity, layout, independent(layout, [KERNEL])).rows
     rows = csr_array(
-        (columns.entries, columns.indices, columns.starts),
+        (columns.entries, columns.columns, columns.starts),
         (layout.size, comm.allreduce(layout.size)),
     )
     points, index = gathered(comm, cloud.coordinates), gathered(comm, layout.global_index(0))
@@ -73,6 +74,24 @@ def test_factor_is_the_same_to_the_bit_on_any_ranks(points, pattern):
     assert np.array_equal(
         factor(MPI.COMM_WORLD, points, pattern)[0], factor(MPI.COMM_SELF, points, pattern)[0]
     )
+
+
+def test_a_field_may_live_on_part_of_the_points(comm):
+    cloud = cloud_of(comm, grid(6))
+    support = cloud.coordinates[:, :1] > [-1, 0.5]
+    layout = Layout.of(comm, (FUNCTIONALS[:1],) * 2, support)
+    sparsity = Sparsity.of(cloud, maximin(cloud), local_spacing(cloud), Pattern(36, None, 4))
+    rows = factor_columns(sparsity, layout, independent(layout, [KERNEL] * 2)).rows
+    own = csr_array((rows.entries, rows.columns, rows.starts), (layout.size, 54))
+    index = gathered(comm, layout.global_index(1))
+    second = index[index >= 0]
+    rows = vstack(comm.allgather(own)).toarray()[np.ix_(second, second)]
+    points = gathered(comm, cloud.coordinates)[index[:, 0] >= 0]
+    numbers = np.arange(18)[:, None]
+    gram = gram_matrix(KERNEL, FUNCTIONALS[:1], points, numbers, points, numbers)
+    np.testing.assert_allclose(rows @ gram @ rows.T, np.eye(18), atol=1e-9)
+    state = State(layout, np.ones(layout.size), np.empty(0)).shifted(np.array([1.0, 2.0]))
+    np.testing.assert_array_equal(state.values, support * [2, 3])
 
 
 def test_public_factor_against_dense(comm):

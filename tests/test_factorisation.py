@@ -1,4 +1,4 @@
-"""Sparse factorisations under signals and a lack of memory, and the user's tolerances for the solves."""
+"""Sparse factorisations under signals and a lack of memory, and the user's solver tolerances."""
 
 import json
 
@@ -12,8 +12,9 @@ import gpmpi
 from gpmpi.linear import least_squares
 from gpmpi.linear.krylov import Augmented, Cholesky
 from gpmpi.parallel import mumps
+from gpmpi.parallel.cholesky import as_cholesky
 from gpmpi.parallel.collective import share
-from gpmpi.parallel.matrices import PETSc, as_cholesky, from_rows, temporary
+from gpmpi.parallel.matrices import PETSc, from_rows, temporary
 
 UNDER_FIRE = """
 import json, os, signal, subprocess, gpmpi
@@ -85,7 +86,8 @@ def test_too_small_a_workspace_is_enlarged(comm):
 @pytest.mark.parametrize("solver", [Cholesky, Augmented])
 def test_a_lack_of_memory_is_not_called_singular(comm, monkeypatch, solver):
     monkeypatch.setitem(least_squares._SOLVERS, "direct", solver)
-    monkeypatch.setattr("gpmpi.parallel.matrices._MOST_REPLICATED", 0)
+    monkeypatch.setattr("gpmpi.parallel.cholesky._MOST_REPLICATED", 0)
+    monkeypatch.setattr("gpmpi.parallel.cholesky._HAS_CHOLMOD", False)
     one_megabyte = "-mat_mumps_icntl_23 1"
     with pytest.raises(
         gpmpi.InputError, match=r"MUMPS ran out of memory.*Use fewer points or more nodes"

@@ -50,6 +50,27 @@ def test_sparse_and_dense_agree(comm, tmp_path):
     assert rms((sparse.evaluate(at, of) - dense.evaluate(at, of)) / spread) < 0.15
 
 
+def test_sparse_darcy_on_any_ranks(comm, tmp_path):
+    points = scattered(150) * 0.9 + 0.05
+    head = np.sin(np.pi * points).prod(axis=1)
+    problem = poisson(
+        "-div(exp(a)*grad(u)) = -div(exp(truth)*grad(sin(pi*x)*sin(pi*y)))",
+        unknowns=["u", "a"],
+        define={"truth": "0.5*sin(2*x + y)"},
+        observations=observed(tmp_path, points, head, 1e-4),
+        kernel={"amplitude": 1.0, "lengthscale": 0.8},
+        solver={"samples": 30},
+        points=500,
+    )
+    at = scattered(50, seed=2) * 0.6 + 0.2
+    solution = gpmpi.solve(problem, comm)
+    miss, spread = (solution.evaluate(at, "a - truth", std=std) for std in (False, True))
+    assert solution.summary["method"] == "sparse"
+    assert rms(miss) < 0.01 and rms(miss / spread) < 2 and rms(spread) < 0.05
+    alone = gpmpi.solve(problem, MPI.COMM_SELF).evaluate(at, "a - truth") if comm.size > 1 else miss
+    assert rms((miss - alone) / spread) < 0.05
+
+
 def test_both_likelihoods_choose_like_kernels(tmp_path):
     points = scattered(40, 1)
     problem = unknown_source(

@@ -6,6 +6,7 @@ from helpers import error, gathered, manufactured, rms
 from scipy.sparse import block_diag, random_array, vstack
 
 import gpmpi
+from gpmpi.arrays import SparseRows
 from gpmpi.linear import multigrid
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.normal import normal_rows
@@ -20,9 +21,8 @@ def test_block_products_match_scipy(comm):
     left, mine = random_array((90, 90), density=0.2, rng=0, format="csr"), share(comm, 90)
     left.sort_indices()
     rows = left[mine]
-    split = SplitMatrix(
-        comm, rows.indptr.astype(np.int64), rows.indices.copy(), rows.data.copy(), rows.shape[0]
-    )
+    copy = SparseRows(rows.indptr.astype(np.int64), rows.indices.copy(), rows.data.copy())
+    split = SplitMatrix(comm, copy, rows.shape[0])
     right = random_array((rows.shape[0], 11), density=0.3, rng=comm.rank, format="csr")
     jacobian = Jacobian.of_local(split, np.arange(rows.shape[0]) // 11, right)
     whole = (left @ block_diag(comm.allgather(right))).toarray()

@@ -7,7 +7,7 @@ import pytest
 from helpers import CONFIGS, error, manufactured, poisson
 
 import gpmpi
-from gpmpi.solver.elimination import NewtonFailure
+from gpmpi.solver.failures import NewtonFailure
 from gpmpi.stepping.stepper import Stepper
 
 FRONT = gpmpi.read_problem(
@@ -76,7 +76,7 @@ def test_a_finished_result_is_not_partial(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "step", ["gpmpi.solver.levels._check_closely", "gpmpi.inference.solve.with_error_bars"]
+    "step", ["gpmpi.solver.forward._check_closely", "gpmpi.inference.solve.with_error_bars"]
 )
 def test_a_solve_outlives_an_interruption_after_it(comm, folder, monkeypatch, step):
     def interrupted(*_):
@@ -132,7 +132,7 @@ def test_an_interrupted_command_says_what_it_kept(gpmpi_command, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gpmpi.solver.levels._check_closely", interrupted)
+    monkeypatch.setattr("gpmpi.solver.forward._check_closely", interrupted)
     words = ["--set", "points.count=200", "--set", "solver.method=dense", "--out", "r.h5"]
     status, _, said = gpmpi_command("run", CONFIGS / "elliptic.toml", *words)
     assert status == 130 and said.endswith("The solution as it stands is in r.partial.h5.\n")

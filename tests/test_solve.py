@@ -171,7 +171,7 @@ def test_exactly_so_many_steps():
 
 
 def test_the_guess_picks_the_branch():
-    """Bratu's problem in one dimension has u(1/2) = 2 log cosh(θ/4), for both roots of θ = √(2λ) cosh(θ/4)."""
+    """Bratu's problem in 1-D has u(1/2) = 2 log cosh(θ/4) for both roots θ = √(2λ) cosh(θ/4)."""
     problem = poisson("-lap(u) = 2*exp(u)", domain=gpmpi.Box(x=(0, 1)))
     for guess, theta in (("0", 2.357551053877402), ("12*x*(1 - x)", 8.507199570713027)):
         middle = gpmpi.solve(problem, guess={"u": guess}).evaluate([0.5])[0]
@@ -208,7 +208,7 @@ def test_disagreeing_corners_are_reported(caplog):
         (poisson("-lap(u) = 3.6*exp(u)", domain=gpmpi.Box(x=(0, 1))), "no solution"),
         (poisson("lap(u) + 2*pi^2*u = 1", points=900), "settle|no solution"),
         (poisson("-lap(u) = sin(200*x*y)", points=100), "settle"),
-        (poisson("-lap(u) = 6*exp(u)", solver={"max_steps": 1}), "did not converge in 1 steps"),
+        (poisson("-lap(u) = 6*exp(u)", solver={"max_steps": 1}), "did not converge.* in 1 steps"),
         (
             poisson(points=3000, solver={"linear": "multigrid", "petsc": "-ksp_max_it 2"}),
             "multigrid stalled",

@@ -62,6 +62,19 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     assert solution.summary["newton_steps"] >= 5 * solution.summary["time_steps"] == 50
 
 
+def test_a_checkpoint_of_format_1_with_every_derivative_measured(comm, folder):
+    """Its snapshots hold u, ∂u/∂x and Δu, of which a run that folds measures only u."""
+    if comm.rank == 0:
+        shutil.copytree(ROOT / "tests" / "data" / "format-1-burgers.h5.run", folder / "r.h5.run")
+    comm.Barrier()
+    stored = gpmpi.load(folder / "r.h5.run" / "checkpoint.h5", comm)
+    assert len(stored.snapshots[0].fields[0].functionals) == 3
+    solution = gpmpi.solve(stored.problem, comm, out=folder / "r.h5", resume=True)
+    assert solution.times == pytest.approx([0, 0.05, 0.1])
+    at = np.column_stack([scattered(9), np.repeat(solution.times, 3)])
+    assert np.abs(gpmpi.load(folder / "r.h5", comm).evaluate(at, "u - truth")).max() < 1e-4
+
+
 def test_python_functions_are_named_but_not_stored(tmp_path):
     gpmpi.save(
         gpmpi.solve(poisson("-lap(u) = f", define={"f": lambda x, y: 1.0})), tmp_path / "r.h5"

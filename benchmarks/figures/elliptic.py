@@ -6,10 +6,11 @@ from differences import elliptic
 from mpi4py import MPI
 
 import gpmpi
-from gpmpi.progress import Progress
 from gpmpi.solver.dense import DenseMethod
 from gpmpi.solver.discretise import discretise, prepare
-from gpmpi.solver.newton import Stopping, gauss_newton
+from gpmpi.solver.globalisers import whole_steps
+from gpmpi.solver.newton import Discretisation, gauss_newton
+from gpmpi.solver.stopping import FixedSteps
 
 SIDES = (8, 12, 16, 24, 32, 48)
 RANDOM = {"count": 1024, "boundary": 124, "layout": "random"}
@@ -32,20 +33,19 @@ def problem(cubic=1, **tables):
 
 
 def errors(stated, method=DenseMethod):
-    """Return the points, and the errors there after seven steps. gpmpi.solve would refuse the coarsest as unsettled."""
-    quiet, (model, plan, samples) = Progress(rank=-1), prepare(MPI.COMM_SELF, stated)
-    level = discretise(MPI.COMM_SELF, model, plan, samples, quiet)
+    """Return the points, and the errors there after seven steps.
+
+    gpmpi.solve would refuse the coarsest as unsettled.
+    """
+    model, plan, samples = prepare(MPI.COMM_SELF, stated)
+    level = discretise(MPI.COMM_SELF, model, plan, samples)
+    points = level.cloud.coordinates
     try:
-        z = gauss_newton(
-            level,
-            method(level, plan.kernels, quiet),
-            np.zeros(level.layout.size),
-            Stopping(steps=7),
-            quiet,
-        ).z
+        system = Discretisation(level, method(level, plan.kernels))
+        state = gauss_newton(system, level.state(), whole_steps, FixedSteps(7)).state
     except gpmpi.ConvergenceError:
-        z = np.full(level.layout.size, np.nan)
-    return level.cloud.coordinates, level.layout.values(z)[:, 0] - truth(*level.cloud.coordinates.T)
+        state = level.state(np.nan)
+    return points, state.values[:, 0] - truth(*points.T)
 
 
 def by_differences(side, cubic):
@@ -96,7 +96,8 @@ def draw(figure):
                 np.square(SIDES), [np.abs(error).max() for error in found], ":", color=f"C{k}"
             )
             print(
-                f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 {rms(found[4]):.1e} {np.abs(found[4]).max():.1e}"
+                f"tau = {cubic} u^3, {name}: L2 and max at N = 1024 "
+                f"{rms(found[4]):.1e} {np.abs(found[4]).max():.1e}"
             )
         axes.set(
             title=f"τ(u) = {'u³' if cubic else 0}: L² (solid) and L∞ (dotted)", xlabel="points N"

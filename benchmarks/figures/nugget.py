@@ -1,4 +1,4 @@
-"""The scale-aware nugget beside a plain one, and the floor that a nugget puts under the sparse method."""
+"""The scale-aware nugget beside a plain one, and a nugget's floor under the sparse method."""
 
 from dataclasses import replace
 
@@ -16,8 +16,8 @@ COUNTS = (625, 2500, 10_000, 40_000)
 class Plain(DenseMethod):
     """Θ + η I, in place of Θ + η diag(Θ)."""
 
-    def __init__(self, level, kernels, progress):
-        super().__init__(level, [replace(kernel, nugget=0.0) for kernel in kernels], progress)
+    def __init__(self, level, kernels):
+        super().__init__(level, [replace(kernel, nugget=0.0) for kernel in kernels])
         for kernel, (_, gram) in zip(kernels, self._grams, strict=True):
             gram[np.diag_indices_from(gram)] += kernel.nugget
 

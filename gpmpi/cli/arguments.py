@@ -35,6 +35,7 @@ def _solving(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--out", metavar="RESULT.h5", help="default: the file's name with .h5, in this folder"
     )
+    command.add_argument("--guess", metavar="EARLIER.h5", help="start from this result")
     command.add_argument(
         "--resume", action="store_true", help="go on from the last checkpoint, if there is one"
     )
@@ -166,7 +167,7 @@ def parser() -> argparse.ArgumentParser:
     loss.add_argument(
         "--ranges", action="store_true", help="print what gpmpi learn would search instead"
     )
-    # For a sweep's tasks. Standard output would not do, since launchers add banners to it and labels to its lines.
+    # For a sweep's tasks. Standard output would not do, since launchers add banners and labels.
     top.set_defaults(print_to=None)
     for command in (run, plot, loss):
         command.add_argument("--print-to", help=argparse.SUPPRESS)

@@ -1,5 +1,6 @@
 """gpmpi compile"""
 
+import logging
 from argparse import Namespace
 from typing import Any
 
@@ -14,26 +15,25 @@ from gpmpi.sparse_factor import SparseFactor
 
 
 def _exercise() -> None:
-    """Call every compiled loop. They depend on neither the equation nor the dimension, so small problems do."""
-    keys: dict[str, Any] = {
-        "unknowns": "u",
-        "equations": "-lap(u) = 1",
-        "boundary": {"default": "u = 0"},
-    }
-    square = Box(
-        x=(0, 1), y=(0, 1), holes={"hole": {"polygon": [[0.4, 0.4], [0.6, 0.4], [0.5, 0.6]]}}
-    )
-    solve(
-        Problem(**keys, domain=square), MPI.COMM_SELF, points=1200, solver={"linear": "multigrid"}
-    )
-    solve(
-        Problem(**keys, domain=Box(x=(0, 1))), MPI.COMM_SELF, points=20, solver={"method": "dense"}
-    )
-    SparseFactor(np.eye(3), nu=1.5, lengthscale=1, comm=MPI.COMM_SELF).sample()
+    """Call every compiled loop. None depends on the equation or the dimension."""
+    alone = MPI.COMM_SELF
+    keys: dict[str, Any] = {"unknowns": "u", "boundary": {"default": "u = 0"}}
+    hole = {"polygon": [[0.4, 0.4], [0.6, 0.4], [0.5, 0.6]]}
+    square = Box(x=(0, 1), y=(0, 1), holes={"hole": hole})
+    folded = Problem(**keys, equations=["-lap(u) + u*diff(u, x) = 1"], domain=square)
+    solve(folded, alone, points=1200, solver={"linear": "multigrid"})
+    line = Problem(**keys, equations=["-lap(u) = 1"], domain=Box(x=(0, 1)))
+    solve(line, alone, points=20, solver={"method": "dense"})
+    SparseFactor(np.eye(3), nu=1.5, lengthscale=1, comm=alone).sample()
+
+
+def _is_about_compiling(record: logging.LogRecord) -> bool:
+    return record.getMessage().startswith("Compiling")
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
+    """Fill Numba's cache, from rank 0."""
     if comm.rank == 0:
-        logger.addFilter(quiet := lambda record: record.getMessage().startswith("Compiling"))
+        logger.addFilter(_is_about_compiling)
         _exercise()
-        logger.removeFilter(quiet)
+        logger.removeFilter(_is_about_compiling)

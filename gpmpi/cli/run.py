@@ -25,12 +25,11 @@ def _watch_for_warnings() -> list[int]:
 
 
 def command(comm: Comm, arguments: Namespace) -> None:
+    """Solve the problem, write its result and print its summary. Collective."""
     with together(comm):
         problem = read_problem(arguments.file, arguments.set)
-    out, received = (
-        arguments.out or f"{Path(arguments.file).stem}.h5",
-        _watch_for_warnings() if problem.time else [],
-    )
+    out = arguments.out or f"{Path(arguments.file).stem}.h5"
+    received = _watch_for_warnings() if problem.time else []
     deadline = psutil.Process().create_time() + arguments.pause_after
 
     def interrupted() -> bool:
@@ -40,6 +39,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
         problem,
         comm,
         out=out,
+        guess=arguments.guess,
         resume=arguments.resume,
         until=arguments.until,
         interrupted=interrupted,

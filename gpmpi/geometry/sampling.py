@@ -4,7 +4,7 @@ A shape may have points of its own, such as a box's lattice. Otherwise more than
 are made on the boundary and inside, and are thinned until none is too near another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -40,7 +40,7 @@ _CHANCE_BITS = 48  # A candidate's turn is its kind, above so many random bits.
 _NUMBER_BITS = 44  # A candidate's identity is its piece, above its number in that piece.
 
 
-def _labelled(region: Region, rim: Rim, selectors: list[Selector]) -> Samples:
+def _labelled(region: Region, rim: Rim, selectors: Sequence[Selector]) -> Samples:
     """Give each side to the first part that selects it, and drop the sides that bound nothing."""
     samples = rim.samples
     point, side = np.nonzero(samples.parts >= 0)
@@ -110,7 +110,7 @@ def _spacings(
 
 
 def _boundary_pieces(
-    comm: Comm, region: Region, source: Candidates, selectors: list[Selector], spacing: float
+    comm: Comm, region: Region, source: Candidates, selectors: Sequence[Selector], spacing: float
 ) -> list[tuple[int, Samples]]:
     """Return this rank's share of the boundary's candidates, piece by piece with their kind."""
     pieces = []
@@ -129,7 +129,7 @@ def _scatter(
     region: Region,
     source: Candidates,
     points: Points,
-    selectors: list[Selector],
+    selectors: Sequence[Selector],
     count: float,
 ) -> Samples:
     """Return this rank's share of about ``count`` thinned candidates. Collective."""
@@ -151,7 +151,11 @@ def _scatter(
 
 
 def sample(
-    comm: Comm, region: Region, points: Points, density: Density | None, selectors: list[Selector]
+    comm: Comm,
+    region: Region,
+    points: Points,
+    density: Density | None,
+    selectors: Sequence[Selector],
 ) -> Samples:
     """Return this rank's share of about ``points.count`` points. Collective.
 

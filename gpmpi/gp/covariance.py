@@ -5,11 +5,12 @@ import math
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpmpi.arrays import Floats, Ints
 from gpmpi.compiled import inline, jit
 from gpmpi.errors import InputError
-from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.gp.kernels import Functional, Kernel, plain
 from gpmpi.gp.lanes import (
     WIDTH,
     allocate,
@@ -42,8 +43,11 @@ from gpmpi.gp.table import (
 DEPTH = 8
 
 _LOG_TWO = split(Fraction("0.6931471805599453094172321214581765680755"))
-_MOST_IMAGES = 700
-_HALVINGS = 3
+_MOST_IMAGES = 700  # Each costs as much as the whole matrix would without a period.
+_GAUSSIAN_REACH = 9.0  # Where e^(-s²/2) falls below rounding,
+_EXPONENTIAL_REACH = 40.0  # and where e^(-s) does.
+_UNDERFLOW = 690.0  # Beyond this, e^(-s) is near the least normal number, and is taken as 0.
+_HALVINGS = 3  # Of the argument, after which 16 terms of the series give 31 digits.
 _TAYLOR = np.array([split(Fraction(1, math.factorial(k))) for k in range(16)])
 _WIDE_TERMS = 8  # Later terms of the series are below 1e-15 and need only float64.
 
@@ -59,11 +63,12 @@ def workspace(table: Table) -> Floats:
 @inline
 def _decay(work: Floats, result: int, source: int, scratch: int) -> None:
     """e^(-a) = 2^(-k) (1 + m)^8, with m the series of e^r - 1 at r = (k log 2 - a)/8."""
-    zero, log_two = spread(0.0), (spread(_LOG_TWO[0]), spread(_LOG_TWO[1]))
+    zero = spread(0.0)
+    log_two = (spread(_LOG_TWO[0]), spread(_LOG_TWO[1]))
     for i in range(DEPTH):
         high, low = load_wide(work, source + i)
-        beyond = high - spread(690.0)
-        high, low = if_positive(beyond, spread(690.0), high), if_positive(beyond, zero, low)
+        beyond = high - spread(_UNDERFLOW)
+        high, low = if_positive(beyond, spread(_UNDERFLOW), high), if_positive(beyond, zero, low)
         k = rint(high * spread(1 / _LOG_TWO[0]))
         high, low = multiply_add((k, zero), log_two, (-high, -low))
         r = high * spread(0.5**_HALVINGS), low * spread(0.5**_HALVINGS)
@@ -88,11 +93,13 @@ def _decay(work: Floats, result: int, source: int, scratch: int) -> None:
 
 
 @jit
-def follow(table: Table, work: Floats) -> None:
-    """Carry out the table's steps in double-double, for DEPTH × WIDTH pairs of points."""
-    steps, constants = table.steps, table.constants
-    for row in range(len(steps)):
-        step, result = steps[row, 0], steps[row, 1] * DEPTH
+def follow(table: Table, work: Floats, count: int) -> None:
+    """Carry out the first ``count`` steps in double-double, for DEPTH × WIDTH pairs of points."""
+    steps = table.steps
+    constants = table.constants
+    for row in range(count):
+        step = steps[row, 0]
+        result = steps[row, 1] * DEPTH
         a, b, c = steps[row, 2] * DEPTH, steps[row, 3] * DEPTH, steps[row, 4] * DEPTH
         if step == MULTIPLY and c == ZERO:
             for i in range(DEPTH):
@@ -132,7 +139,7 @@ def _fill_gram(
                 for k in range((size + WIDTH - 1) // WIDTH):
                     at = (DISPLACEMENT + axis) * DEPTH + k
                     store_wide(work, at, exact_sum(spread(left[i, axis]), -load_wide(work, at)[0]))
-            follow(table, work)
+            follow(table, work, len(table.steps))
             for f in range(rows.shape[1]):
                 if rows[i, f] < 0:
                     continue
@@ -144,38 +151,41 @@ def _fill_gram(
                             gram[rows[i, f], columns[start + k, g]] += value
 
 
+def _images(kernel: Kernel, period: float) -> Floats:
+    """Return the shifts along one axis, as far as the kernel is above rounding."""
+    if math.isinf(period):
+        return np.zeros(1)
+    reach = _GAUSSIAN_REACH if kernel.family == "gaussian" else _EXPONENTIAL_REACH + 2 * kernel.nu
+    most = math.ceil(reach / period)
+    return period * np.arange(-most, most + 1.0)
+
+
 def gram_matrix(
     kernel: Kernel,
     functionals: tuple[Functional, ...],
     left: Floats,
-    rows: Ints,
+    rows: NDArray[np.integer],
     right: Floats,
-    columns: Ints,
+    columns: NDArray[np.integer],
     period: Floats | float = math.inf,
 ) -> Floats:
     """Return the dense covariances, without the nugget, between two sets of functionals.
 
     ``rows[i, f]`` is the row of functional f at the point ``left[i]``, or -1 if it is not measured
-    there; ``columns`` does the same for ``right``. The kernel is summed over its images along each axis
-    with a finite ``period``. Not collective.
+    there; ``columns`` does the same for ``right``. The kernel is summed over its images along
+    each axis with a finite ``period``. Not collective.
     """
-    table = covariance_table(kernel, functionals)
+    table = covariance_table((kernel.shape,), plain(functionals))
     gram = np.zeros((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1))
     origin = right[:1] if len(right) else 0.0
     left, right = (np.ascontiguousarray((x - origin) * kernel.stretch) for x in (left, right))
-    rows, columns = np.ascontiguousarray(rows, np.int64), np.ascontiguousarray(columns, np.int64)
-    reach = (
-        9.0 if kernel.family == "gaussian" else 40 + 2 * kernel.nu
-    )  # Where it falls below rounding.
-    shifts = [
-        step * np.arange(-(most := math.ceil(reach / step)), most + 1) if step < math.inf else [0.0]
-        for step in period * kernel.stretch
-    ]
+    row_of, column_of = (np.ascontiguousarray(each, np.int64) for each in (rows, columns))
+    shifts = [_images(kernel, step) for step in period * kernel.stretch]
     if math.prod(map(len, shifts)) > _MOST_IMAGES:
         raise InputError(
             "kernel.lengthscale is too long for the dense method on a periodic domain. Shorten it."
         )
     for shift in itertools.product(*shifts):
-        _fill_gram(table, workspace(table), left + shift, rows, right, columns, gram)
+        _fill_gram(table, workspace(table), left + shift, row_of, right, column_of, gram)
     gram *= kernel.amplitude**2
     return gram

@@ -1,4 +1,4 @@
-"""What data say of a kernel: the losses of Empirical Bayes and Kernel Flow (Chen, Owhadi and Stuart, 2021)."""
+"""What data say of a kernel: Empirical Bayes and Kernel Flow (Chen, Owhadi and Stuart, 2021)."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Evidence:
-    """For ``count`` data y with covariance K: ``norm`` is yᵀK⁻¹y, which is ‖u†‖² for their interpolant u†.
+    """For ``count`` data y with covariance K: ``norm`` is yᵀK⁻¹y, or ‖u†‖² for their interpolant.
 
     ``thinned`` is the mean of that norm over subsamples of the data, if it was computed.
     """
@@ -22,7 +22,11 @@ class Evidence:
         return math.sqrt(self.norm / self.count)
 
     def losses(self) -> dict[str, float]:
-        """Return -2 log p(y) up to a constant; the same at its best amplitude; and 1 - ‖u†(πX)‖²/‖u†(X)‖²."""
+        """Return the losses by name.
+
+        They are -2 log p(y) up to a constant, the same at its best amplitude, and
+        1 - ‖u†(πX)‖²/‖u†(X)‖².
+        """
         if not self.norm > 0:
             return dict.fromkeys(("bayes", "profiled", "kernel-flow"), math.nan)
         return {

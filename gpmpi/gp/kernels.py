@@ -1,8 +1,8 @@
 """Stationary kernels, and the linear functionals whose covariances they give."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -27,19 +27,45 @@ class Functional:
     def order(self) -> int:
         return max(sum(orders) for orders, _ in self.terms)
 
+    @property
+    def rank(self) -> tuple[int, "Functional"]:
+        """What functionals are sorted by: the value first, and then by rising order."""
+        return self.order, self
+
     def size(self, length: Floats | float, unit: Floats) -> Floats:
-        """Return its typical size on a function of size one that varies over ``length`` × ``unit[axis]``."""
+        """Return its typical size on a function of size 1 that varies over length × unit[axis]."""
         inverse = 1 / np.asarray(length)
-        return np.sum(
-            [abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms], 0
-        )
+        sizes = [
+            abs(c) / np.prod(unit**orders) * inverse ** sum(orders) for orders, c in self.terms
+        ]
+        return np.sum(sizes, axis=0)
+
+
+class Term(NamedTuple):
+    """A functional of one field.
+
+    It is multiplied by column ``coefficient`` of a table that has a row for each point, if any.
+    """
+
+    field: int
+    functional: Functional
+    coefficient: int | None = None
+
+
+# A sum of terms, which may span fields. A linearised equation is one.
+type Combination = tuple[Term, ...]
+
+
+def plain(functionals: tuple[Functional, ...]) -> tuple[Combination, ...]:
+    """Return each functional of a single field as a combination of its own."""
+    return tuple((Term(0, functional),) for functional in functionals)
 
 
 @dataclass(frozen=True)
 class Kernel:
     """The covariance amplitude² · k(s), with r the distance in lengthscales.
 
-    Matérn, ν = p + 1/2: s = √(2ν) r and k is e^(-s) times a polynomial of degree p, with k(0) = 1.
+    Matérn, ν = p + 1/2: s = √(2ν) r, and k is e^(-s) times a polynomial of degree p; k(0) = 1.
     Gaussian: s = r and k = exp(-s²/2). The nugget η turns a Gram matrix Θ into Θ + η diag(Θ).
     """
 
@@ -55,6 +81,11 @@ class Kernel:
         return (math.sqrt(2 * self.nu) if self.family == "matern" else 1.0) / np.array(
             self.lengthscale
         )
+
+    @property
+    def shape(self) -> "Kernel":
+        """The kernel with amplitude 1. Kernels of one shape have the same regression weights."""
+        return replace(self, amplitude=1.0)
 
     def admits(self, order: int) -> bool:
         """Tell whether derivatives of this order have finite variance."""

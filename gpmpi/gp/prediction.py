@@ -1,27 +1,29 @@
-"""Values and derivatives of a field anywhere, from the functionals measured at the points."""
+"""Values and derivatives of a field anywhere, from the functionals known at the points."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpmpi.arrays import Floats, Indices, Ints, starts
+from gpmpi.arrays import Floats, Indices, Ints, numbering, starts
 from gpmpi.compiled import jit
-from gpmpi.gp.conditioning import ABSENT, PROBE, Blocks, Task, regress
+from gpmpi.gp.blocks import ABSENT, PROBE, Blocks, Task
+from gpmpi.gp.conditioning import regress
 from gpmpi.gp.covariance import gram_matrix
-from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.gp.kernels import Functional, Kernel, plain
 from gpmpi.parallel.collective import together
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
-_PROBES_PER_BLOCK = 10
-_CHUNK = 50_000
+_PROBES_PER_BLOCK = 10  # More would take the block's matrix out of the cache.
+_CHUNK = 50_000  # Probes at a time, which bounds the memory of their weights.
+_DENSE_CHUNK = 512  # Likewise, where each probe has a weight on every point.
 
 
 @dataclass(frozen=True)
 class Field:
-    """One unknown: ``values[i, f]`` is functional f at this rank's point i, or NaN if not measured.
+    """One unknown: ``values[i, f]`` is functional f at this rank's point i, or NaN if not known.
 
     The sparse method conditions on the ``neighbours`` nearest points. The dense method stores
     ``weights`` = Θ⁻¹ z, in the shape of ``values``, and predicts by K(x, φ) Θ⁻¹ z.
@@ -36,89 +38,102 @@ class Field:
 
 
 @jit
-def _list_blocks(
-    lists: Ints, found: Indices, groups: Ints, probes: Ints, first_probe: int
-) -> tuple[Ints, Indices]:
+def _list_blocks(lists: Ints, found: Indices, groups: Ints, probes: Ints) -> tuple[Ints, Indices]:
     """List each anchor's neighbours, and then a few of its probes, until all probes are listed."""
-    blocks = entries = 0
-    offsets, sites = np.zeros(1, np.int64), np.empty(0, np.int32)
-    for sweep in range(2):
-        if sweep:
-            offsets, sites = np.zeros(blocks + 1, np.int64), np.empty(entries, np.int32)
-            blocks = entries = 0
-        for anchor in range(len(groups) - 1):
-            known = lists[anchor + 1] - lists[anchor]
-            for first in range(groups[anchor], groups[anchor + 1], _PROBES_PER_BLOCK):
-                count = min(_PROBES_PER_BLOCK, groups[anchor + 1] - first)
-                if sweep:
-                    for k in range(known):
-                        sites[entries + k] = found[lists[anchor] + k]
-                    for k in range(count):
-                        sites[entries + known + k] = first_probe + probes[first + k]
-                    offsets[blocks + 1] = entries + known + count
-                blocks, entries = blocks + 1, entries + known + count
+    counts = (np.diff(groups) + _PROBES_PER_BLOCK - 1) // _PROBES_PER_BLOCK
+    offsets = np.zeros(counts.sum() + 1, np.int64)
+    sites = np.empty((counts * np.diff(lists)).sum() + len(probes), np.int32)
+    block = at = 0
+    for anchor in range(len(counts)):
+        for first in range(groups[anchor], groups[anchor + 1], _PROBES_PER_BLOCK):
+            for k in range(lists[anchor], lists[anchor + 1]):
+                sites[at] = found[k]
+                at += 1
+            for k in range(first, min(first + _PROBES_PER_BLOCK, groups[anchor + 1])):
+                sites[at] = probes[k]
+                at += 1
+            block += 1
+            offsets[block] = at
     return offsets, sites
 
 
 class Stencils:
-    """The points of a cloud that each probe is predicted from. Collective.
+    """The points of a cloud that each probe is predicted from. Making them is collective.
 
-    Probes that are nearest to the same point use its ``count`` neighbours, and share a factorisation.
+    A probe's *anchor* is the nearest point. Probes with the same anchor use its ``count``
+    neighbours, and share a factorisation.
     """
 
     def __init__(self, cloud: Cloud, coordinates: Floats, count: int) -> None:
-        self._cloud, probes = cloud, cloud.metric(coordinates)
+        self._cloud = cloud
+        probes = cloud.metric(coordinates)
         closest = nearest(cloud, probes, 1).indices
         if cloud.metric.barrier is not None:
             seen = nearest_visible(cloud, probes, 1)
             closest[seen.queries] = seen.indices
         anchors, sizes = np.unique(closest, return_counts=True)
-        halo = cloud.ghosts(anchors)
-        found = nearest_visible(
-            cloud, halo.extend(cloud.points)[halo.sites], min(count, cloud.count)
-        )
-        self.halo = cloud.ghosts(found.indices)
-        points = self.halo.extend(cloud.points)
-        self._known, self._points = len(points), np.concatenate([points, probes])
-        order = np.argsort(closest, kind="stable")
+        ghosts = cloud.ghosts(anchors)
+        centres = ghosts.extend(cloud.points)[ghosts.sites]
+        found = nearest_visible(cloud, centres, min(count, cloud.count))
+        self.ghosts = cloud.ghosts(found.indices)
+        self._known = len(self.ghosts)
+        self._points = np.concatenate([self.ghosts.extend(cloud.points), probes])
+        by_anchor = self._known + np.argsort(closest, kind="stable")
         self._starts, self._sites = _list_blocks(
-            found.starts, self.halo.sites, starts(sizes), order, len(points)
+            found.starts, self.ghosts.sites, starts(sizes), by_anchor
         )
 
     def task(
         self,
         kernel: Kernel,
-        measured: tuple[Functional, ...],
+        known: tuple[Functional, ...],
         columns: Indices,
         wanted: tuple[Functional, ...],
         rows: Indices,
     ) -> Task:
-        """Return the regression of ``wanted`` functionals at the probes on those ``measured`` at the sites.
+        """Return the regression of ``wanted`` functionals at the probes on those ``known``.
 
         ``columns[site, f]`` numbers the latter and ``rows[probe, f]`` the former. Not collective.
         """
-        functionals = tuple(dict.fromkeys((*measured, *wanted)))
+        functionals = tuple(dict.fromkeys((*known, *wanted)))
+        slots = [functionals.index(functional) for functional in wanted]
         all_columns = np.full((len(self._points), len(functionals)), ABSENT, np.int32)
-        all_rows, at = all_columns.copy(), [functionals.index(functional) for functional in wanted]
-        all_columns[: self._known, : len(measured)] = columns
-        all_columns[self._known :, at] = np.where(rows >= 0, PROBE, ABSENT)
-        all_rows[self._known :, at] = rows
-        stretch = self._cloud.metric.unit * kernel.stretch
-        coordinates, period = self._points * stretch, self._cloud.metric.period * stretch
+        all_rows = all_columns.copy()
+        all_columns[: self._known, : len(known)] = columns
+        all_columns[self._known :, slots] = np.where(rows >= 0, PROBE, ABSENT)
+        all_rows[self._known :, slots] = rows
+        metric = self._cloud.metric
+        stretch = metric.unit * kernel.stretch
         blocks = Blocks(
-            self._starts,
-            self._sites,
-            self._sites >= self._known,
-            coordinates,
-            all_columns,
-            all_rows,
-            period,
+            starts=self._starts,
+            sites=self._sites,
+            wanted=self._sites >= self._known,
+            coordinates=self._points * stretch,
+            columns=all_columns,
+            rows=all_rows,
+            period=metric.period * stretch,
+            coefficients=np.empty((len(self._points), 0)),
         )
-        return Task(kernel, functionals, blocks)
+        probes = frozenset(range(len(known), len(functionals)))
+        return Task((kernel,), plain(functionals), blocks, probes)
 
+    def weights(
+        self,
+        kernel: Kernel,
+        known: tuple[Functional, ...],
+        columns: Indices,
+        wanted: tuple[Functional, ...],
+        width: int,
+    ) -> tuple[csr_array, Floats]:
+        """Return the kriging weights of all ``wanted`` functionals, and the variances they leave.
 
-def _numbered(count: int, width: int) -> Indices:
-    return np.arange(count * width, dtype=np.int32).reshape(count, width)
+        Rows run by probe and then by functional, and have ``width`` columns. Not collective.
+        """
+        rows = numbering(np.ones((len(self._points) - self._known, len(wanted)), bool))
+        tasks = [self.task(kernel, known, columns, wanted, rows)] if wanted else []
+        found, variance = regress(tasks, rows.size)
+        parts = (-found.entries, found.columns, found.starts)
+        return csr_array(parts, (rows.size, width)), variance
 
 
 def _predict_locally(
@@ -128,24 +143,26 @@ def _predict_locally(
     coordinates: Floats,
     spread: bool,
 ) -> list[Floats]:
-    stencils, results = Stencils(cloud, coordinates, fields[0].neighbours), []
+    stencils = Stencils(cloud, coordinates, fields[0].neighbours)
+    results = []
+    last = None  # Fields in a row that are asked the same, as a vector's are, share their weights.
     for field, targets in zip(fields, wanted, strict=True):
-        values = stencils.halo.extend(field.values)
-        known = (
-            stencils.halo.extend(field.samples)
-            if spread and field.samples is not None
-            else values[..., None]
-        )
-        columns = np.where(np.isnan(values), np.int32(ABSENT), _numbered(*values.shape))
-        rows = _numbered(len(coordinates), len(targets))
+        values = stencils.ghosts.extend(field.values)
+        if spread and field.samples is not None:
+            known = stencils.ghosts.extend(field.samples)
+        else:
+            known = values[..., None]
+        columns = np.where(np.isnan(values), ABSENT, np.arange(values.size).reshape(values.shape))
+        question = (field.kernel.shape, field.functionals, targets, np.isnan(values).tobytes())
         with together(cloud.comm):
-            task = stencils.task(field.kernel, field.functionals, columns, targets, rows)
-            found = regress([task] if targets else [], rows.size)
-        weights = csr_array((found.weights, found.columns, found.starts), (rows.size, values.size))
-        means = -(weights @ known.reshape(values.size, known.shape[2]))
-        both = np.column_stack([means, np.sqrt(found.variance)]).reshape(
-            *rows.shape, known.shape[2] + 1
-        )
+            if question != last:
+                weights, variance = stencils.weights(
+                    field.kernel.shape, field.functionals, columns, targets, values.size
+                )
+        last = question
+        means = weights @ known.reshape(values.size, known.shape[2])
+        both = np.column_stack([means, field.kernel.amplitude * np.sqrt(variance)])
+        both = both.reshape(len(coordinates), len(targets), both.shape[1])
         results.append(both if spread else both[..., 0])
     return results
 
@@ -153,30 +170,21 @@ def _predict_locally(
 def _predict_densely(
     cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats
 ) -> Floats:
-    points, weights = (
-        np.concatenate(cloud.comm.allgather(part)) for part in (cloud.coordinates, field.weights)
-    )
+    points = np.concatenate(cloud.comm.allgather(cloud.coordinates))
+    weights = np.concatenate(cloud.comm.allgather(field.weights))
     functionals = tuple(dict.fromkeys((*field.functionals, *targets)))
-    columns = np.full((len(points), len(functionals)), ABSENT)
+    slots = [functionals.index(target) for target in targets]
     known = ~np.isnan(weights)
-    columns[:, : known.shape[1]][known] = np.arange(known.sum())
+    columns = np.full((len(points), len(functionals)), ABSENT)
+    columns[:, : known.shape[1]] = numbering(known)
+    period = cloud.metric.period * cloud.metric.unit
     result = np.empty((len(coordinates), len(targets)))
-    for start in range(0, len(coordinates) if targets else 0, 512):
-        part = coordinates[start : start + 512]
+    for start in range(0, len(coordinates) if targets else 0, _DENSE_CHUNK):
+        part = coordinates[start : start + _DENSE_CHUNK]
         rows = np.full((len(part), len(functionals)), ABSENT)
-        rows[:, [functionals.index(target) for target in targets]] = _numbered(
-            len(part), len(targets)
-        )
-        gram = gram_matrix(
-            field.kernel,
-            functionals,
-            part,
-            rows,
-            points,
-            columns,
-            cloud.metric.period * cloud.metric.unit,
-        )
-        result[start : start + 512] = (gram @ weights[known]).reshape(len(part), -1)
+        rows[:, slots] = numbering(np.ones((len(part), len(targets)), bool))
+        gram = gram_matrix(field.kernel, functionals, part, rows, points, columns, period)
+        result[start : start + len(part)] = (gram @ weights[known]).reshape(len(part), -1)
     return result
 
 
@@ -187,14 +195,16 @@ def predict(
     coordinates: Floats,
     spread: bool = False,
 ) -> list[Floats]:
-    """Return, for each field, its ``wanted`` functionals at this rank's ``coordinates``. Collective.
+    """Return, for each field, its ``wanted`` functionals at this rank's ``coordinates``.
 
-    The search is quickest for coordinates near this rank's own points. With ``spread``, return along a third
-    axis the posterior samples, and last the deviation that the points leave.
+    Each array has the shape (points, functionals). With ``spread``, a third axis holds the
+    posterior samples, and last the deviation that the points leave. The search is quickest for
+    coordinates near this rank's own points. Collective.
     """
     if fields[0].weights is not None and not spread:
         return [
-            _predict_densely(cloud, *pair, coordinates) for pair in zip(fields, wanted, strict=True)
+            _predict_densely(cloud, field, targets, coordinates)
+            for field, targets in zip(fields, wanted, strict=True)
         ]
     chunks = 1 + max(cloud.comm.allgather(len(coordinates))) // _CHUNK
     parts = [

@@ -1,4 +1,4 @@
-"""The factor's pattern: which points each column reads, and which columns share one factorisation."""
+"""The factor's pattern: which points each column reads, and which columns share a factorisation."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,18 @@ from gpmpi.spatial.neighbours import Neighbours
 from gpmpi.spatial.ordering import Ordering
 from gpmpi.spatial.visibility import hidden, near_a_gap, nearest_visible
 
+_PACKING = 1.5  # The most points in a ball, times their separation^d, over its volume.
+_OFF_THE_GRID = 0.01  # Keeps the scales of a grid, which are powers of two, off a level's edge.
+_MARGIN = 1e-9  # Keeps a grid's points at exactly rho scales from falling either way by rounding.
+
 
 @dataclass(frozen=True)
 class Pattern:
-    """A column reads the ``neighbours`` nearest earlier points, or all within ``rho`` times its scale.
+    """A column reads the ``neighbours`` nearest earlier points, or all within ``rho`` scales.
 
     Up to about ``supernode`` nearby columns of like scale read the union of their sets. With
-    ``values_first``, derivatives follow all the values and read from every point, at the finest scale.
+    ``values_first``, derivatives follow all the values and read from every point, at the finest
+    scale.
     """
 
     neighbours: int | None = None
@@ -30,12 +35,12 @@ class Pattern:
     values_first: bool = False
 
     def most(self, dimension: int) -> int:
-        """Return a bound on the points in one column's set, from how densely separated points can pack."""
-        return self.neighbours or math.ceil(
-            _ball_volume(dimension) * ((self.rho or 0) + 1) ** dimension * 1.5
-        )
+        """Return a bound on the points in one column's set."""
+        radius = (self.rho or 0) + 1
+        return self.neighbours or math.ceil(_ball_volume(dimension) * radius**dimension * _PACKING)
 
     def typical(self, dimension: int) -> int:
+        """Return the usual number of points in one column's set."""
         return self.neighbours or math.ceil(_ball_volume(dimension) * (self.rho or 0) ** dimension)
 
 
@@ -44,28 +49,50 @@ def _ball_volume(dimension: int) -> float:
 
 
 class Supernodes(NamedTuple):
-    """Supernode k lists ``sites[starts[k]:starts[k + 1]]`` in max-min order, its own columns ``wanted``."""
+    """Supernode k lists ``sites[starts[k]:starts[k + 1]]`` in max-min order.
+
+    Those whose columns it makes are ``wanted``.
+    """
 
     starts: Ints
     sites: Indices
     wanted: Flags
-    halo: Ghosts
+    ghosts: Ghosts
     radius: Floats  # Of each local point's own set.
+    owners: Ints  # The supernode that makes each local point's columns.
+
+
+class Sparsity(NamedTuple):
+    """A pattern on a cloud. It serves every factor there, whatever is measured."""
+
+    cloud: Cloud
+    nodes: Supernodes
+    finest: Supernodes | None  # Those of the derivatives, under the values-first ordering.
+
+    @classmethod
+    def of(cls, cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern) -> "Sparsity":
+        """Find the supernodes of this rank's columns, alike on any partition. Collective."""
+        # A point's scale is tiny beside a very close neighbour, so the spacing is a floor under it.
+        scale = np.maximum(ordering.scale, spacing / 2)
+        nodes = _supernodes(cloud, ordering.place, scale, pattern, earlier_only=True)
+        if not pattern.values_first:
+            return cls(cloud, nodes, None)
+        finest = _supernodes(cloud, ordering.place, spacing, pattern, earlier_only=False)
+        return cls(cloud, nodes, finest)
 
 
 def local_spacing(cloud: Cloud) -> Floats:
-    """Return each point's distance to its 2d-th neighbour, which on a grid is the step. Collective."""
+    """Return each point's distance to its 2d-th neighbour: on a grid, the step. Collective."""
     radius = nearest_visible(cloud, cloud.points, 2 * cloud.points.shape[1] + 1).radius
     return np.where(radius > 0, radius, cloud.metric.side)
 
 
 def _cells(cloud: Cloud, scale: Floats, size: int) -> Ints:
-    """Label points by level of scale and by a box of the curve that holds about ``size`` of that level."""
+    """Label points by level of scale, and by a box of the curve with about ``size`` of those."""
     curve = cloud.metric.curve
     with np.errstate(divide="ignore"):
-        level = np.clip(
-            -curve.dimension * np.log2(scale / curve.side) + 0.01, 0, curve.bits
-        ).astype(np.int64)
+        level = -curve.dimension * np.log2(scale / curve.side) + _OFF_THE_GRID
+    level = np.clip(level, 0, curve.bits).astype(np.int64)
     bits = np.maximum(level - round(math.log2(size)), 0)
     return (1 << bits) | (cloud.keys >> (curve.bits - bits))
 
@@ -73,14 +100,11 @@ def _cells(cloud: Cloud, scale: Floats, size: int) -> Ints:
 def _strays(cloud: Cloud, cells: Ints) -> tuple[Ints, Ints]:
     """Return other ranks' points that share a cell with ours, and their cells.
 
-    A cell is a stretch of the curve, so only those that hold a rank's first or last point can be shared.
+    A cell is a stretch of the curve, so it is shared only if it holds a rank's first or last point.
     """
     bits = cloud.metric.curve.bits
-    ends = [
-        (1 << k) | (key >> (bits - k))
-        for key in (*cloud.keys[:1], *cloud.keys[-1:])
-        for k in range(bits + 1)
-    ]
+    keys = (*cloud.keys[:1], *cloud.keys[-1:])
+    ends = [(1 << k) | (key >> (bits - k)) for key in keys for k in range(bits + 1)]
     edge = np.flatnonzero(np.isin(cells, ends))
     offered = cloud.comm.allgather((cloud.start + edge, cells[edge]))
     offered[cloud.comm.rank] = (edge[:0], edge[:0])
@@ -89,100 +113,114 @@ def _strays(cloud: Cloud, cells: Ints) -> tuple[Ints, Ints]:
     return indices[shared], labels[shared]
 
 
+class _Cells(NamedTuple):
+    """Cell k holds the points ``members[starts[k]:starts[k + 1]]``, whose sites are ``own``."""
+
+    starts: Ints
+    members: Ints
+    own: Indices
+
+
 @jit
 def _unite(
-    groups: Ints, members: Ints, own: Indices, lists: Ints, found: Indices, place: Ints, local: int
+    cells: _Cells, lists: Ints, found: Indices, place: Ints, owners: Ints
 ) -> tuple[Ints, Indices, Flags]:
-    """Join the neighbour lists of each group's members with the members, in order of ``place``."""
-    offsets = np.zeros(len(groups), np.int64)
-    sites, wanted = (
-        np.empty(len(found) + len(own), np.int32),
-        np.zeros(len(found) + len(own), np.bool_),
-    )
-    seen, member_of = np.full(len(place), -1, np.int32), np.full(len(place), -1, np.int32)
-    pool, places = np.empty(len(place), np.int32), np.empty(len(place), np.int32)
-    for group in range(len(groups) - 1):
+    """Join the neighbour lists of each cell's members with the members, in order of ``place``."""
+    offsets = np.zeros(len(cells.starts), np.int64)
+    sites = np.empty(len(found) + len(cells.own), np.int32)
+    wanted = np.zeros(len(sites), np.bool_)
+    seen = np.full(len(place), -1, np.int32)
+    pool = np.empty(len(place), np.int32)
+    places = np.empty(len(place), np.int32)
+    for cell in range(len(cells.starts) - 1):
         count = 0
-        for member in members[groups[group] : groups[group + 1]]:
-            member_of[own[member]] = group
+        for member in cells.members[cells.starts[cell] : cells.starts[cell + 1]]:
+            if cells.own[member] < len(owners):
+                owners[cells.own[member]] = cell
             for k in range(lists[member], lists[member + 1] + 1):
-                site = found[k] if k < lists[member + 1] else own[member]
-                if seen[site] != group:
-                    seen[site], pool[count], places[count] = group, site, place[site]
+                site = found[k] if k < lists[member + 1] else cells.own[member]
+                if seen[site] != cell:
+                    seen[site] = cell
+                    pool[count] = site
+                    places[count] = place[site]
                     count += 1
         for a in range(count):
-            at = offsets[group]
+            at = offsets[cell]
             for b in range(count):
                 at += places[b] < places[a]
-            sites[at], wanted[at] = pool[a], member_of[pool[a]] == group and pool[a] < local
-        offsets[group + 1] = offsets[group] + count
+            sites[at] = pool[a]
+            wanted[at] = pool[a] < len(owners) and owners[pool[a]] == cell
+        offsets[cell + 1] = offsets[cell] + count
     return offsets, sites[: offsets[-1]], wanted[: offsets[-1]]
 
 
-def _across_gaps(cloud: Cloud, nodes: Supernodes, groups: Ints, members: Indices) -> Flags:
-    """Tell which supernodes hold a point that a gap hides from one of their ``members``, given as sites."""
-    points, sizes, count = nodes.halo.extend(cloud.points), np.diff(nodes.starts), len(groups) - 1
-    node = np.repeat(np.arange(count), sizes)
-    centres, reach = points[nodes.sites[nodes.starts[1:] - 1]], np.zeros(count)
-    np.maximum.at(reach, node, np.linalg.norm(points[nodes.sites] - centres[node], axis=1))
-    node = np.repeat(np.arange(count), np.diff(groups))
+def _united(
+    cloud: Cloud, place: Ints, indices: Ints, labels: Ints, found: Neighbours
+) -> tuple[Supernodes, _Cells]:
+    """Return a supernode for each label, given the neighbours of the points at ``indices``."""
+    ghosts = cloud.ghosts(np.concatenate([indices.astype(np.int32), found.indices]))
+    own, neighbours = np.split(ghosts.sites, [len(indices)])
+    sizes = np.unique(labels, return_counts=True)[1]
+    cells = _Cells(starts(sizes), np.argsort(labels, kind="stable"), own)
+    owners = np.full(len(cloud), -1)
+    lists = _unite(cells, found.starts, neighbours, ghosts.extend(place), owners)
+    return Supernodes(*lists, ghosts, found.radius[: len(cloud)], owners), cells
+
+
+def _across_gaps(cloud: Cloud, nodes: Supernodes, cells: _Cells) -> Flags:
+    """Tell which supernodes hold a point that a gap hides from one of their members."""
+    points = nodes.ghosts.extend(cloud.points)
+    sizes = np.diff(nodes.starts)
+    count = len(sizes)
+    centres = points[nodes.sites[nodes.starts[1:] - 1]]
+    node_of_site = np.repeat(np.arange(count), sizes)
+    distances = np.linalg.norm(points[nodes.sites] - centres[node_of_site], axis=1)
+    reach = np.zeros(count)
+    np.maximum.at(reach, node_of_site, distances)
+
+    # Pair each member near a gap with every site of its supernode.
+    node = np.repeat(np.arange(count), np.diff(cells.starts))
     tested = np.flatnonzero(near_a_gap(cloud.metric, centres, reach)[node])
-    member, ends = np.repeat(tested, sizes[node[tested]]), starts(sizes[node[tested]])
-    entry = nodes.starts[node[member]] + np.arange(ends[-1]) - np.repeat(ends[:-1], np.diff(ends))
-    blocked = hidden(cloud.metric, points[members[member]], points[nodes.sites[entry]])
+    pairs = sizes[node[tested]]
+    member = np.repeat(tested, pairs)
+    within = np.arange(len(member)) - np.repeat(starts(pairs)[:-1], pairs)
+    others = nodes.sites[nodes.starts[node[member]] + within]
+    blocked = hidden(cloud.metric, points[cells.own[cells.members[member]]], points[others])
     return np.bincount(node[member[blocked]], minlength=count) > 0
 
 
-def supernodes(
-    cloud: Cloud, ordering: Ordering, spacing: Floats, pattern: Pattern, finest: bool = False
+def _supernodes(
+    cloud: Cloud, place: Ints, scale: Floats, pattern: Pattern, earlier_only: bool
 ) -> Supernodes:
-    """Return the supernodes that hold this rank's columns; they do not depend on the partition. Collective.
-
-    ``finest`` gives those of the derivatives under the values-first ordering.
-    """
-    # A point's scale is tiny beside a very close neighbour, so the spacing puts a floor under it.
-    scale = spacing if finest else np.maximum(ordering.scale, spacing / 2)
-    indices = cloud.start + np.arange(len(cloud))
-    points, before, cells = cloud.points, ordering.place, indices
+    indices = labels = cloud.start + np.arange(len(cloud))
+    points = cloud.points
+    before = place
     if pattern.supernode > 1:
-        cells = _cells(cloud, scale, pattern.supernode)
-        strays, labels = _strays(cloud, cells)
-        halo = cloud.ghosts(strays)
-        rows = np.concatenate([np.arange(len(cloud)), halo.sites])
-        points, before, scale = (halo.extend(array)[rows] for array in (points, before, scale))
-        indices, cells = np.concatenate([indices, strays]), np.concatenate([cells, labels])
-    # The margin keeps a grid's points at exactly rho scales from falling either way by rounding.
-    radius = np.inf if pattern.rho is None else pattern.rho * scale * (1 + 1e-9)
-    count = min(pattern.most(cloud.points.shape[1]) + finest, cloud.count)
+        labels = _cells(cloud, scale, pattern.supernode)
+        strays, their_labels = _strays(cloud, labels)
+        ghosts = cloud.ghosts(strays)
+        rows = np.concatenate([np.arange(len(cloud)), ghosts.sites])
+        points, before, scale = (ghosts.extend(array)[rows] for array in (points, place, scale))
+        indices = np.concatenate([indices, strays])
+        labels = np.concatenate([labels, their_labels])
+    radius = (pattern.rho or np.inf) * scale * (1 + _MARGIN)
+    itself = 0 if earlier_only else 1
+    count = min(pattern.most(cloud.points.shape[1]) + itself, cloud.count)
 
     def search(rows: Ints | slice, count: int) -> Neighbours:
-        earlier = None if finest else (ordering.place, before[rows])
-        return nearest_visible(
-            cloud, points[rows], count, np.broadcast_to(radius, len(points))[rows], earlier
-        )
-
-    def unite(
-        cells: Ints, lists: Ints, found: Indices, radius: Floats
-    ) -> tuple[Supernodes, Ints, Ints, Indices]:
-        halo = cloud.ghosts(np.concatenate([indices.astype(np.int32), found]))
-        own, others = halo.sites[: len(indices)], halo.sites[len(indices) :]
-        groups, members = (
-            starts(np.unique(cells, return_counts=True)[1]),
-            np.argsort(cells, kind="stable"),
-        )
-        united = _unite(
-            groups, members, own, lists, others, halo.extend(ordering.place), len(cloud)
-        )
-        return Supernodes(*united, halo, radius[: len(cloud)]), groups, members, own[members]
+        earlier = (place, before[rows]) if earlier_only else None
+        return nearest_visible(cloud, points[rows], count, radius[rows], earlier)
 
     found = search(slice(None), count)
-    nodes, groups, members, sites = unite(cells, *found)
+    nodes, cells = _united(cloud, place, indices, labels, found)
     if cloud.metric.barrier is None or pattern.supernode == 1:
         return nodes
-    # A supernode that straddles a gap is taken apart, and its columns get more neighbours to make up for it.
-    alone = np.sort(members[np.repeat(_across_gaps(cloud, nodes, groups, sites), np.diff(groups))])
+
+    # A supernode that straddles a gap is taken apart. Its columns get more neighbours instead.
+    straddling = np.repeat(_across_gaps(cloud, nodes, cells), np.diff(cells.starts))
+    alone = np.sort(cells.members[straddling])
     if not anywhere(cloud.comm, len(alone) > 0):
         return nodes
-    cells = cells.copy()
-    cells[alone] = -1 - indices[alone]
-    return unite(cells, *found.replaced(alone, search(alone, min(2 * count, cloud.count))))[0]
+    labels[alone] = -1 - indices[alone]
+    found = found.replaced(alone, search(alone, min(2 * count, cloud.count)))
+    return _united(cloud, place, indices, labels, found)[0]

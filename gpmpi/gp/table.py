@@ -5,161 +5,268 @@ With k(x) = F(|x|²/2), every derivative is
     ∂^γ k = Σ_{j ≤ γ/2} F^(|γ|-|j|) Π_i γ_i! / (j_i! (γ_i - 2 j_i)! 2^j_i) x_i^(γ_i - 2 j_i).
 
 For the Matérn kernel of order p + 1/2, F^(n) = (-1)^n g_(p-n)(s) / (2p - 1)!!, where g_0 = e^(-s),
-g_(-1) = e^(-s)/s and g_(q+1) = (2q + 1) g_q + s² g_(q-1). So a new equation compiles nothing.
+g_(-1) = e^(-s)/s and g_(q+1) = (2q + 1) g_q + s² g_(q-1). Coefficients that vary by point are
+further inputs of the table. So a new equation compiles nothing.
 """
 
 import itertools
 import math
 from collections import defaultdict
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Floats, Ints
-from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.gp.kernels import Combination, Functional, Kernel, Term
 
 # Steps: a·b + c; constant·a + c; a^(-1/2), or 0 at 0; e^(-a).
 MULTIPLY, SCALE, INVERSE_ROOT, DECAY = range(4)
-# Registers that the caller fills: 0, 1, κ² for a lengthscale shortened by κ, then x_1 to x_d.
+# Registers that the caller fills: 0, 1, κ² for a lengthscale shortened by κ, then x_1 to x_d,
+# and then the coefficients at the first point and at the second, in turn.
 ZERO, ONE, SHRINK, DISPLACEMENT = range(4)
 
 type _Powers = tuple[int, ...]
+type _Polynomial = dict[_Powers, Fraction]
 
 
 class Table(NamedTuple):
-    """Rows (step, result, a, b, c) over ``registers`` registers, with a double-double constant each.
+    """Rows (step, result, a, b, c) over so many ``registers``, with a double-double constant each.
 
-    Afterwards register ``results[i, j]`` holds the covariance of functional i at a point with
-    functional j at that point less x, for amplitude 1 and x in the kernel's stretched coordinates.
+    Afterwards register ``results[i, j]`` holds the covariance of combination i at a point with
+    combination j at that point less x, for amplitudes of 1 and x stretched for the first kernel.
+    The first ``known_steps`` are enough for combinations that are not mere probes.
     """
 
     steps: Ints
     constants: Floats
     results: Ints
     registers: int
+    known_steps: int
 
 
-class _Writer:
-    """Collects steps, giving each distinct one a number; numbers below ``inputs`` are the caller's."""
+class _Step(NamedTuple):
+    operation: int
+    a: int
+    b: int
+    c: int
+    constant: tuple[float, float]
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.inputs = DISPLACEMENT + len(kernel.lengthscale)
-        self.steps: dict[tuple[int, int, int, int, Fraction], int] = {}
-        square = ZERO
-        for x in range(DISPLACEMENT, self.inputs):
-            square = self.multiply(x, x, square)
-        self.square = self.multiply(square, SHRINK)
+
+def split(number: Fraction | int) -> tuple[float, float]:
+    """Return the double-double number nearest to ``number``."""
+    high = float(number)
+    return high, float(number - Fraction(high))
+
+
+def _double_factorial(q: int) -> int:
+    """Return (2q - 1)!!, which is g_q at s = 0."""
+    return math.prod(range(1, 2 * q, 2))
+
+
+@lru_cache(maxsize=4096)
+def _radial_expansion(orders: _Powers) -> list[tuple[int, _Powers, int]]:
+    """Return ∂^orders k as terms (n, powers, factor) of factor · (-1)^n F^(n) · x^powers."""
+    terms = []
+    for pairs in itertools.product(*(range(order // 2 + 1) for order in orders)):
+        n = sum(orders) - sum(pairs)
+        by_axis = list(zip(orders, pairs, strict=True))
+        powers = tuple(order - 2 * j for order, j in by_axis)
+        ways = math.prod(math.perm(g, 2 * j) // (math.factorial(j) * 2**j) for g, j in by_axis)
+        terms.append((n, powers, (-1) ** n * ways))
+    return terms
+
+
+@lru_cache(maxsize=4096)
+def _expansion(
+    nu: float, stretch: tuple[Fraction, ...], first: Functional, second: Functional
+) -> dict[int, _Polynomial]:
+    """Return, for each n, the polynomial that multiplies ``radial(n)``, in exact arithmetic."""
+    at_zero = 1 if math.isinf(nu) else _double_factorial(int(nu))
+    polynomials: dict[int, _Polynomial] = defaultdict(lambda: defaultdict(Fraction))
+    for (alpha, a), (beta, b) in itertools.product(first.terms, second.terms):
+        gamma = tuple(i + j for i, j in zip(alpha, beta, strict=True))
+        weight = Fraction(a) * Fraction(b) * (-1) ** sum(beta) / at_zero
+        weight *= math.prod(s**g for s, g in zip(stretch, gamma, strict=True) if g)
+        for n, powers, factor in _radial_expansion(gamma):
+            polynomials[n][powers] += factor * weight
+    return polynomials
+
+
+def deviation(kernel: Kernel, functional: Functional, shrink: Floats) -> Floats:
+    """Return the functional's standard deviation, for amplitude 1 and each κ in ``shrink``."""
+    stretch = tuple(map(Fraction, kernel.stretch))
+    origin = (0,) * len(stretch)
+    variance = np.zeros(len(shrink))
+    for n, polynomial in _expansion(kernel.nu, stretch, functional, functional).items():
+        if origin in polynomial:
+            radial = 1 if math.isinf(kernel.nu) else _double_factorial(int(kernel.nu) - n)
+            variance += float(polynomial[origin] * radial) * shrink ** (2 * n)
+    return np.sqrt(variance)
+
+
+class _Program:
+    """Collects steps, and numbers each distinct one. Those below ``inputs`` are the caller's."""
+
+    def __init__(self, inputs: int) -> None:
+        self.inputs = inputs
+        self.steps: dict[_Step, int] = {}
 
     def step(
-        self, step: int, a: int, b: int = ZERO, c: int = ZERO, constant: Fraction | int = 0
+        self, operation: int, a: int, b: int = ZERO, c: int = ZERO, constant: Fraction | int = 0
     ) -> int:
-        return self.steps.setdefault(
-            (step, a, b, c, Fraction(constant)), self.inputs + len(self.steps)
-        )
+        step = _Step(operation, a, b, c, split(constant) if constant else (0.0, 0.0))
+        return self.steps.setdefault(step, self.inputs + len(self.steps))
 
     def multiply(self, a: int, b: int, c: int = ZERO) -> int:
-        return a * b if c == ZERO and ONE in (a, b) else self.step(MULTIPLY, a, b, c)
+        if ZERO in (a, b):
+            return c
+        if c == ZERO and ONE in (a, b):
+            return b if a == ONE else a
+        return self.step(MULTIPLY, a, b, c)
 
     def scale(self, constant: Fraction | int, a: int, c: int = ZERO) -> int:
         return a if constant == 1 and c == ZERO else self.step(SCALE, a, ZERO, c, constant)
 
-    def monomial(self, powers: _Powers) -> int:
+    def table(self, results: list[list[int]], known_steps: int) -> Table:
+        """Give the steps registers, reusing those that are free, so that they stay in cache."""
+        last_read = {source: number for step, number in self.steps.items() for source in step[1:4]}
+        kept = {*range(self.inputs), *itertools.chain(*results)}
+        register = {number: number for number in range(self.inputs)}
+        unused = itertools.count(self.inputs)
+        spare: list[int] = []
+        rows = []
+        for (operation, a, b, c, _), number in self.steps.items():
+            register[number] = spare.pop() if spare else next(unused)
+            rows.append([operation, register[number], register[a], register[b], register[c]])
+            spare += [register[each] for each in {a, b, c} - kept if last_read[each] == number]
+        return Table(
+            steps=np.array(rows, np.int64),
+            constants=np.array([step.constant for step in self.steps]),
+            results=np.array([[register[number] for number in row] for row in results], np.int64),
+            registers=next(unused),
+            known_steps=known_steps,
+        )
+
+
+class _KernelWriter:
+    """Writes the steps for one kernel, given displacements that are stretched for ``first``."""
+
+    def __init__(self, program: _Program, kernel: Kernel, first: Kernel) -> None:
+        self._program = program
+        self._kernel = kernel
+        ratios = list(map(Fraction, kernel.stretch / first.stretch))
+        self._stretch = tuple(r * Fraction(s) for r, s in zip(ratios, first.stretch, strict=True))
+        self._axes = [program.scale(r, DISPLACEMENT + axis) for axis, r in enumerate(ratios)]
+        square = ZERO
+        for x in self._axes:
+            square = program.multiply(x, x, square)
+        self._square = program.multiply(square, SHRINK)
+        self._monomial = cache(self._write_monomial)
+        self._radial = cache(self._write_radial)
+        self.covariance = cache(self._write_covariance)
+
+    def _write_monomial(self, powers: _Powers) -> int:
+        multiply = self._program.multiply
         result = ONE
-        for axis, power in enumerate(powers):
-            x = DISPLACEMENT + axis
-            for factor in [self.multiply(x, x) for _ in range(power // 2)] + [x] * (power % 2):
-                result = self.multiply(result, factor)
+        for x, power in zip(self._axes, powers, strict=True):
+            for _ in range(power // 2):
+                result = multiply(result, multiply(x, x))
+            if power % 2:
+                result = multiply(result, x)
         return result
 
-    def bessel(self, q: int) -> int:
-        """Return g_q. Those of negative q are set to 0 at s = 0, where their monomials vanish faster."""
-        inverse = self.step(INVERSE_ROOT, self.square)
-        s = self.multiply(self.square, inverse)
-        decay = self.step(DECAY, s)
-        if q >= 0:
-            low, high = decay, self.multiply(s, decay, decay)
+    def _bessel(self, q: int) -> int:
+        """Return g_q. For negative q it is set to 0 at s = 0, where its monomials vanish faster."""
+        program = self._program
+        inverse = program.step(INVERSE_ROOT, self._square)
+        s = program.multiply(self._square, inverse)
+        decay = program.step(DECAY, s)
+        if q == 0:
+            return decay
+        if q > 0:
+            low = decay
+            high = program.multiply(s, decay, decay)
             for k in range(1, q):
-                low, high = high, self.scale(2 * k + 1, high, self.multiply(self.square, low))
-            return high if q else low
-        low, high = self.multiply(decay, inverse), decay
+                higher = program.scale(2 * k + 1, high, program.multiply(self._square, low))
+                low, high = high, higher
+            return high
+        low = program.multiply(decay, inverse)
+        high = decay
         for k in range(-1, q, -1):
-            low, high = (
-                self.multiply(self.scale(-2 * k - 1, low, high), self.multiply(inverse, inverse)),
-                low,
-            )
+            difference = program.scale(-2 * k - 1, low, high)
+            lower = program.multiply(difference, program.multiply(inverse, inverse))
+            low, high = lower, low
         return low
 
-    def radial(self, n: int) -> int:
+    def _write_radial(self, n: int) -> int:
         """Return κ^(2n) F^(n) without its constant factor."""
-        if self.kernel.family == "matern":
-            result = self.bessel(int(self.kernel.nu) - n)
+        program = self._program
+        if self._kernel.family == "matern":
+            result = self._bessel(int(self._kernel.nu) - n)
         else:
-            result = self.step(DECAY, self.scale(Fraction(1, 2), self.square))
+            result = program.step(DECAY, program.scale(Fraction(1, 2), self._square))
         shrink = ONE
         for _ in range(n):
-            shrink = self.multiply(shrink, SHRINK)
-        return self.multiply(result, shrink)
+            shrink = program.multiply(shrink, SHRINK)
+        return program.multiply(result, shrink)
 
-    def covariance(self, first: Functional, second: Functional) -> int:
+    def _write_covariance(self, first: Functional, second: Functional) -> int:
         result = ZERO
-        for n, polynomial in sorted(_expansion(self.kernel, first, second).items()):
+        expansion = _expansion(self._kernel.nu, self._stretch, first, second)
+        for n, polynomial in sorted(expansion.items()):
             total = ZERO
             for powers, coefficient in sorted(polynomial.items()):
                 if coefficient:
-                    total = self.scale(coefficient, self.monomial(powers), total)
-            result = self.multiply(self.radial(n), total, result)
+                    total = self._program.scale(coefficient, self._monomial(powers), total)
+            result = self._program.multiply(self._radial(n), total, result)
         return result
 
 
-def _expansion(
-    kernel: Kernel, first: Functional, second: Functional
-) -> dict[int, dict[_Powers, Fraction]]:
-    """Return, for each n, the polynomial that multiplies ``radial(n)``, in exact arithmetic."""
-    stretch = [Fraction(value) for value in kernel.stretch]
-    at_zero = math.prod(range(1, 2 * int(kernel.nu), 2)) if kernel.family == "matern" else 1
-    terms: dict[int, dict[_Powers, Fraction]] = defaultdict(lambda: defaultdict(Fraction))
-    for (alpha, a), (beta, b) in itertools.product(first.terms, second.terms):
-        gamma = [i + j for i, j in zip(alpha, beta, strict=True)]
-        weight = Fraction(a) * Fraction(b) * (-1) ** sum(beta) / at_zero
-        weight *= math.prod(s**g for s, g in zip(stretch, gamma, strict=True))
-        for pairs in itertools.product(*(range(g // 2 + 1) for g in gamma)):
-            n = sum(gamma) - sum(pairs)
-            powers = tuple(g - 2 * j for g, j in zip(gamma, pairs, strict=True))
-            ways = math.prod(
-                math.perm(g, 2 * j) // (math.factorial(j) * 2**j)
-                for g, j in zip(gamma, pairs, strict=True)
-            )
-            terms[n][powers] += (-1) ** n * ways * weight
-    return terms
-
-
-def split(number: Fraction) -> tuple[float, float]:
-    """Return the double-double number nearest to ``number``."""
-    return float(number), float(number - Fraction(float(number)))
-
-
 @lru_cache(maxsize=64)
-def covariance_table(kernel: Kernel, functionals: tuple[Functional, ...]) -> Table:
-    """Return the table for every pair of ``functionals``, reusing registers so that they stay in cache."""
-    writer = _Writer(kernel)
-    results = [
-        [writer.covariance(first, second) for second in functionals] for first in functionals
-    ]
-    last_read = {source: number for step, number in writer.steps.items() for source in step[1:4]}
-    kept = {*range(writer.inputs), *itertools.chain(*results)}
-    register = {number: number for number in range(writer.inputs)}
-    spare: list[int] = []
-    rows, count = [], writer.inputs
-    for (step, a, b, c, _), number in writer.steps.items():
-        register[number], count = (spare.pop(), count) if spare else (count, count + 1)
-        rows.append([step, register[number], register[a], register[b], register[c]])
-        spare += [register[source] for source in {a, b, c} - kept if last_read[source] == number]
-    return Table(
-        np.array(rows, np.int64),
-        np.array([split(step[4]) for step in writer.steps]),
-        np.array([[register[number] for number in row] for row in results], np.int64),
-        count,
-    )
+def covariance_table(
+    shapes: tuple[Kernel, ...],
+    combinations: tuple[Combination, ...],
+    coefficients: int = 0,
+    probes: frozenset[int] = frozenset(),
+) -> Table:
+    """Return the table for every pair of ``combinations`` of independent fields.
+
+    ``shapes`` has each field's kernel, and each point has so many ``coefficients``. Nothing is
+    conditioned on the combinations numbered in ``probes``, so two different ones get covariance 0.
+    """
+    first_coefficient = DISPLACEMENT + len(shapes[0].lengthscale)
+    program = _Program(first_coefficient + 2 * coefficients)
+    writers = {shape: _KernelWriter(program, shape, shapes[0]) for shape in dict.fromkeys(shapes)}
+    by_field = [writers[shape] for shape in shapes]
+
+    def coefficient(term: Term, point: int) -> int:
+        return ONE if term.coefficient is None else first_coefficient + 2 * term.coefficient + point
+
+    @cache
+    def with_term(i: int, other: Term) -> int:
+        result = ZERO
+        for term in combinations[i]:
+            if term.field == other.field:
+                both = by_field[term.field].covariance(term.functional, other.functional)
+                result = program.multiply(coefficient(term, 0), both, result)
+        return result
+
+    def covariance(i: int, j: int) -> int:
+        result = ZERO
+        for term in combinations[j]:
+            partial = with_term(i, Term(term.field, term.functional))
+            result = program.multiply(coefficient(term, 1), partial, result)
+        return result
+
+    results = [[ZERO] * len(combinations) for _ in combinations]
+    pairs = list(itertools.product(range(len(combinations)), repeat=2))
+    for i, j in pairs:
+        if i not in probes and j not in probes:
+            results[i][j] = covariance(i, j)
+    known_steps = len(program.steps)
+    for i, j in pairs:
+        if len({i, j} & probes) == 1:
+            results[i][j] = covariance(i, j)
+    return program.table(results, known_steps)

@@ -1,226 +1,149 @@
-"""The amplitudes and lengthscales that make the observations most probable. All is collective."""
+"""Kernels that make the observations most probable, fitted on a few points. All is collective."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize
 
 from gpmpi.arrays import Floats
-from gpmpi.errors import ConvergenceError
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
-from gpmpi.gp.prediction import Field
-from gpmpi.inference.estimate import linearised, make_posterior, most_probable
-from gpmpi.inference.misfit import Misfit, prior_rows
-from gpmpi.inference.posterior import Posterior
+from gpmpi.gp.layout import State
+from gpmpi.inference.estimate import most_probable
+from gpmpi.inference.kernel_fit import fit_kernels
+from gpmpi.inference.misfit import Misfit, before_observing
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import largest, rms
-from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation
+from gpmpi.parallel.collective import largest
+from gpmpi.progress import QUIET, Progress
+from gpmpi.solver.forward import Solved, make_method
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Method
+from gpmpi.solver.newton import Outcome
 from gpmpi.solver.plan import FITTED_ON, Plan
-from gpmpi.solver.start import starts
+from gpmpi.solver.start import usual_start
+from gpmpi.timing import phase, timed
 
-_DRAWS = 6
-_FIXED = (
-    0.1  # Of its amplitude: the most that the equations may leave free of an unknown that they fix.
-)
-_NORM = (
-    4.0  # Of such a solution, in the prior. The likelihood would make it the number of equations.
-)
+_DRAWS = 6  # Enough for a deviation that is averaged over all the points.
+_FIXED = 0.1  # Of its amplitude: the most that the equations leave free of an unknown they fix.
 _MOST_OBSERVED = 1500  # Of each table. So few points could not follow more.
+_FEWEST_IN_1D = 60  # Points, and then two for each observation,
+_MOST_IN_1D = 400  # until the likelihood nears being singular in float64.
+_STRIDES = (0.6, 0.3)  # The first steps of each fit, in the logarithms of the keys.
+_TOLERANCE = 3e-3  # Of Gauss-Newton, whose solution is only linearised about.
+_SETTLED = 0.05  # Of the solution. A fit that moves it less needs no other.
 
-type Scorer = Callable[[Collocation, list[Kernel], Plan, Floats], Evidence]
+# It gives the evidence for some kernels, with the equations linearised about a state.
+type Scorer = Callable[[Level, Plan, State, list[Kernel]], Evidence]
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """The most probable z on one level. ``spread`` is each unknown's RMS posterior deviation, roughly."""
+class Estimate(Solved):
+    """The most probable state. ``spread`` is each unknown's RMS posterior deviation, roughly."""
 
-    level: Collocation
-    z: Floats
-    fields: list[Field]
     spread: Floats
 
     @classmethod
-    def of(cls, level: Collocation, posterior: Posterior, z: Floats) -> "Estimate":
-        squares = [level.norms(posterior.draw(seed)) ** 2 for seed in range(_DRAWS)]
-        return cls(level, z, posterior.fields(z), np.sqrt(np.mean(squares, axis=0)))
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [field.kernel for field in self.fields]
-
-    def on(self, level: Collocation) -> Floats:
-        if level is self.level:
-            return self.z
-        return level.predicted(self.level.cloud, self.fields, self.z[self.level.layout.size :])
+    def of(cls, level: Level, method: Method, outcome: Outcome) -> "Estimate":
+        norms = np.array([level.norms(method.draw(seed)) for seed in range(_DRAWS)])
+        spread = np.sqrt(np.square(norms).mean(axis=0))
+        return cls(level, outcome, method.fields(outcome.state), method.nonzeros, spread)
 
 
 def fitted_on(model: Model) -> int:
     """Return how many of the points the kernels are fitted on."""
-    return (
-        FITTED_ON
-        if model.dimension > 1
-        else min(60 + 2 * sum(len(each.values) for each in model.observations), 400)
-    )
+    if model.dimension > 1:
+        return FITTED_ON
+    observations = sum(len(each.values) for each in model.observations)
+    return min(_FEWEST_IN_1D + 2 * observations, _MOST_IN_1D)
 
 
-def of_equations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
-    """Return the evidence of the equations alone, with the parameters as they are in z."""
-    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
-        return posterior.evidence(
-            z, linears, reduced, prior_rows(level, z), frozen=bool(level.model.problem.parameters)
-        )
+def of_equations(level: Level, plan: Plan, state: State, kernels: list[Kernel]) -> Evidence:
+    """Return the evidence of the equations alone, with the parameters as they are in the state."""
+    held = bool(level.model.problem.parameters)
+    with closing(make_method(level, kernels, plan, QUIET)) as method:
+        return method.evidence(before_observing(level, state, held))
 
 
-def of_observations(level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats) -> Evidence:
+def of_observations(level: Level, plan: Plan, state: State, kernels: list[Kernel]) -> Evidence:
     """Return the evidence of the observations, given the equations.
 
-    Counted as data, the equations would be many readings of zero, which favour ever narrower priors: those bias
-    the fit, and give error bars that are far too small.
+    Counted as data, the equations would be many readings of zero, which favour ever narrower
+    priors. Those bias the fit, and give error bars that are far too small.
     """
-    rows = Misfit(level, kernels, plan.reach, _MOST_OBSERVED).rows(z)
-    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
-        both = posterior.evidence(z, linears, reduced, rows)
-        prior = posterior.evidence(z, linears, reduced, prior_rows(level, z))
+    unobserved = before_observing(level, state)
+    observed = Misfit(level, kernels, plan.reach, _MOST_OBSERVED).amendment()(unobserved)
+    with closing(make_method(level, kernels, plan, QUIET)) as method:
+        both = method.evidence(observed)
+        prior = method.evidence(unobserved)
     return Evidence(
-        both.norm - prior.norm,
-        both.log_determinant - prior.log_determinant,
-        both.count - prior.count,
+        norm=both.norm - prior.norm,
+        log_determinant=both.log_determinant - prior.log_determinant,
+        count=both.count - prior.count,
     )
 
 
-def choose_scorer(level: Collocation, plan: Plan, z: Floats) -> Scorer:
-    """Where the equations fix the unknowns, given the parameters, only they may choose the kernels.
-
-    The observations would choose kernels so rough that the solution could follow them between the points, and a
-    wrong model would then seem to fit.
-    """
-    if level.model.seeks_fields:
-        return of_observations
-    with linearised(level, _first_kernels(level, plan, z), plan, z) as (
-        posterior,
-        linears,
-        reduced,
-    ):
-        posterior.evidence(z, linears, reduced, prior_rows(level, z), frozen=True)
-        draws = [
-            level.layout.values(posterior.draw(seed)) / posterior.amplitudes
-            for seed in range(_DRAWS)
-        ]
-    return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
-
-
-def _first_kernels(level: Collocation, plan: Plan, z: Floats) -> list[Kernel]:
-    """Size an unknown by direct observations of it, else by its start, else as 1."""
-    model, kernels = level.model, []
-    for name, keys, kernel, start in zip(
-        model.unknowns, plan.keys, plan.kernels, level.layout.values(z).T, strict=True
-    ):
-        seen = [
-            float(np.sqrt(np.mean(o.values**2)))
-            for o in model.observations
-            if o.jets == [model.value(name)]
-        ]
-        kernels.append(
-            replace(
-                kernel,
-                amplitude=keys.given("amplitude") or max([*seen, rms(level.comm, start)]) or 1.0,
-            )
-        )
+def _first_kernels(level: Level, plan: Plan, state: State) -> list[Kernel]:
+    """Size an unknown by direct observations of it and by its start, or else as 1."""
+    model = level.model
+    kernels = []
+    for k, size in enumerate(level.norms(state).tolist()):
+        for observed in model.observations:
+            if list(observed.jets) == [model.value(model.unknowns[k])]:
+                size = max(size, float(np.sqrt(np.mean(observed.values**2))))
+        amplitude = plan.keys[k].given("amplitude") or size or 1.0
+        kernels.append(replace(plan.kernels[k], amplitude=amplitude))
     return kernels
 
 
-def _fitted(
-    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, scorer: Scorer, stride: float
-) -> list[Kernel]:
-    """Minimise -2 log p(data) over what the user left open, by steps in the logarithms from about ``stride``."""
-    free = [
-        (k, key)
-        for k, keys in enumerate(plan.keys)
-        for key in ("amplitude", "lengthscale")
-        if not keys.given(key)
-    ]
-    if not free:
-        return kernels
+def choose_scorer(level: Level, plan: Plan, state: State) -> Scorer:
+    """Where the equations fix the unknowns, given the parameters, only they choose the kernels.
 
-    def scaled(logs: Floats) -> list[Kernel]:
-        result = list(kernels)
-        for (k, key), factor in zip(free, np.exp(logs).tolist(), strict=True):
-            if key == "lengthscale":
-                result[k] = replace(
-                    result[k],
-                    lengthscale=tuple(factor * length for length in result[k].lengthscale),
-                )
-                # An amplitude trades off against a power of the lengthscale, so search along that valley.
-                factor **= (min(kernels[k].nu, 4.5) - 1) * ((k, "amplitude") in free)
-            result[k] = replace(result[k], amplitude=factor * result[k].amplitude)
-        return result
-
-    @cache
-    def evidence(*logs: float) -> Evidence:
-        return scorer(level, scaled(np.array(logs)), plan, z)
-
-    def deviance(*logs: float) -> float:
-        try:
-            value = evidence(*logs).losses()["bayes"]
-        except ConvergenceError:
-            return math.inf
-        return value if math.isfinite(value) else math.inf
-
-    side, spacing = level.cloud.metric.side, level.cloud.count ** (-1 / level.model.dimension)
-    lengths = [max(kernel.lengthscale) / side for kernel in kernels]
-    bounds = [
-        (-8, 8) if key == "amplitude" else np.log(np.array([2 * spacing, 4]) / lengths[k])
-        for k, key in free
-    ]
-    start = np.clip(0.0, *np.array(bounds, float).T)
-    offset = min(deviance(*start), 1e300)
-    best = minimize(
-        lambda logs: np.arcsinh((min(deviance(*logs), 1e300) - offset) / 1000),
-        start,
-        method="COBYQA",
-        bounds=bounds,
-        options={"maxfev": 12 * len(free), "initial_tr_radius": stride, "final_tr_radius": 0.05},
-    )
-    if deviance(*best.x) == math.inf:
-        raise ConvergenceError(
-            "No kernel could be fitted, because the likelihood is singular in float64 or the solution is zero. "
-            "Give kernel.amplitude and kernel.lengthscale."
-        )
-    fitted = scaled(best.x)
-    if scorer is of_observations:
-        return fitted
-    # Such a prior is only there to interpolate, so it is widened until it has no say in the parameters.
-    widening = math.sqrt(max(evidence(*best.x).norm / _NORM, 1.0))
-    return [
-        replace(kernel, amplitude=kernel.amplitude * widening ** ((k, "amplitude") in free))
-        for k, kernel in enumerate(fitted)
-    ]
+    The observations would choose kernels so rough that the solution could follow them between the
+    points, and a wrong model would then seem to fit.
+    """
+    if level.model.seeks_fields:
+        return of_observations
+    with closing(make_method(level, _first_kernels(level, plan, state), plan, QUIET)) as method:
+        method.evidence(before_observing(level, state, held=True))
+        draws = [method.draw(seed).values / method.amplitudes for seed in range(_DRAWS)]
+    return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
 
 
-def calibrated(level: Collocation, plan: Plan, progress: Progress) -> Estimate:
-    """Solve, and fit the kernels to the problem linearised there, in turns until the solution settles."""
-    z = next(starts(level))[1]
-    kernels, scorer = _first_kernels(level, plan, z), None
-    for turn in range(3):
-        progress.say(f"Fitting on {level.cloud.count:,} points")
-        with closing(make_posterior(level, kernels, plan, progress)) as posterior:
-            misfit = Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
-            before, z = (
-                z,
-                most_probable(level, posterior, misfit, z, progress, 3e-3, cold=turn == 0)[0],
+def _estimate(
+    level: Level, kernels: list[Kernel], plan: Plan, last: Estimate | None, progress: Progress
+) -> Estimate:
+    progress.say(f"Fitting on {level.cloud.count:,} points")
+    start = usual_start(level, plan.guess) if last is None else last.state
+    misfit = Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
+    with closing(make_method(level, kernels, plan, progress)) as method:
+        outcome = most_probable(level, method, misfit, start, progress, _TOLERANCE, cold=not last)
+        return Estimate.of(level, method, outcome)
+
+
+def calibrated(level: Level, plan: Plan, progress: Progress) -> Estimate:
+    """Solve, and fit the kernels to the problem linearised there, in turns until it settles."""
+    kernels = _first_kernels(level, plan, usual_start(level, plan.guess))
+    estimate = _estimate(level, kernels, plan, None, progress)
+    scorer = None
+    for stride in _STRIDES:
+        last = estimate
+        with phase("likelihood"), timed():
+            scorer = scorer or choose_scorer(level, plan, last.state)
+            kernels = fit_kernels(
+                last.kernels,
+                plan.keys,
+                partial(scorer, level, plan, last.state),
+                side=level.cloud.metric.side,
+                pitch=level.cloud.count ** (-1 / level.model.dimension),
+                stride=stride,
+                widen=scorer is not of_observations,
             )
-            estimate = Estimate.of(level, posterior, z)
-        if turn == 2 or (turn and (level.norms(z - before) < 0.05 * level.norms(z)).all()):
+        if kernels == last.kernels:
             break
-        with progress.phase("likelihood"):
-            scorer = scorer or choose_scorer(level, plan, z)
-            kernels = _fitted(level, kernels, plan, z, scorer, 0.3 if turn else 0.6)
-        if kernels == estimate.kernels:
+        estimate = _estimate(level, kernels, plan, last, progress)
+        moved = level.norms(estimate.state - last.state)
+        if (moved < _SETTLED * level.norms(estimate.state)).all():
             break
     return estimate

@@ -1,66 +1,67 @@
-"""The unknown constants' deviations and correlations, and whether the data determine them. All is collective."""
+"""The unknown constants' deviations and correlations, and whether the data determine them."""
 
+from contextlib import closing
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
-from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.estimate import linearised
-from gpmpi.inference.misfit import prior_rows
-from gpmpi.solver.collocation import Collocation
+from gpmpi.inference.misfit import before_observing
+from gpmpi.progress import QUIET
+from gpmpi.solver.forward import Solved, make_method
 from gpmpi.solver.plan import Plan
 
+_SINGULAR = 1e-8  # An eigenvalue of the precision, scaled to a unit diagonal.
+_INVOLVED = 0.1  # A constant's part in the eigenvector of such a one.
 _VAGUE = 0.1  # A deviation, relative to the constant.
+_UNBOUNDED = 1e-6  # In place of the precision of a constant that only the observations hold.
+_NARROWED = 2.0  # Observations that lower a variance less than so many times did not see it.
 
 
 def _refuse(names: list[str]) -> NoReturn:
     raise ConvergenceError(
-        f"The data cannot determine {', '.join(names)}: it is not identifiable, since other values fit as well. "
-        "Give a prior_std, fix one in [define], or observe something else."
+        f"The data cannot determine {', '.join(names)}: it is not identifiable, since other values "
+        "fit as well. Give a prior_std, fix one in [define], or observe something else."
     )
 
 
-def constants_of(level: Collocation, z: Floats, precision: Floats) -> dict[str, Any]:
-    """Return their part of the summary."""
-    names, scale = (
-        list(level.model.problem.parameters),
-        np.sqrt(np.maximum(np.diag(precision), 1e-300)),
-    )
+def constants_of(solved: Solved) -> dict[str, Any]:
+    """Return their part of the summary. Raises ConvergenceError if their precision is singular."""
+    names = list(solved.level.model.problem.parameters)
+    precision = solved.outcome.step.precision
+    scale = np.sqrt(np.maximum(np.diag(precision), np.finfo(float).tiny))
     strengths, directions = np.linalg.eigh(precision / scale / scale[:, None])
-    if len(names) and strengths[0] < 1e-8:
-        _refuse(
-            [name for name, part in zip(names, directions[:, 0], strict=True) if abs(part) > 0.1]
-        )
+    if names and strengths[0] < _SINGULAR:
+        _refuse([names[j] for j in np.flatnonzero(np.abs(directions[:, 0]) > _INVOLVED)])
     covariance = (directions / strengths) @ directions.T
     spread = np.sqrt(np.diag(covariance))
-    found = zip(names, z[level.layout.size :].tolist(), (spread / scale).tolist(), strict=True)
+    found = zip(names, solved.state.constants.tolist(), (spread / scale).tolist(), strict=True)
     return {
         "parameters": {name: {"value": value, "std": std} for name, value, std in found},
         "correlation": (covariance / spread / spread[:, None]).tolist(),
     }
 
 
-def refuse_unseen(
-    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats, found: dict[str, Any]
-) -> None:
-    """Refuse a vague constant that is known about as well without the observations: its value is the kernel's."""
+def refuse_unseen(solved: Solved, plan: Plan, found: dict[str, Any]) -> None:
+    """Refuse a vague constant that is known about as well without the observations. Collective.
+
+    Its value would be the kernel's choice. ``found`` has each one's value and std.
+    """
+    level = solved.level
     keys = level.model.problem.parameters
-    sizes = {
-        name: max(abs(found[name]["value"]), abs(own.guess))
+    vague = [
+        name
         for name, own in keys.items()
         if not own.prior_std
-    }
-    if not (vague := [name for name, size in sizes.items() if found[name]["std"] > _VAGUE * size]):
+        and found[name]["std"] > _VAGUE * max(abs(found[name]["value"]), abs(own.guess))
+    ]
+    if not vague:
         return
-    with linearised(level, kernels, plan, z) as (posterior, linears, reduced):
-        precision = posterior.fit(z, linears, reduced, prior_rows(level, z)).precision
+    with closing(make_method(level, solved.kernels, plan, QUIET)) as method:
+        precision = method.step(before_observing(level, solved.state)).precision
     spreads = np.array([each["std"] for each in found.values()])
-    before = np.diag(
-        np.linalg.inv(precision * spreads * spreads[:, None] + 1e-6 * np.eye(len(spreads)))
-    )
-    if unseen := [
-        name for name, variance in zip(keys, before, strict=True) if name in vague and variance < 2
-    ]:
+    relative = precision * spreads * spreads[:, None] + _UNBOUNDED * np.eye(len(spreads))
+    narrowing = dict(zip(keys, np.diag(np.linalg.inv(relative)), strict=True))
+    unseen = [name for name in vague if narrowing[name] < _NARROWED]
+    if unseen:
         _refuse(unseen)

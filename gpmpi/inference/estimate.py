@@ -1,124 +1,157 @@
-"""The most probable unknowns given the data. All is collective."""
+"""The most probable unknowns given the data: Gauss-Newton with readings. All is collective."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
-from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.layout import State
 from gpmpi.inference.misfit import Misfit
-from gpmpi.inference.posterior import DensePosterior, Fit, Posterior, SparsePosterior
-from gpmpi.parallel.collective import anywhere, total
+from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation, Linearisation
-from gpmpi.solver.elimination import Elimination, eliminate
-from gpmpi.solver.newton import finite, variation
-from gpmpi.solver.plan import Plan
+from gpmpi.solver.failures import NewtonFailure
+from gpmpi.solver.globalisers import halved
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Linearisation, Method, Step
+from gpmpi.solver.newton import Discretisation, Outcome, Stride, gauss_newton
+from gpmpi.solver.stopping import NO_LONGER_SHRINKING
 
-_NOISE = 2e-3  # Steps below this that stop shrinking are rounding, and small beside the error bars.
-_MEMORY = 6  # Iterates.
-
-
-def make_posterior(
-    level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress
-) -> Posterior:
-    return (
-        DensePosterior(level, kernels, progress)
-        if plan.dense
-        else SparsePosterior(level, kernels, plan, progress)
-    )
-
-
-@contextmanager
-def linearised(
-    level: Collocation, kernels: list[Kernel], plan: Plan, z: Floats
-) -> Iterator[tuple[Posterior, list[Linearisation], Elimination]]:
-    """Yield a quiet posterior, and the equations linearised about z for it."""
-    linears = level.linearise(z)
-    with closing(make_posterior(level, kernels, plan, Progress(rank=-1))) as posterior:
-        yield (
-            posterior,
-            linears,
-            eliminate(level, linears, level.sizes(level.spacing, posterior.amplitudes)),
-        )
+_NOISE = 2e-3  # Steps below this that stop shrinking are rounding, and small beside the error bars,
+_PATIENCE = 4  # once so many in a row have been no shorter than earlier ones.
+_FAINTEST = 1e-2  # Of its amplitude: the least that counts as an unknown's size.
+_MORE_STEPS = 4  # Times solver.max_steps, since noisy data leave only linear convergence.
+_MEMORY = 6  # Earlier steps that are mixed in.
+_MIXED_BELOW = 0.3  # Of the solution. Larger steps say little of the slopes near the end.
+_REPEATED = 1e-8  # Of the steps' Gram matrix: weaker directions in it only repeat others.
+_CAUTIOUS_STEPS = 7  # In so many first steps, no constant may fall below half its value.
+# A table's noise, in units of its misfit, in each step from a cold start. The first all but
+# ignores the data, and so makes the equations hold.
+_SLACKS = (1e3, 0.3, 0.1, 0.1, 0.03, 0.01)
 
 
-def _mixed(level: Collocation, history: list[tuple[Floats, Floats]], scales: Floats) -> Floats:
-    """Return Anderson's step from the last few iterates and their steps. With noisy data plain steps overshoot."""
-    delta, (iterates, steps) = (
-        history[-1][1],
-        (np.diff(each, axis=0) for each in zip(*history, strict=True)),
-    )
-    seen = np.array([(level.layout.values(step) / scales).ravel() for step in (*steps, delta)])
-    gram = total(level.comm, seen @ seen.T)
-    shares = (
-        np.linalg.pinv(gram[:-1, :-1], 1e-8, hermitian=True) @ gram[:-1, -1]
-        if len(steps)
-        else np.empty(0)
-    )
-    return delta - shares @ (iterates + steps)
+def _sizes(stride: Stride, amplitudes: Floats) -> Floats:
+    return np.maximum(stride.variation, _FAINTEST * amplitudes)
+
+
+def _largest_change(stride: Stride, amplitudes: Floats) -> float:
+    return float(np.max(stride.change / _sizes(stride, amplitudes)))
+
+
+def _limited(system: Discretisation, state: State, change: State, cautious: bool) -> float:
+    """Return the share of a change that moves no field by more than its amplitude.
+
+    If ``cautious``, it also takes no constant more than halfway to zero.
+    """
+    excess = list(system.level.norms(change) / system.method.amplitudes)
+    if cautious:
+        excess += list(-2 * change.constants / np.where(state.constants, state.constants, np.inf))
+    return 1 / max(1.0, *excess)
+
+
+class _Anderson:
+    """A globaliser that mixes each step with the last few, since noisy data make them overshoot."""
+
+    def __init__(self, cautious_steps: int) -> None:
+        self._cautious_steps = cautious_steps
+        self._history: deque[tuple[State, State]] = deque(maxlen=_MEMORY + 1)
+
+    def _mixed(self, level: Level, sizes: Floats) -> State:
+        *earlier, (state, change) = self._history
+        if not earlier:
+            return change
+        differences = [(state - then, change - its_change) for then, its_change in earlier]
+        changes = [*(difference for _, difference in differences), change]
+        seen = np.array([(each.values / sizes).ravel() for each in changes])
+        gram = total(level.comm, seen @ seen.T)
+        shares = np.linalg.pinv(gram[:-1, :-1], _REPEATED, hermitian=True) @ gram[:-1, -1]
+        for share, (moved, changed) in zip(shares, differences, strict=True):
+            change -= (moved + changed) * share
+        return change
+
+    def __call__(
+        self, system: Discretisation, about: Linearisation, step: Step, stride: Stride
+    ) -> tuple[Linearisation, float]:
+        amplitudes = system.method.amplitudes
+        change = step.change
+        if _largest_change(stride, amplitudes) > _MIXED_BELOW:
+            self._history.clear()
+        else:
+            self._history.append((about.state, change))
+            change = self._mixed(system.level, _sizes(stride, amplitudes))
+        share = _limited(system, about.state, change, stride.number <= self._cautious_steps)
+        linearisation, damping = halved(system, about, change * share)
+        return linearisation, share * damping
+
+
+@dataclass(frozen=True)
+class _Settled:
+    """Stop at a step below ``tolerance`` times each unknown's size, or below ``enough``."""
+
+    tolerance: float
+    enough: Floats | float
+    amplitudes: Floats
+    fewest_steps: int
+    most_steps: int
+
+    def accuracy(self, strides: Sequence[Stride], scale: float) -> float:
+        return 0.0
+
+    def remaining(self, strides: Sequence[Stride]) -> Floats | None:
+        last = strides[-1]
+        changes = [_largest_change(stride, self.amplitudes) for stride in strides]
+        shortest = min(changes[:-_PATIENCE], default=np.inf)
+        noisy = NO_LONGER_SHRINKING * shortest < changes[-1] < _NOISE
+        bounds = np.maximum(self.tolerance * _sizes(last, self.amplitudes), self.enough)
+        if last.number >= self.fewest_steps and (noisy or (last.change < bounds).all()):
+            return last.change
+        if last.number == self.most_steps:
+            raise NewtonFailure(f"its last step of {last.number} was {changes[-1]:.1e}")
+        return None
+
+
+def _warmed(system: Discretisation, misfit: Misfit, state: State) -> State:
+    """Let the data in by degrees, with one step for each slack."""
+    for slack in _SLACKS:
+        ignores_data = slack > 1
+        softened = replace(system, amended=misfit.amendment(slack, held=ignores_data))
+        about = softened.linearise(state)
+        if not about.is_finite(system.level.comm):
+            raise NewtonFailure("the model is not finite at its start")
+        change = system.method.step(about).change
+        share = 1.0 if ignores_data else _limited(system, state, change, cautious=True)
+        state = halved(softened, about, change * share)[0].state
+    return state
 
 
 def most_probable(
-    level: Collocation,
-    posterior: Posterior,
+    level: Level,
+    method: Method,
     misfit: Misfit,
-    z: Floats,
+    start: State,
     progress: Progress,
     tolerance: float,
     enough: Floats | float = 0.0,
     cold: bool = False,
-) -> tuple[Floats, int, Fit]:
-    """Return z, the Gauss-Newton steps taken, and the last fit.
+) -> Outcome:
+    """Return the maximum of the posterior, from a start that is close to it unless ``cold``.
 
-    It stops at a step below ``tolerance`` times each unknown's size, or below its RMS change ``enough``.
-    From a ``cold`` start the data are let in by degrees, after one step that all but ignores them.
+    It stops at a step below ``tolerance`` times each unknown's size, or below its RMS change
+    ``enough``. Raises ConvergenceError if there is none.
     """
-    sizes, size = level.sizes(level.spacing, posterior.amplitudes), level.layout.size
-    slacks, free, history = (
-        [1e3, 0.3, 0.1, 0.1, 0.03, 0.01] * cold,
-        None,
-        list[tuple[Floats, Floats]](),
-    )
-    linears, changes = level.linearise(z), list[float]()
-    for step in range(1, 4 * level.model.problem.solver.max_steps + 1):
-        slack = slacks[step - 1] if step <= len(slacks) else 0.0
-        rows = misfit.rows(z, slack)
-        if not finite(level, linears) or anywhere(level.comm, not np.isfinite(rows.residual).all()):
-            break
-        reduced = eliminate(level, linears, sizes, free)
-        fit, free = posterior.fit(z, linears, reduced, rows, frozen=slack > 1), reduced.free
-        moves = level.norms(fit.delta)
-        scales = np.maximum(
-            variation(level, level.layout.values(z + fit.delta)), 1e-2 * posterior.amplitudes
-        )
-        changes.append(change := float(np.max(moves / scales)))
-        noisy = change < _NOISE and len(changes) > 4 and change > 0.7 * min(changes[:-4])
-        # The constants' precision means nothing until the equations hold, which they do not at the start.
-        if (
-            not slack
-            and (step > 1 or not level.layout.constants)
-            and (noisy or (moves < np.maximum(tolerance * scales, enough)).all())
-        ):
-            return z + fit.delta, step, fit
-        history = [] if slack or change > 0.3 else [*history[-_MEMORY:], (z, fit.delta)]
-        delta, length = _mixed(level, history, scales) if history else fit.delta, 1.0
-        if (
-            slack <= 1
-        ):  # No constant may more than halve or double, nor a field move by more than its amplitude.
-            strides = level.norms(delta) / posterior.amplitudes
-            shrinking = -delta[size:] / np.where(z[size:] == 0, np.inf, z[size:])
-            length /= max(1.0, *strides, *(2 * shrinking[: len(shrinking) * (step < 8)]))
-        while not finite(level, linears := level.linearise(z + length * delta)) and length > 1e-6:
-            length /= 2
-        z = z + length * delta
-        progress.say(
-            f"  step {step}: change {change:.1e}"
-            + (f", damped to {length:.2g}" if length < 1 else "")
-        )
-    raise ConvergenceError(
-        f"Gauss-Newton did not converge on the inverse problem in {step} steps. The model may not explain the data: "
-        "check it and the stated noise, or give closer guesses."
-    )
+    system = Discretisation(level, method, misfit.amendment())
+    # The constants' precision means nothing until the equations hold, which takes a step.
+    fewest_steps = 2 if len(start.constants) and not cold else 1
+    most_steps = _MORE_STEPS * level.model.problem.solver.max_steps
+    rule = _Settled(tolerance, enough, method.amplitudes, fewest_steps, most_steps)
+    globaliser = _Anderson(_CAUTIOUS_STEPS - len(_SLACKS) if cold else _CAUTIOUS_STEPS)
+    try:
+        start = _warmed(system, misfit, start) if cold else start
+        return gauss_newton(system, start, globaliser, rule, progress)
+    except NewtonFailure as failure:
+        raise ConvergenceError(
+            "Gauss-Newton did not converge on the inverse problem. The model may not explain the "
+            "data: check it and the stated noise, or give closer guesses."
+        ) from failure

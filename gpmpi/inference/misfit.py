@@ -1,126 +1,131 @@
-"""Observations as extra rows of the least-squares problem. All is collective.
+"""Observations and the constants' priors, as readings for least squares. All is collective.
 
-An observation between the points reads z through its local kriging weights. Its variance is the noise's,
-plus what those weights leave unexplained.
+An observation between the points reads z through its local kriging weights. Its variance is the
+noise's, plus what those weights leave unexplained.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
 from gpmpi.arrays import Floats, Ints, uniform
-from gpmpi.gp.conditioning import regress
 from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Stencils
+from gpmpi.model.observations import Observed
 from gpmpi.parallel.collective import mean, together
 from gpmpi.parallel.ghosts import Ghosts
-from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Linearisation, Readings
+from gpmpi.solver.newton import Amendment
 
 
-class Rows(NamedTuple):
-    """This rank's terms |residual + on_z · δ + on_constants · (their change)|², each divided by its ``deviation``.
-
-    ``identity`` numbers them alike on any number of ranks: the priors first, and then the tables in turn.
-    """
-
-    on_z: csr_array
-    on_constants: Floats
-    residual: Floats
-    deviation: Floats
-    identity: Ints
-
-
-def prior_rows(level: Collocation, z: Floats) -> Rows:
+def prior_readings(level: Level, state: State) -> Readings:
     """Return the rows of the constants' priors, which rank 0 holds."""
     keys = list(level.model.problem.parameters.values())
     known = [j for j, each in enumerate(keys) if each.prior_std and level.comm.rank == 0]
     spread = np.array([keys[j].prior_std for j in known], float)
-    gaps = z[level.layout.size :][known] - [keys[j].guess for j in known]
-    return Rows(
-        csr_array((len(known), level.comm.allreduce(level.layout.size))),
-        np.eye(level.layout.constants)[known] / spread[:, None],
-        gaps / spread,
-        spread,
-        np.array(known, np.int64),
+    gaps = state.constants[known] - [keys[j].guess for j in known]
+    return Readings(
+        on_entries=csr_array((len(known), level.comm.allreduce(level.layout.size))),
+        on_constants=np.eye(len(state.constants))[known] / spread[:, None],
+        residual=gaps / spread,
+        deviation=spread,
+        identity=np.array(known, np.int64),
     )
 
 
+def before_observing(level: Level, state: State, held: bool = False) -> Linearisation:
+    """Return the equations about a state, with the constants' priors and no observations."""
+    return Linearisation(state, level.tangents(state), prior_readings(level, state), held=held)
+
+
+class _Table(NamedTuple):
+    """This rank's ``rows`` of a table. For each jet that it reads: weights, and their variance."""
+
+    observed: Observed
+    rows: Ints
+    weights: list[csr_array]
+    variances: list[Floats]
+
+
 class Misfit:
-    """Of all the observations, or a random sample of about the ``most`` from each table."""
+    """Of all the observations, or of a random sample of about the ``most`` from each table."""
 
     def __init__(
-        self, level: Collocation, kernels: list[Kernel], reach: int, most: float = np.inf
+        self, level: Level, kernels: list[Kernel], reach: int, most: float = np.inf
     ) -> None:
-        model, cloud, layout = level.model, level.cloud, level.layout
-        self._level, self._width, self._sets = level, level.comm.allreduce(layout.size), []
-        for observed in model.observations:
-            drawn = uniform(np.arange(count := len(observed.values)), 0) * count < most
-            mine = np.flatnonzero(
-                drawn & (cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank)
-            )
-            stencils, readers = Stencils(cloud, observed.coordinates[mine], reach), []
-            for jet in observed.jets:
-                k, rows = (
-                    model.unknowns.index(jet.field),
-                    np.arange(len(mine), dtype=np.int32)[:, None],
-                )
-                columns, wanted = (
-                    stencils.halo.extend(layout.global_index(k)),
-                    (Functional.derivative(jet.orders),),
-                )
-                with together(level.comm):
-                    found = regress(
-                        [stencils.task(kernels[k], layout.functionals[k], columns, wanted, rows)],
-                        len(mine),
-                    )
-                readers.append(
-                    (
-                        csr_array(
-                            (-found.weights, found.columns, found.starts), (len(mine), self._width)
-                        ),
-                        found.variance,
-                    )
-                )
-            self._sets.append((observed, mine, readers))
-        touched = [
-            np.empty(0, np.int32),
-            *(reader.indices for _, _, readers in self._sets for reader, _ in readers),
+        self._level = level
+        self._width = level.comm.allreduce(level.layout.size)
+        self._tables = [
+            self._table(each, kernels, reach, most) for each in level.model.observations
         ]
-        self._ghosts = Ghosts(level.comm, layout.size, np.concatenate(touched))
+        read = [weights.indices for table in self._tables for weights in table.weights]
+        columns = np.concatenate([np.empty(0, np.int32), *read])
+        self._ghosts = Ghosts(level.comm, level.layout.size, columns)
 
-    def _read(self, reader: csr_array, extended: Floats) -> Floats:
-        parts = reader.data, self._ghosts.localise(reader.indices), reader.indptr
-        return csr_array(parts, (reader.shape[0], len(extended))) @ extended
-
-    def by_set(self, z: Floats, slack: float = 0.0) -> list[Rows]:
-        """Linearise about z. ``slack`` times each set's RMS misfit is added to its noise, to soften early steps."""
-        level, size, result = self._level, self._level.layout.size, []
-        extended = self._ghosts.extend(z[:size])
-        first = level.layout.constants
-        for observed, mine, readers in self._sets:
-            values = [*(self._read(reader, extended) for reader, _ in readers), *z[size:].tolist()]
+    def _table(self, observed: Observed, kernels: list[Kernel], reach: int, most: float) -> _Table:
+        level = self._level
+        cloud = level.cloud
+        count = len(observed.values)
+        drawn = uniform(np.arange(count), 0) * count < most
+        at_home = cloud.home(cloud.metric(observed.coordinates)) == level.comm.rank
+        table = _Table(observed, np.flatnonzero(drawn & at_home), [], [])
+        stencils = Stencils(cloud, observed.coordinates[table.rows], reach)
+        for jet in observed.jets:
+            k = level.model.unknowns.index(jet.field)
+            columns = stencils.ghosts.extend(level.layout.global_index(k))
+            wanted = (Functional.derivative(jet.orders),)
             with together(level.comm):
-                given = dict(zip(observed.symbols, values, strict=True))
-                table = level.model.scope.evaluate(
-                    observed.formula, observed.coordinates[mine], given
+                weights, variance = stencils.weights(
+                    kernels[k], level.layout.functionals[k], columns, wanted, self._width
                 )
-            residual, slopes = table[:, 0] - observed.values[mine], table[:, 1:].T
-            variance = observed.noise[mine] ** 2 + slack**2 * mean(level.comm, residual**2)
-            on_z = csr_array((len(mine), self._width))
-            deviation = np.sqrt(
-                variance
-                + sum(slope**2 * left for slope, (_, left) in zip(slopes, readers, strict=False))
-            )
-            for slope, (reader, _) in zip(slopes, readers, strict=False):
-                on_z = on_z + diags_array(slope / deviation, shape=(len(mine),) * 2) @ reader
-            on_constants = (slopes[len(readers) :] / deviation).T
-            result.append(Rows(on_z, on_constants, residual / deviation, deviation, first + mine))
+            table.weights.append(weights)
+            table.variances.append(variance)
+        return table
+
+    def _read(self, weights: csr_array, extended: Floats) -> Floats:
+        parts = (weights.data, self._ghosts.localise(weights.indices), weights.indptr)
+        return csr_array(parts, (weights.shape[0], len(extended))) @ extended
+
+    def by_table(self, state: State, slack: float = 0.0) -> list[Readings]:
+        """Linearise about a state. ``slack`` times a table's RMS misfit is added to its noise."""
+        level = self._level
+        extended = self._ghosts.extend(state.entries)
+        first = len(state.constants)  # The priors come first in the numbering.
+        result = []
+        for observed, rows, weights, variances in self._tables:
+            values = [*(self._read(each, extended) for each in weights), *state.constants.tolist()]
+            given = dict(zip(observed.symbols, values, strict=True))
+            with together(level.comm):
+                at = observed.coordinates[rows]
+                found = level.model.scope.evaluate(observed.formula, at, given).T
+            residual = found[0] - observed.values[rows]
+            on_jets, on_constants = np.split(found[1:], [len(weights)])
+            variance = observed.noise[rows] ** 2 + slack**2 * mean(level.comm, residual**2)
+            for slope, unexplained in zip(on_jets, variances, strict=True):
+                variance = variance + slope**2 * unexplained
+            deviation = np.sqrt(variance)
+            on_entries = csr_array((len(rows), self._width))
+            for slope, each in zip(on_jets, weights, strict=True):
+                on_entries += diags_array(slope / deviation, shape=(len(rows),) * 2) @ each
+            scaled = ((on_constants / deviation).T, residual / deviation)
+            result.append(Readings(on_entries, *scaled, deviation, first + rows))
             first += len(observed.values)
         return result
 
-    def rows(self, z: Floats, slack: float = 0.0) -> Rows:
-        on_z, *others = zip(*self.by_set(z, slack), prior_rows(self._level, z), strict=True)
-        stacked = vstack(on_z, format="csr")
-        stacked.sort_indices()
-        return Rows(stacked, *map(np.concatenate, others))
+    def amendment(self, slack: float = 0.0, held: bool = False) -> Amendment:
+        """Return what adds the observations, and the constants' priors, to a linearisation."""
+
+        def amended(linearisation: Linearisation) -> Linearisation:
+            state = linearisation.state
+            parts = [*self.by_table(state, slack), prior_readings(self._level, state)]
+            on_entries, *others = zip(*parts, strict=True)
+            stacked = vstack(on_entries, format="csr")
+            stacked.sort_indices()
+            readings = Readings(stacked, *map(np.concatenate, others))
+            return replace(linearisation, readings=readings, held=held)
+
+        return amended

@@ -13,26 +13,35 @@ from typing import Any
 
 import numpy as np
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, SparseRows
 from gpmpi.errors import InputError
 from gpmpi.linear.hierarchy import Unknowns
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.multigrid import Cycle
 from gpmpi.linear.normal import normal_rows
 from gpmpi.linear.stopping import StoppingTest, Tolerances, has_converged
-from gpmpi.parallel import mumps
+from gpmpi.parallel import cholesky, mumps
 from gpmpi.parallel.collective import Comm, anywhere, rms
-from gpmpi.parallel.matrices import Mat, PETSc, choose_cholesky, from_rows, matrix, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, from_rows, matrix, temporary
 from gpmpi.parallel.petsc import is_out_of_memory
 
 _prefixes = (f"gpmpi{number}_" for number in itertools.count())
-_DETERMINANT = {mumps.DETERMINANT: 1}
 _DIVERGENCE = 1e8  # The growth of the residual at which a solve is given up.
-# The augmented system's zero block makes MUMPS put off pivots, which needs room. Ordering 7 is MUMPS's own choice.
-_INDEFINITE = {mumps.ORDERING: 7, mumps.WORKSPACE: 2000}
-# A weighted matching orders for 2 by 2 pivots, so that few are put off. MUMPS has none for a distributed matrix.
-_PAIRED_PIVOTS = {mumps.MATCHING: 5, mumps.SYMMETRIC_ORDERING: 2}
+_UNDERSTATEMENT = 10.0  # By how much the preconditioned residual may understate the error.
+_SOUND = 0.3  # The error of a factor on its smoothest mode, below which CG recovers quickly.
 _SINGULAR = "the normal equations are singular in float64"
+
+_DETERMINANT = {mumps.DETERMINANT: 1}
+_MANTISSA = 12  # Of the determinant, in MUMPS's RINFOG,
+_EXPONENT = 34  # and in its INFOG.
+# The augmented system's zero block makes MUMPS put off pivots, which needs room. Ordering 7 is
+# MUMPS's own choice.
+_INDEFINITE = {mumps.ORDERING: 7, mumps.WORKSPACE: 2000}
+# A weighted matching orders for 2 by 2 pivots, so that few are put off. MUMPS has none for a
+# distributed matrix.
+_PAIRED_PIVOTS = {mumps.MATCHING: 5, mumps.SYMMETRIC_ORDERING: 2}
+_ALPHA = 1e-7  # The best is J's least singular value, which is below √eps wherever H is singular.
+_AUGMENTED_REDUCTION = 1e-6  # The least that is asked, since its residual says little of w alone.
 
 
 class Stalled(Exception):
@@ -40,12 +49,15 @@ class Stalled(Exception):
 
 
 class Krylov(ABC):
-    """A KSP that takes the user's ``options``. ``patience`` is the iterations that one solve may take."""
+    """A KSP that takes the user's ``options``. One solve may take ``patience`` iterations."""
 
-    name, patience = "", 0
+    name: str
+    patience: int
 
     def __init__(self, comm: Comm, options: str, determinant: bool = False) -> None:
-        self._comm, self._options, self._determinant = comm, options, determinant
+        self._comm = comm
+        self._options = options
+        self._determinant = determinant
         self._ksp = PETSc.KSP().create(comm)
         self._ksp.setOptionsPrefix(next(_prefixes))
         self._overruled = False
@@ -73,7 +85,7 @@ class Krylov(ABC):
             self._ksp.setTolerances(rtol=0.0, atol=0.0, divtol=_DIVERGENCE, max_it=self.patience)
             self._ksp.setFromOptions()
             self._asked = Tolerances(*self._ksp.getTolerances()[:2])
-            mumps.set_up(self._ksp.getPC())
+            cholesky.set_up(self._ksp.getPC())
             self._ksp.setUp()
 
     def _run(self, right: Floats, floor: float, reduction: float) -> tuple[Floats, int]:
@@ -87,42 +99,41 @@ class Krylov(ABC):
             with self._blaming_options():
                 self._ksp.solve(b, x)
             self._overruled = test.overruled
+            iterations = self._ksp.getIterationNumber()
             if not has_converged(self._ksp, b, x, needed, self._asked):
-                raise Stalled(
-                    f"{self.name} stalled after {self._ksp.getIterationNumber()} iterations"
-                )
-            return x.array.copy(), self._ksp.getIterationNumber()
+                raise Stalled(f"{self.name} stalled after {iterations} iterations")
+            return x.array.copy(), iterations
 
     def notes(self) -> list[str]:
         """Return a remark on each of the user's options that the last solve did not follow."""
-        names = [word for word in self._options.split() if re.match("-[a-z]", word)]
-        unused = [
-            name
-            for name in names
-            if not PETSc.Options().used(self._ksp.getOptionsPrefix() + name[1:])
-        ]
         notes = [
-            f"{name} in solver.petsc means nothing to {self.name}; check its spelling"
-            for name in unused
+            f"{word} in solver.petsc means nothing to {self.name}; check its spelling"
+            for word in self._options.split()
+            if re.match("-[a-z]", word)
+            and not PETSc.Options().used(self._ksp.getOptionsPrefix() + word[1:])
         ]
         if self._overruled:
             notes.append(
-                "the tolerances in solver.petsc are looser than some linear solves need; those went further"
+                "the tolerances in solver.petsc are looser than some linear solves need; those "
+                "went further"
             )
         return notes
 
     def log_determinant(self) -> float:
         """Return log det H, from a factor that was built with ``determinant``."""
         with temporary(self._ksp.getPC().getFactorMatrix()) as factor:
-            return math.log(abs(factor.getMumpsRinfog(12))) + factor.getMumpsInfog(34) * math.log(2)
+            mantissa = factor.getMumpsRinfog(_MANTISSA)
+            return math.log(abs(mantissa)) + factor.getMumpsInfog(_EXPONENT) * math.log(2)
 
     @abstractmethod
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
-        """Build the preconditioner."""
+        """Build the preconditioner. Raises Stalled if it would be of no use."""
 
     @abstractmethod
-    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
-        """Return w and the iterations, once its RMS error is ``accuracy`` or has fallen by ``reduction``."""
+    def solve(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
+    ) -> tuple[Floats, int]:
+        """Do as ``LeastSquares.solve`` does, or raise Stalled."""
 
     def close(self) -> None:
         database = PETSc.Options(self._ksp.getOptionsPrefix())
@@ -134,8 +145,6 @@ class Krylov(ABC):
 class NormalEquations(Krylov):
     """CG on JᵀJ. J can be changed while the preconditioner stays."""
 
-    _MARGIN = 10.0  # By how much the preconditioned residual may understate the error.
-
     def __init__(self, comm: Comm, options: str, determinant: bool = False) -> None:
         super().__init__(comm, options, determinant)
         self._ksp.setType("cg")
@@ -146,9 +155,14 @@ class NormalEquations(Krylov):
         with temporary(jacobian.operator()) as operator:
             self._ksp.setOperators(operator, self._normal or operator)
 
-    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
+    def solve(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
+    ) -> tuple[Floats, int]:
         self._ksp.getPC().setReusePreconditioner(True)
-        return self._run(-self._jacobian.transposed(residual), accuracy / self._MARGIN, reduction)
+        right = -self._jacobian.transposed(residual)
+        if pull is not None:
+            right += pull
+        return self._run(right, accuracy / _UNDERSTATEMENT, reduction)
 
     def close(self) -> None:
         super().close()
@@ -157,7 +171,8 @@ class NormalEquations(Krylov):
 
 
 class Cholesky(NormalEquations):
-    name, patience = "CG with a Cholesky factor", 20
+    name = "CG with a Cholesky factor"
+    patience = 20
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
@@ -167,26 +182,28 @@ class Cholesky(NormalEquations):
         if self._determinant:
             mumps.with_mumps(pc, _DETERMINANT)
         else:
-            choose_cholesky(pc, self._normal, unknowns.cloud.points.shape[1])
+            cholesky.choose_cholesky(pc, self._normal, unknowns.dimension)
         self._set_up()
-        if anywhere(self._comm, pc.getFailedReason() != 0) or (
-            pc.getType() in ("cholesky", "python") and not self._sound(pc)
-        ):
+        if anywhere(self._comm, pc.getFailedReason() != 0):
+            raise Stalled(_SINGULAR)
+        is_factor = pc.getType() in ("cholesky", "python")  # The user may have chosen another.
+        if is_factor and not self._is_sound(pc):
             raise Stalled(_SINGULAR)
 
-    def _sound(self, pc: Any) -> bool:
-        """Check the factor on its smoothest mode. Rounding in H spoils that first, and CG would not notice."""
+    def _is_sound(self, pc: Any) -> bool:
+        """Check the factor on its smoothest mode. Rounding spoils that first, unseen by CG."""
         with temporary(*self._normal.createVecs()) as (x, b):
             b.set(1.0)
             pc.apply(b, x)
             mode = x.array.copy()
             b.array[:] = self._jacobian.normal(mode)
             pc.apply(b, x)
-            return rms(self._comm, x.array - mode) <= 0.3 * rms(self._comm, mode)
+            return rms(self._comm, x.array - mode) <= _SOUND * rms(self._comm, mode)
 
 
 class Multigrid(NormalEquations):
-    name, patience = "CG with multigrid", 200
+    name = "CG with multigrid"
+    patience = 200
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         try:
@@ -200,30 +217,29 @@ class Multigrid(NormalEquations):
 
 
 class Augmented(Krylov):
-    """GMRES with an LDLᵀ factor on [αI J; Jᵀ 0], J's columns scaled to unit norm: conditioned like J, not H."""
+    """GMRES with an LDLᵀ factor on [αI J; Jᵀ 0], which is conditioned like J and not like H.
 
-    name, patience = "GMRES on the augmented system", 30
-    _ALPHA = 1e-7
+    J's columns are scaled to unit norm.
+    """
+
+    name = "GMRES on the augmented system"
+    patience = 30
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         with temporary(from_rows(self._comm, jacobian.right, jacobian.ghosts.size)) as basis:
             scaled = jacobian.left.mat.matMult(basis)
         with temporary(scaled, scaled.transpose(PETSc.Mat()), *scaled.createVecs()) as made:
-            _, transposed, lengths, rows = made
+            _, transposed, by_column, by_row = made
             starts, _, entries = transposed.getValuesCSR()
-            self._scale = lengths.array[:] = (
-                np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
-            )
-            scaled.diagonalScale(R=lengths)
-            transposed.diagonalScale(L=lengths)
+            self._scale = np.add.reduceat(np.append(entries, 0.0) ** 2, starts)[:-1] ** -0.5
+            by_column.array[:] = self._scale
+            scaled.diagonalScale(R=by_column)
+            transposed.diagonalScale(L=by_column)
+            top = self._diagonal(by_row, _ALPHA)
+            bottom = self._diagonal(by_column, 0.0)
+            nest = PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)
             with (
-                temporary(self._diagonal(rows, self._ALPHA), self._diagonal(lengths, 0.0)) as (
-                    top,
-                    bottom,
-                ),
-                temporary(
-                    PETSc.Mat().createNest([[top, scaled], [transposed, bottom]], comm=self._comm)
-                ) as nest,
+                temporary(top, bottom, nest),
                 temporary(nest.convert("aij", PETSc.Mat())) as system,
             ):
                 system.setOption(PETSc.Mat.Option.SYMMETRIC, True)
@@ -238,20 +254,23 @@ class Augmented(Krylov):
         self._set_up()
 
     def log_determinant(self) -> float:
-        rows = self._ksp.getOperators()[0].getLocalSize()[0] - len(self._scale)
-        own = (rows - len(self._scale)) * math.log(self._ALPHA) + 2 * np.log(self._scale).sum()
+        columns = len(self._scale)
+        rows = self._ksp.getOperators()[0].getLocalSize()[0] - columns
+        own = (rows - columns) * math.log(_ALPHA) + 2 * np.log(self._scale).sum()
         return super().log_determinant() - self._comm.allreduce(own)
 
     def _diagonal(self, like: Any, value: float) -> Mat:
         first, last = like.getOwnershipRange()
         size = last - first
+        columns = np.arange(first, last, dtype=np.int32)
         return matrix(
-            self._comm, np.arange(size + 1), np.arange(first, last), np.full(size, value), size
+            self._comm, SparseRows(np.arange(size + 1), columns, np.full(size, value)), size
         )
 
-    def solve(self, residual: Floats, accuracy: float, reduction: float) -> tuple[Floats, int]:
-        right = np.concatenate([-residual, np.zeros(len(self._scale))])
-        both, iterations = self._run(
-            right, 0.0, min(reduction, 1e-6)
-        )  # Its residual says little of w alone.
+    def solve(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
+    ) -> tuple[Floats, int]:
+        pull = np.zeros(len(self._scale)) if pull is None else pull
+        right = np.concatenate([-residual, -pull * self._scale / _ALPHA])
+        both, iterations = self._run(right, 0.0, min(reduction, _AUGMENTED_REDUCTION))
         return both[len(residual) :] * self._scale, iterations

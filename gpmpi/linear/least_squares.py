@@ -1,4 +1,4 @@
-"""A sequence of problems  minimise |J w + r|, each solved by the cheapest means that works. Collective."""
+"""A sequence of problems  minimise |J w + r|, each solved by the cheapest means that works."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,18 +9,11 @@ from gpmpi.linear.hierarchy import Unknowns
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.krylov import Augmented, Cholesky, Krylov, Multigrid, NormalEquations, Stalled
 from gpmpi.progress import Progress
+from gpmpi.timing import phase
 
-
-@dataclass(frozen=True)
-class Choice:
-    """The ``kind`` of solver to start with; ``obstacle(kind)`` says why another may not be used, if so."""
-
-    kind: str
-    obstacle: Callable[[str], str]
-    options: str = ""
-
-
+REDUCTION = 1e-6  # Of the error, in one solve. Gauss-Newton's next step takes up what is left.
 _REBUILD_COST = 60  # Of a Cholesky factor, in iterations, roughly.
+_STURDIER = {"multigrid": "direct", "direct": "augmented"}
 _SOLVERS: dict[str, Callable[..., Krylov]] = {
     "multigrid": Multigrid,
     "direct": Cholesky,
@@ -28,81 +21,114 @@ _SOLVERS: dict[str, Callable[..., Krylov]] = {
 }
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The ``kind`` of solver to start with, and the user's PETSc ``options``.
+
+    ``obstacle(kind)`` says why another kind may not be used, or is empty.
+    """
+
+    kind: str
+    obstacle: Callable[[str], str]
+    options: str = ""
+
+
 class LeastSquares:
-    """Keeps a preconditioner across changes of J while it works."""
+    """Keeps a preconditioner across changes of J while it works. All is collective."""
 
     def __init__(self, choice: Choice, progress: Progress) -> None:
-        self._choice, self._progress = choice, progress
-        self.kind = choice.kind
+        self._choice = choice
+        self._progress = progress
+        self._kind = choice.kind
+        self._determinant = False
+        self._matrix: tuple[Jacobian, Unknowns] | None = None
         self._solver: Krylov | None = None
-        self._stale, self._wasted, self._determinant = False, 0, False
+        self._stale = False  # Whether J has changed since the preconditioner was built.
+        self._wasted = 0  # The iterations that this has cost.
 
     def set_matrix(self, jacobian: Jacobian, unknowns: Unknowns | None) -> None:
         """Change J. ``unknowns`` is given if its columns have a new meaning."""
-        self._jacobian = jacobian
         if unknowns is None and isinstance(self._solver, NormalEquations):
             self._solver.use(jacobian)
             self._stale = True
         else:
-            self.close()
-        if unknowns is not None:
-            self._unknowns = unknowns
+            self._discard_solver()
+        if unknowns is None:
+            assert self._matrix is not None
+            unknowns = self._matrix[1]
+        self._matrix = (jacobian, unknowns)
 
-    def close(self) -> None:
-        """Free the preconditioner."""
+    def _discard_solver(self) -> None:
         if self._solver is not None:
             self._solver.close()
-        self._solver, self._stale, self._wasted = None, False, 0
+        self._solver = None
+        self._stale = False
+        self._wasted = 0
 
-    def _build(self) -> Krylov:
-        self._solver = _SOLVERS[self.kind](
-            self._jacobian.comm, self._choice.options, self._determinant
-        )
-        self._solver.prepare(self._jacobian, self._unknowns)
+    def forget(self) -> None:
+        """Free J and the preconditioner."""
+        self._discard_solver()
+        self._matrix = None
+
+    def _ready_solver(self) -> Krylov:
+        assert self._matrix is not None
+        if self._solver is None:
+            jacobian, unknowns = self._matrix
+            options = self._choice.options
+            self._solver = _SOLVERS[self._kind](jacobian.comm, options, self._determinant)
+            with phase("preconditioner"):
+                self._solver.prepare(jacobian, unknowns)
         return self._solver
 
     def _fall_back(self, reason: Stalled) -> None:
-        count = self._unknowns.cloud.count
-        sturdier = {"multigrid": "direct", "direct": "augmented"}.get(self.kind, "")
-        obstacle = (
-            self._choice.obstacle(sturdier)
-            if sturdier
-            else "The problem may have no solution, or many."
-        )
-        if obstacle:
+        assert self._matrix is not None
+        sturdier = _STURDIER.get(self._kind)
+        obstacle = "The problem may have no solution, or many."
+        if sturdier is not None:
+            obstacle = self._choice.obstacle(sturdier)
+        if sturdier is None or obstacle:
+            count = self._matrix[1].cloud.count
             raise ConvergenceError(
                 f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}"
             )
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
-        self.kind = sturdier
+        self._kind = sturdier
 
     def ask_for_determinant(self) -> None:
         """Make the next solve factor H afresh, in a way that gives ``log_determinant``."""
-        self.close()
-        self.kind, self._determinant = "direct" if self.kind == "multigrid" else self.kind, True
+        self._discard_solver()
+        self._determinant = True
+        if self._kind == "multigrid":
+            self._kind = "direct"
 
     @property
     def log_determinant(self) -> float:
         assert self._solver is not None
         return self._solver.log_determinant()
 
-    def solve(self, residual: Floats, accuracy: float, reduction: float = 1e-6) -> Floats:
-        """Return w, once its RMS error is ``accuracy`` or has fallen by ``reduction``."""
+    def solve(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None = None
+    ) -> tuple[Floats, int]:
+        """Return the w that minimises |J w + residual|² - 2 pull · w, and the iterations it took.
+
+        It is found once its RMS error is ``accuracy``, or has fallen by ``reduction``. Raises
+        ConvergenceError if the sturdiest solver that is allowed fails too.
+        """
         while True:
             try:
-                with self._progress.phase("preconditioner"):
-                    solver = self._solver or self._build()
-                with self._progress.phase("krylov"):
-                    free, iterations = solver.solve(residual, accuracy, reduction)
+                solver = self._ready_solver()
+                with phase("krylov"):
+                    free, iterations = solver.solve(residual, accuracy, reduction, pull)
+                break
             except Stalled as reason:
-                if not self._stale:
+                was_stale = self._stale
+                self._discard_solver()
+                if not was_stale:
                     self._fall_back(reason)
-                self.close()
-                continue
-            for note in solver.notes():
-                self._progress.note(note)
-            self._progress.krylov_iterations.append(iterations)
-            self._wasted += self._stale * max(iterations - 1, 0) * (self.kind == "direct")
-            if self._wasted > _REBUILD_COST:
-                self.close()
-            return free
+        for note in solver.notes():
+            self._progress.note(note)
+        if self._stale and self._kind == "direct":
+            self._wasted += max(iterations - 1, 0)
+        if self._wasted > _REBUILD_COST:
+            self._discard_solver()
+        return free, iterations

@@ -1,4 +1,4 @@
-"""When a Krylov solve may stop. The user's PETSc options can ask more of it than gpmpi needs, and never less."""
+"""When a Krylov solve may stop. The user's options can ask more of it, and never less."""
 
 import math
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ class Tolerances(NamedTuple):
 
 
 def _bound(first: float, needed: Tolerances, asked: Tolerances) -> float:
-    """Return the largest residual that satisfies both. The user has ``asked`` nothing if those tolerances are zero."""
+    """Return the largest residual that satisfies both. Tolerances of zero ask nothing."""
     if not any(asked):
         return needed.bound(first)
     return min(needed.bound(first), asked.bound(first))
 
 
 class StoppingTest:
-    """A KSP convergence test for both sets of tolerances. It replaces any test that the options chose."""
+    """A KSP convergence test for both sets of tolerances. It replaces any from the options."""
 
     def __init__(self, needed: Tolerances, asked: Tolerances) -> None:
         self._needed = needed
@@ -55,7 +55,8 @@ def has_converged(
 ) -> bool:
     """Say whether the last solve met the tolerances. Collective.
 
-    Some methods, such as preonly, report success without a look at the residual, so it is measured for them.
+    Some methods, such as preonly, report success without a look at the residual, so it is
+    measured for them.
     """
     reason = ksp.getConvergedReason()
     if reason < 0:

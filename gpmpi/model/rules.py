@@ -1,4 +1,4 @@
-"""The equations that hold at one kind of point, written in the fewest functionals, and their derivatives."""
+"""The equations that hold at one kind of point, in the fewest functionals, and their slopes."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,11 @@ from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula, separate
 from gpmpi.language.symbols import Jet, jets_in, substitute, symbols_in
 
+_SAME_RATIO = 1e-14  # Ratios that differ by less were meant to be equal, and were rounded.
+
+# The terms of some slopes: the number that multiplies each expression, in each equation.
+type _Terms = dict[tuple[int, Expr], float]
+
 
 class Equation(NamedTuple):
     """``residual`` = 0, from the entry ``label`` of the problem file."""
@@ -20,27 +25,37 @@ class Equation(NamedTuple):
 
 
 class Variable(NamedTuple):
+    """A functional of one unknown, which the residuals call ``symbol``."""
+
     unknown: int
     functional: Functional
     symbol: Symbol
 
 
-def _terms(slopes: list[Expr]) -> dict[tuple[int, Expr], float]:
-    pairs = (
-        (row, term.as_coeff_Mul())
-        for row, slope in enumerate(slopes)
-        for term in Add.make_args(slope)
-    )
-    return {(row, rest): float(constant) for row, (constant, rest) in pairs if constant != 0}
+class _Sum(NamedTuple):
+    """Derivatives that enter every residual in fixed ratios to the first of them."""
+
+    first: Jet
+    terms: _Terms
+    members: list[tuple[tuple[int, ...], float]]
 
 
-def _ratio(
-    terms: dict[tuple[int, Expr], float], lead: dict[tuple[int, Expr], float]
-) -> float | None:
+def _terms(slopes: list[Expr]) -> _Terms:
+    terms = {}
+    for row, slope in enumerate(slopes):
+        for term in Add.make_args(slope):
+            number, rest = term.as_coeff_Mul()
+            if number != 0:
+                terms[row, rest] = float(number)
+    return terms
+
+
+def _ratio(terms: _Terms, lead: _Terms) -> float | None:
     if not terms or terms.keys() != lead.keys():
         return None
     first, *others = (terms[key] / lead[key] for key in terms)
-    return first if all(math.isclose(first, other, rel_tol=1e-14) for other in others) else None
+    fixed = all(math.isclose(first, other, rel_tol=_SAME_RATIO) for other in others)
+    return first if fixed else None
 
 
 def fewest_functionals(
@@ -49,36 +64,36 @@ def fewest_functionals(
     """Return the functionals that the residuals read, and the residuals in terms of them.
 
     Derivatives on which every residual depends in a fixed ratio are one functional: -Δu + u³ reads
-    u and Δu. The cost of a column grows with the cube of their number. Each value is always one.
+    u and Δu. Each of the unknowns' ``values`` is always one. They come in their order in z.
     """
-    variables, merged = [], {}
+    variables = []
+    merged = {}
     for k, value in enumerate(values):
-        variables.append(Variable(k, Functional.value(dimension), value.symbol))
-        sums: list[
-            tuple[Jet, dict[tuple[int, Expr], float], list[tuple[tuple[int, ...], float]]]
-        ] = []
+        sums: list[_Sum] = []
         jets = [jet for jet in jets_in(residuals, [value.field]) if jet != value]
         for jet in sorted(jets, key=lambda jet: (sum(jet.orders), jet.orders), reverse=True):
             terms = _terms(partial(residuals, jet.symbol))
-            for _, lead, members in sums:
-                if (ratio := _ratio(terms, lead)) is not None:
-                    members.append((jet.orders[:dimension], ratio))
+            for earlier in sums:
+                ratio = _ratio(terms, earlier.terms)
+                if ratio is not None:
+                    earlier.members.append((jet.orders[:dimension], ratio))
                     merged[jet.symbol] = S.Zero
                     break
             else:
-                sums.append((jet, terms, [(jet.orders[:dimension], 1.0)]))
-        variables += [
-            Variable(k, Functional(tuple(members)), jet.symbol) for jet, _, members in sums
-        ]
+                sums.append(_Sum(jet, terms, [(jet.orders[:dimension], 1.0)]))
+        variables.append(Variable(k, Functional.value(dimension), value.symbol))
+        derivatives = [Variable(k, Functional(tuple(s.members)), s.first.symbol) for s in sums]
+        variables += sorted(derivatives, key=lambda each: each.functional.rank)
     return variables, substitute(residuals, merged)
 
 
 class Rule:
-    """Equations F(v) = 0 in the ``variables`` v at one point; the first ``conditions`` are from the boundary.
+    """Equations F(v) = 0 in the ``variables`` v at one point.
 
-    ``data`` gives the parts that do not depend on v, named ``data_symbols`` and found in the entries
-    ``origins``. From those and v, ``residual`` gives F and ``jacobian`` gives ∂F/∂v, row by row. The
-    unknown ``constants`` count as the last of v.
+    The first ``conditions`` of them are from the boundary. ``data`` gives the parts that do not
+    depend on v, which are named ``data_symbols`` and were found in the entries ``origins``. From
+    those, v and the unknown constants, ``tangent`` gives for each equation in turn F, its slopes in
+    v, and its slopes in the constants.
     """
 
     def __init__(
@@ -89,27 +104,24 @@ class Rule:
         constants: Sequence[Symbol],
         dimension: int,
     ) -> None:
-        equations, self.conditions = [*conditions, *interior], len(conditions)
+        equations = [*conditions, *interior]
+        self.conditions = len(conditions)
         self.labels = [equation.label for equation in equations]
-        self.variables, residuals = fewest_functionals(
-            [e.residual for e in equations], values, dimension
-        )
-        self.symbols = [*(variable.symbol for variable in self.variables), *constants]
-        moving = set(self.symbols)
-        residuals, data = separate(residuals, moving)
-        columns = [partial(residuals, symbol) for symbol in self.symbols]
-        slopes = [slope for row in zip(*columns, strict=True) for slope in row]
-        self.data_symbols, self.data = list(data), Formula(data.values())
-        self.residual, self.jacobian = Formula(residuals), Formula(slopes)
-        self.origins = [
-            next(
-                (
-                    e.label
-                    for e, r in zip(equations, residuals, strict=True)
-                    if name in symbols_in([r])
-                ),
-                "",
-            )
-            for name in data
-        ]
-        self.linear = not symbols_in(slopes) & moving
+        residuals = [equation.residual for equation in equations]
+        self.variables, residuals = fewest_functionals(residuals, values, dimension)
+        self.symbols = [variable.symbol for variable in self.variables]
+
+        moving = [*self.symbols, *constants]
+        residuals, data = separate(residuals, set(moving))
+        self.data_symbols = list(data)
+        self.data = Formula(data.values())
+        label_of = {
+            symbol: label
+            for label, residual in zip(self.labels[::-1], residuals[::-1], strict=True)
+            for symbol in symbols_in([residual])
+        }
+        self.origins = [label_of.get(name, "") for name in data]
+
+        slopes = [partial(residuals, symbol) for symbol in moving]
+        self.tangent = Formula(each for row in zip(residuals, *slopes, strict=True) for each in row)
+        self.linear = not any(symbols_in(column) & set(moving) for column in slopes)

@@ -5,42 +5,36 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
-from numpy.typing import NDArray
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, SparseRows
 from gpmpi.errors import InputError
-from gpmpi.parallel.collective import Comm, anywhere, together
-from gpmpi.parallel.mumps import set_up, with_mumps
+from gpmpi.parallel.collective import Comm, anywhere
 from gpmpi.parallel.petsc import PETSc
 
 type Mat = Any
 
-_MOST_REPLICATED = 1_200_000  # Entries.
-_HAS_AMD = PETSc.Sys.hasExternalPackage("amd")  # PETSc lists SuiteSparse by its parts.
-
 
 def check_indices(comm: Comm, entries: int) -> None:
+    """Raise InputError on all ranks if any has more ``entries`` than PETSc can index."""
     if anywhere(comm, entries > np.iinfo(np.int32).max):
         raise InputError(
             "One rank's part of a matrix is too large for 32-bit indices. Use more ranks."
         )
 
 
-def matrix(
-    comm: Comm,
-    starts: NDArray[np.integer],
-    columns: NDArray[np.integer],
-    entries: Floats,
-    width: int,
-) -> Mat:
-    """Return the matrix with these local CSR rows, sorted and with global columns; it owns ``width`` columns."""
-    rows = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
+def matrix(comm: Comm, rows: SparseRows, width: int) -> Mat:
+    """Return the matrix with these local rows, whose columns are global and sorted.
+
+    This rank owns ``width`` columns. On one rank the matrix shares the memory of the entries.
+    The caller must destroy it.
+    """
+    starts, columns, entries = rows
+    csr = starts.astype(PETSc.IntType), columns.astype(PETSc.IntType, copy=False), entries
     sizes = (len(starts) - 1, None), (width, None)
     if comm.size == 1:
-        return PETSc.Mat().createAIJWithArrays(sizes, rows, comm=comm)
-    return PETSc.Mat().createAIJ(sizes, csr=rows, comm=comm)
+        return PETSc.Mat().createAIJWithArrays(sizes, csr, comm=comm)
+    return PETSc.Mat().createAIJ(sizes, csr=csr, comm=comm)
 
 
 def local_rows(operator: Mat) -> csr_array:
@@ -50,12 +44,16 @@ def local_rows(operator: Mat) -> csr_array:
 
 
 def from_rows(comm: Comm, rows: csr_array, width: int) -> Mat:
-    return matrix(comm, rows.indptr, rows.indices, rows.data, width)
+    """Return ``matrix`` of these local rows."""
+    return matrix(comm, SparseRows(rows.indptr, rows.indices, rows.data), width)
 
 
 @contextmanager
 def temporary(*objects: Any) -> Iterator[Any]:
-    """Destroy PETSc objects on leaving: that is collective, so it cannot wait for the garbage collector."""
+    """Yield PETSc objects, and destroy them on leaving.
+
+    That is collective, so it cannot wait for the garbage collector.
+    """
     try:
         yield objects if len(objects) > 1 else objects[0]
     finally:
@@ -66,56 +64,10 @@ def temporary(*objects: Any) -> Iterator[Any]:
 def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:
     """Return this rank's part of the operator, or its transpose, times x."""
     with temporary(*operator.createVecs()) as (right, left):
-        source, result = (left, right) if transpose else (right, left)
-        source.array[:] = x
-        (operator.multTranspose if transpose else operator.mult)(source, result)
-        return result.array.copy()
-
-
-class _Replicated:
-    """A Cholesky factor of a small matrix that every rank holds whole, so that a solve is one exchange."""
-
-    def __init__(self, operator: Mat, dimension: int) -> None:
-        self._comm, self._bounds = operator.comm.tompi4py(), operator.getOwnershipRanges()
-        rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
-        with (
-            together(self._comm),
-            temporary(from_rows(MPI.COMM_SELF, rows, rows.shape[0])) as whole,
-        ):
-            whole.setOption(PETSc.Mat.Option.SPD, True)
-            self._pc = as_cholesky(PETSc.PC().create(PETSc.COMM_SELF), whole, dimension)
-            self._vectors = whole.createVecs()
-
-    def apply(self, pc: Any, right: Any, result: Any) -> None:
-        x, b = self._vectors
-        self._comm.Allgatherv(right.array_r, [b.array_w, np.diff(self._bounds)])
-        self._pc.apply(b, x)
-        own = x.array_r[self._bounds[self._comm.rank] : self._bounds[self._comm.rank + 1]]
-        result.array_w[:] = np.nan if self._pc.getFailedReason() else own
-
-    def destroy(self, pc: Any) -> None:
-        for each in (self._pc, *self._vectors):
-            each.destroy()
-
-
-def choose_cholesky(pc: Any, operator: Mat, dimension: int) -> None:
-    """Make ``pc`` the kind of sparse Cholesky factorisation that is quickest at the size of ``operator``."""
-    alone = pc.comm.size == 1
-    if not alone and operator.getInfo()["nz_used"] <= _MOST_REPLICATED:
-        pc.setType("python")
-        pc.setPythonContext(_Replicated(operator, dimension))
-    elif alone and dimension == 1 and _HAS_AMD:  # Too thin for supernodes to pay.
-        pc.setType("cholesky")
-        pc.setFactorOrdering(
-            "amd"
-        )  # PETSc's own orderings give a long band several times the fill.
-    else:
-        with_mumps(pc, {})
-
-
-def as_cholesky(pc: Any, operator: Mat, dimension: int) -> Any:
-    """Factor ``operator`` into ``pc``, and return that. Raise InputError if memory is lacking."""
-    choose_cholesky(pc, operator, dimension)
-    pc.setOperators(operator)
-    set_up(pc)
-    return pc
+        if transpose:
+            left.array[:] = x
+            operator.multTranspose(left, right)
+            return right.array.copy()
+        right.array[:] = x
+        operator.mult(right, left)
+        return left.array.copy()

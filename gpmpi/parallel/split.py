@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpmpi.arrays import Floats, Indices, Ints
+from gpmpi.arrays import SparseRows
 from gpmpi.compiled import jit
 from gpmpi.parallel.collective import Comm, offsets
 from gpmpi.parallel.ghosts import Ghosts
@@ -10,18 +10,15 @@ from gpmpi.parallel.matrices import PETSc, check_indices
 
 
 @jit
-def _split(
-    row_starts: Ints, columns: Indices, entries: Floats, first: int, size: int
-) -> tuple[Ints, Indices, Floats]:
-    """Move the entries in own columns to the front, renumbered, and return the others as CSR rows."""
+def _split(rows: SparseRows, first: int, size: int) -> SparseRows:
+    """Move the entries in own columns to the front, renumbered; return the others as rows."""
+    row_starts, columns, entries = rows
     count = 0
     for column in columns:
         count += (column < first) | (column >= first + size)
-    away_starts, away_columns, away_entries = (
-        np.zeros_like(row_starts),
-        np.empty(count, np.int32),
-        np.empty(count),
-    )
+    away_starts = np.zeros_like(row_starts)
+    away_columns = np.empty(count, np.int32)
+    away_entries = np.empty(count)
     own = away = 0
     for row in range(len(row_starts) - 1):
         for k in range(own + away, row_starts[row + 1]):
@@ -32,26 +29,26 @@ def _split(
                 away_columns[away], away_entries[away] = columns[k], entries[k]
                 away += 1
         away_starts[row + 1] = away
-    return away_starts, away_columns, away_entries
+    return SparseRows(away_starts, away_columns, away_entries)
 
 
 class SplitMatrix:
     """A PETSc matrix, ``mat``, whose local arrays stay open to compiled loops without a copy.
 
-    It takes over CSR rows with sorted global columns, of which this rank owns ``width``. ``own`` and
-    ``away`` are (starts, columns, entries) for its own and its ghost columns, in extended numbering.
+    It takes over, and rearranges, ``rows`` with sorted global columns, of which this rank owns
+    ``width``. ``parts`` has the rows in its own and in its ghost columns, in the extended numbering
+    of ``ghosts``. The caller must destroy ``mat``.
     """
 
-    def __init__(
-        self, comm: Comm, row_starts: Ints, columns: Indices, entries: Floats, width: int
-    ) -> None:
-        check_indices(comm, row_starts[-1])
-        away = _split(row_starts, columns, entries, offsets(comm, width)[comm.rank], width)
-        self.ghosts = Ghosts(comm, width, away[1])
-        own_starts = (row_starts - away[0]).astype(np.int32)
-        self.own = own_starts, columns[: own_starts[-1]], entries[: own_starts[-1]]
-        self.away = away[0].astype(np.int32), self.ghosts.localise(away[1]), away[2]
-        arrays = self.own if comm.size == 1 else (self.own, (self.away[0], *away[1:]))
-        self.mat = PETSc.Mat().createAIJWithArrays(
-            ((len(row_starts) - 1, None), (width, None)), arrays, comm=comm
-        )
+    def __init__(self, comm: Comm, rows: SparseRows, width: int) -> None:
+        check_indices(comm, rows.starts[-1])
+        first = offsets(comm, width)[comm.rank]
+        away_starts, away_columns, away_entries = _split(rows, first, width)
+        self.ghosts = Ghosts(comm, width, away_columns)
+        own_starts = (rows.starts - away_starts).astype(np.int32)
+        own = SparseRows(own_starts, rows.columns[: own_starts[-1]], rows.entries[: own_starts[-1]])
+        away = SparseRows(away_starts.astype(np.int32), self.ghosts.sites, away_entries)
+        self.parts = (own, away)
+        arrays = own if comm.size == 1 else (own, away._replace(columns=away_columns))
+        sizes = (len(rows.starts) - 1, None), (width, None)
+        self.mat = PETSc.Mat().createAIJWithArrays(sizes, arrays, comm=comm)

@@ -1,102 +1,187 @@
-"""The dense method, z = Θ Aᵀ (A Θ Aᵀ)⁻¹ b: for any kernel, on a few thousand points, all on rank 0."""
+"""The dense method, z = Θ Aᵀ (A Θ Aᵀ)⁻¹ b: for any kernel, on a few thousand points.
 
-from typing import Any
+Rank 0 holds all the points. The rows of A are the equations, the constraints and the readings,
+and only the last have noise. It is the oracle that the sparse method is tested against.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
+from mpi4py import MPI
 from scipy.sparse import coo_array, csr_array, eye_array, vstack
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Flags, Floats, Indices, numbering
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.covariance import gram_matrix
+from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field
+from gpmpi.linear.border import BorderColumns, Response
 from gpmpi.parallel.collective import together
-from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation, Linearisation
-from gpmpi.solver.elimination import Elimination
+from gpmpi.solver.elimination import Elimination, eliminate
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Linearisation, Step, evidence_of
+from gpmpi.timing import phase
+
+
+class _Rows(NamedTuple):
+    """Rows of A: on_entries · δ + on_constants · (their change) + residual is 0, or noise."""
+
+    on_entries: csr_array
+    on_constants: Floats
+    residual: Floats
+    noisy: Flags
+
+
+def _exact(on_entries: Any, on_constants: Floats, residual: Floats) -> _Rows:
+    return _Rows(csr_array(on_entries), on_constants, residual, np.zeros(len(residual), bool))
+
+
+def _stacked(level: Level, linearisation: Linearisation, elimination: Elimination) -> _Rows:
+    """Return all the rows, without the equations that repeat others."""
+    size = level.layout.size
+    parts = []
+    groups = zip(level.indices, linearisation.tangents, elimination.used, strict=True)
+    for index, tangent, used in groups:
+        point, _ = np.nonzero(used)
+        at = np.repeat(np.arange(len(point)), index.shape[1])
+        entries = (tangent.jacobian[used].ravel(), (at, index[point].ravel()))
+        on_entries = coo_array(entries, (len(point), size))
+        parts.append(_exact(on_entries, tangent.on_constants[used], tangent.residual[used]))
+    pins = csr_array(eye_array(size))[level.pinned]
+    nothing = np.zeros((pins.shape[0], len(level.model.constants)))
+    parts.append(_exact(pins, nothing, np.zeros(pins.shape[0])))
+    if linearisation.constraints is not None:
+        parts.append(_exact(*linearisation.constraints))
+    if linearisation.readings is not None:
+        noisy = np.ones(len(linearisation.readings.residual), bool)
+        parts.append(_Rows(*linearisation.readings[:3], noisy))
+    on_entries, *others = zip(*parts, strict=True)
+    return _Rows(vstack(on_entries, format="csr"), *map(np.concatenate, others))
 
 
 class DenseMethod:
-    def __init__(self, level: Collocation, kernels: list[Kernel], progress: Progress) -> None:
-        self._level, self._kernels, self._progress = level, kernels, progress
+    """Holds Θ for each field, and the factor of the last step's A Θ Aᵀ."""
+
+    def __init__(self, level: Level, kernels: list[Kernel]) -> None:
+        self._level = level
+        self._kernels = kernels
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
-        self._weights = np.zeros(level.layout.size + level.layout.constants)
-        self._grams = []
-        coordinates, metric = level.cloud.coordinates, level.cloud.metric
-        with progress.phase("factor"), together(level.comm):
-            for kernel, functionals, index in zip(
-                kernels, level.layout.functionals, level.layout.index, strict=True
-            ):
-                own = np.where(index >= 0, np.cumsum(index >= 0).reshape(index.shape) - 1, -1)
-                gram = gram_matrix(
-                    kernel,
-                    functionals,
-                    coordinates,
-                    own,
-                    coordinates,
-                    own,
-                    metric.period * metric.unit,
-                )
+        self._sizes = level.sizes(level.spacing, self.amplitudes)
+        self._weights = np.zeros(level.layout.size)  # Θ⁻¹ z.
+        self._grams: list[tuple[Indices, Floats]] = []
+        self._roots: list[Floats] = []
+        self._root = np.empty((0, 0))  # L, with L Lᵀ = A Θ Aᵀ + noise.
+        self._objective = 0.0
+        self._constants: BorderColumns | None = None
+        points = level.cloud.coordinates
+        period = level.cloud.metric.period * level.cloud.metric.unit
+        layout = level.layout
+        with phase("factor"), together(level.comm):
+            for k, kernel in enumerate(kernels):
+                present = layout.index[k] >= 0
+                own = numbering(present)
+                gram = gram_matrix(kernel, layout.functionals[k], points, own, points, own, period)
                 gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
-                self._grams.append((index[index >= 0], gram))
+                self._grams.append((layout.index[k][present], gram))
         self.nonzeros = sum(gram.size for _, gram in self._grams)
 
-    def _constraints(
-        self, linears: list[Linearisation], reduced: Elimination
-    ) -> tuple[csr_array, Floats]:
-        """Return A and F without the equations that repeat others."""
-        blocks, residuals = [], []
-        for index, linear, used in zip(self._level.indices, linears, reduced.used, strict=True):
-            point, row = np.nonzero(used)
-            rows = np.repeat(np.arange(len(point)), index.shape[1])
-            entries = linear.jacobian[point, row].ravel(), (rows, index[point].ravel())
-            blocks.append(coo_array(entries, (len(point), len(self._weights))))
-            residuals.append(linear.residual[point, row])
-        pins = csr_array(eye_array(len(self._weights)))[self._level.pinned]
-        return csr_array(vstack([*blocks, pins])), np.concatenate(
-            [*residuals, np.zeros(pins.shape[0])]
-        )
-
-    def _cholesky(self, matrix: Any) -> tuple[Floats, bool]:
+    def _cholesky(self, matrix: Floats) -> Floats:
         try:
-            return scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
+            return scipy.linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
         except np.linalg.LinAlgError:
             raise ConvergenceError(
-                f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in float64. "
-                f"Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten kernel.lengthscale."
+                f"The dense kernel matrix on {self._level.cloud.count:,} points is singular in "
+                f"float64. Raise kernel.nugget from {self._kernels[0].nugget:g}, or shorten "
+                "kernel.lengthscale."
             ) from None
 
-    def step(
-        self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float
-    ) -> Floats:
-        result, size = np.zeros(len(z)), self._level.layout.size
-        with self._progress.phase("linear"), together(self._level.comm):
-            if size:
-                constraints, residual = self._constraints(linears, reduced)
-                matrix = sum(
-                    constraints[:, own] @ (constraints[:, own] @ gram).T
-                    for own, gram in self._grams
-                )
-                factor = self._cholesky(matrix)
-                border = constraints[:, size:].toarray()
-                solved = scipy.linalg.cho_solve(
-                    factor, np.column_stack([border, constraints @ z - residual])
-                )
-                result[size:] = np.linalg.solve(border.T @ solved[:, :-1], border.T @ solved[:, -1])
-                self._weights = constraints.T @ (solved[:, -1] - solved[:, :-1] @ result[size:])
-                for own, gram in self._grams:
-                    result[own] = gram @ self._weights[own]
-        result[size:] = self._level.comm.bcast(result[size:])
-        return result - z
+    def _response(self, target: Floats) -> Response:
+        """Return the least z that the rows map to ``target``, as Θ⁻¹ z."""
+        solve = scipy.linalg.solve_triangular
+        whitened = solve(self._root, target, lower=True, check_finite=False)
+        dual = solve(self._root, whitened, trans="T", lower=True, check_finite=False)
+        return Response(self._rows.on_entries.T @ dual, whitened)
 
-    def fields(self, z: Floats) -> list[Field]:
+    def _answer(self, target: Floats) -> tuple[State, Response]:
+        response = self._response(target)
+        change = np.zeros(len(self._level.model.constants))
+        if self._constants is not None:
+            response, change = self._constants.freed(response)
+        entries = np.empty(len(response.move))
+        for own, gram in self._grams:
+            entries[own] = gram @ response.move[own]
+        return State(self._level.layout, entries, change), response
+
+    def _solve(self, linearisation: Linearisation, elimination: Elimination) -> State:
+        rows = self._rows = _stacked(self._level, linearisation, elimination)
+        by_field = ((rows.on_entries[:, own], gram) for own, gram in self._grams)
+        matrix: Any = sum(part @ (part @ gram).T for part, gram in by_field)
+        matrix[np.diag_indices_from(matrix)] += rows.noisy
+        self._root = self._cholesky(matrix)
+        count = 0 if linearisation.held else rows.on_constants.shape[1]
+        responses = [self._response(-rows.on_constants[:, j]) for j in range(count)]
+        self._constants = BorderColumns(MPI.COMM_SELF, responses) if responses else None
+        entries = linearisation.state.entries
+        found, response = self._answer(rows.on_entries @ entries - rows.residual)
+        self._weights = response.move
+        self._objective = float(response.residual @ response.residual)
+        return State(found.layout, found.entries - entries, found.constants)
+
+    def _shared(self, state: State) -> State:
+        return State(state.layout, state.entries, self._level.comm.bcast(state.constants))
+
+    def step(self, linearisation: Linearisation, accuracy: float = 0.0) -> Step:
+        comm = self._level.comm
+        elimination = eliminate(self._level, linearisation.tangents, self._sizes)
+        change = linearisation.state * 0.0
+        with phase("linear"), together(comm):
+            if comm.rank == 0:
+                change = self._solve(linearisation, elimination)
+        undetermined = np.zeros((len(change.constants),) * 2)
+        precision = undetermined if self._constants is None else self._constants.precision
+        return Step(self._shared(change), elimination, comm.bcast(precision), [])
+
+    def refresh(self) -> None:
+        """Its steps leave out nothing."""
+
+    def objective(self, linearisation: Linearisation, step: Step) -> float:
+        return self._level.comm.bcast(self._objective)
+
+    def evidence(self, linearisation: Linearisation) -> Evidence:
+        comm = self._level.comm
+        step = self.step(linearisation)
+        log_determinant = comm.bcast(2 * np.log(np.diag(self._root)).sum())
+        objective = self.objective(linearisation, step)
+        return evidence_of(comm, linearisation.readings, step, objective, log_determinant)
+
+    def _draw(self, seed: int) -> State:
+        """Draw from the prior, and take away what the rows would infer from that draw."""
+        random = np.random.default_rng(seed)
+        self._roots = self._roots or [self._cholesky(gram.copy()) for _, gram in self._grams]
+        entries = np.empty(self._level.layout.size)
+        for (own, _), root in zip(self._grams, self._roots, strict=True):
+            entries[own] = root @ random.normal(size=len(own))
+        noise = self._rows.noisy * random.normal(size=len(self._rows.noisy))
+        inferred, _ = self._answer(self._rows.on_entries @ entries + noise)
+        return State(inferred.layout, entries - inferred.entries, -inferred.constants)
+
+    def draw(self, seed: int) -> State:
+        drawn = self._level.state()
+        with together(self._level.comm):
+            if self._level.comm.rank == 0:
+                drawn = self._draw(seed)
+        return self._shared(drawn)
+
+    def fields(self, state: State) -> list[Field]:
         layout = self._level.layout
         return [
             Field(
                 kernel,
                 layout.functionals[k],
-                layout.table(z, k),
+                layout.table(state.entries, k),
                 weights=layout.table(self._weights, k),
             )
             for k, kernel in enumerate(self._kernels)
@@ -104,3 +189,5 @@ class DenseMethod:
 
     def close(self) -> None:
         self._grams.clear()
+        self._roots.clear()
+        self._root = np.empty((0, 0))

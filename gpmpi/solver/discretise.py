@@ -14,89 +14,88 @@ from gpmpi.language.steepness import lost_share
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
 from gpmpi.model.posedness import check_boundary
+from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, largest, together, total
-from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation, make_groups
-from gpmpi.solver.grading import grading
-from gpmpi.solver.levels import Solved
+from gpmpi.solver.grading import Density, grade
+from gpmpi.solver.level import Level, make_groups
 from gpmpi.solver.peaks import missed_share
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.singularities import singular_distance
 from gpmpi.spatial.cloud import Partition
 from gpmpi.spatial.ordering import maximin
+from gpmpi.timing import phase
 
-_SHARES_OF_THE_RUN = (
-    0.0,
-    0.23,
-    0.51,
-    0.76,
-    1.0,
-)  # At which coefficients are checked; uneven, for periodic ones.
+# Of the run: where coefficients are checked. They are uneven, so as not to miss a periodic one.
+_SHARES_OF_THE_RUN = (0.0, 0.23, 0.51, 0.76, 1.0)
+_PROBES = 600  # Where the type of the equations is tested.
+_PROBE_GRID = 16  # They are rounded to so many cells a side, which puts some on the boundary.
+
+
+def _check_conditions(model: Model, on_part: Floats) -> None:
+    region = model.region
+    fractions = np.round(_PROBE_GRID * kronecker(np.arange(_PROBES), model.dimension)) / _PROBE_GRID
+    probes = region.low + fractions * (region.high - region.low)
+    check_boundary(model, on_part, model.at_time(probes[region.contains(probes)]))
+    symbols = symbols_in(equation.residual for equation in model.everything)
+    if any(symbol.name.startswith("normal:") for symbol in symbols) and not region.has_normals:
+        raise InputError(
+            f"dn() needs normals, and {model.problem.domain.file} has none. Add the columns nx, ny "
+            "(and nz)."
+        )
 
 
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
-    """Do everything that can refuse a problem cheaply, up to making this rank's share of the points."""
+    """Do all that can refuse a problem cheaply, up to making this rank's share of the points.
+
+    Raises InputError if the problem is badly stated or would not fit in memory.
+    """
     with together(comm):
-        model = Model(problem)
+        model = read_model(problem)
         model.refuse_jumps()
     plan = Plan.of(comm, model)
     plan.memory.check(problem.points.count, plan.solver_for(problem.points.count))
     samples = sample(comm, model.region, problem.points, model.density, model.selectors)
     on_part = count_by_part(comm, model, samples)
-    edge = comm.allreduce(int((samples.parts[:, 0] >= 0).sum()))
-    if comm.allreduce(len(samples.parts)) == edge:
+    if comm.allreduce(int((samples.parts[:, 0] < 0).sum())) == 0:
         raise InputError(
             "No point falls inside the domain, which is too thin for so few. Raise points.count."
         )
     with together(comm):
-        extent = model.region.high - model.region.low
-        probes = (
-            model.region.low
-            + np.round(16 * kronecker(np.arange(600), model.dimension)) / 16 * extent
-        )
-        check_boundary(model, on_part, model.at_time(probes[model.region.contains(probes)]))
-        sloped = any(
-            symbol.name.startswith("normal:")
-            for symbol in symbols_in(e.residual for e in model.everything)
-        )
-        if sloped and not getattr(model.region.outer, "has_normals", True):
-            raise InputError(
-                f"dn() needs normals, and {problem.domain.file} has none. Add the columns nx, ny (and nz)."
-            )
+        _check_conditions(model, on_part)
     return model, plan, samples
 
 
 def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
-    return total(
-        comm,
-        np.bincount(samples.parts[samples.parts >= 0], minlength=len(model.region.parts)).astype(
-            float
-        ),
-    )
+    """Return the number of points on each part of the boundary, over all ranks."""
+    parts = samples.parts[samples.parts >= 0]
+    return total(comm, np.bincount(parts, minlength=len(model.region.parts)))
 
 
 def thinned(comm: Comm, model: Model, plan: Plan, samples: Samples, count: int) -> Samples:
     """Return the ``count`` points that a coarser level would keep."""
     partition = Partition(comm, plan.metric, samples.coordinates, samples.identity)
-    tier = grading(model, partition.cloud, maximin(partition.cloud))[0]
-    return samples.map(partition.move).subset(tier < count)
+    grading = grade(model.region, model.density, partition.cloud, maximin(partition.cloud))
+    return samples.map(partition.move).subset(grading.tier < count)
 
 
 def _times_to_check(model: Model) -> list[float | None]:
-    """Return several times if a differentiated coefficient changes with time. Else the end, as None, is enough."""
+    """Return several times if a differentiated coefficient changes with time, or else None."""
     scope = model.scope
+    if model.problem.time is None:
+        return [None]
     fluxes = [flux for flux, _, _ in scope.fluxes]
-    tables_in_time = any(
-        model.dimension in scope.sources[jet.field].axes for jet in jets_in(fluxes, scope.sources)
-    )
-    if model.problem.time and (tables_in_time or scope.coordinates[-1] in symbols_in(fluxes)):
+    tables = [scope.sources[jet.field] for jet in jets_in(fluxes, scope.sources)]
+    tables_in_time = any(model.dimension in table.axes for table in tables)
+    if tables_in_time or scope.coordinates[-1] in symbols_in(fluxes):
         return [share * model.problem.time.end for share in _SHARES_OF_THE_RUN]
     return [None]
 
 
-def _lost(level: Collocation, plan: Plan) -> float:
+def _lost_in_coefficients(level: Level) -> float:
     model = level.model
-    steps = level.spacing[:, None] * plan.metric.unit
+    if not model.scope.fluxes:
+        return 0.0
+    steps = level.spacing[:, None] * level.cloud.metric.unit
     shares = []
     with together(level.comm):
         for time in _times_to_check(model):
@@ -107,40 +106,23 @@ def _lost(level: Collocation, plan: Plan) -> float:
 
 
 def discretise(
-    comm: Comm, model: Model, plan: Plan, samples: Samples, progress: Progress
-) -> Collocation:
-    with progress.phase("partition"):
-        partition = Partition(
-            comm, plan.metric, samples.coordinates, samples.identity, 1 if plan.dense else None
-        )
+    comm: Comm, model: Model, plan: Plan, samples: Samples, density: Density | None = None
+) -> Level:
+    """Share out the points, order them, and evaluate the data at them.
+
+    They were placed with ``density``, by default the model's. Raises InputError if the data are
+    not finite there, or change too fast for the points.
+    """
+    with phase("partition"):
+        ranks = 1 if plan.dense else comm.size
+        partition = Partition(comm, plan.metric, samples.coordinates, samples.identity, ranks)
         samples = samples.map(partition.move)
-    with progress.phase("data"):
+    with phase("data"):
         groups = make_groups(comm, model, samples)
-    with progress.phase("ordering"):
-        cloud, ordering = partition.cloud, maximin(partition.cloud)
-        level = Collocation(
-            model, cloud, ordering, groups, *grading(model, cloud, ordering), np.empty(len(cloud))
-        )
-        level.singular_distance[:] = singular_distance(level, samples)
-    lost = max(_lost(level, plan) if model.scope.fluxes else 0.0, missed_share(level))
-    return replace(level, lost=lost) if lost else level
-
-
-def note_corners(solved: Solved, progress: Progress) -> None:
-    """Say where conditions that meet disagree, and which was used."""
-    level, reduced, found = solved.level, solved.iterate.reduced, []
-    size = largest(
-        level.comm,
-        np.abs(level.layout.values(solved.iterate.z)) / [f.kernel.amplitude for f in solved.fields],
-    )
-    for group, unmet in zip(level.groups, reduced.unmet, strict=True):
-        for point, row in np.argwhere(unmet[:, : group.rule.conditions] > 1e-6 * size)[:1]:
-            where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
-            used = [
-                label for label, on in zip(group.rule.labels, unmet[point] == 0, strict=True) if on
-            ]
-            found.append(
-                f"at {where}, {group.rule.labels[row]} disagrees with {used[0]}, which was used"
-            )
-    for message in sorted(set().union(*level.comm.allgather(found)))[:8]:
-        progress.note(message)
+    with phase("ordering"):
+        ordering = maximin(partition.cloud)
+        grading = grade(model.region, density or model.density, partition.cloud, ordering)
+        level = Level.of(model, partition.cloud, ordering, grading, groups)
+        distance = singular_distance(level, samples)
+    lost = max(_lost_in_coefficients(level), missed_share(level))
+    return replace(level, singular_distance=distance, lost=lost)

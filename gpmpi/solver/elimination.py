@@ -3,169 +3,175 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
-from gpmpi.arrays import Flags, Floats, Ints
+from gpmpi.arrays import Flags, Floats, Indices, Ints, SparseRows, numbering, starts
 from gpmpi.compiled import jit
-from gpmpi.errors import ConvergenceError
 from gpmpi.parallel.collective import together
-from gpmpi.solver.collocation import Collocation, Group, Linearisation
+from gpmpi.solver.echelon import to_echelon
+from gpmpi.solver.failures import BadStart
+from gpmpi.solver.level import Group, Level, Tangent
 
-_RANK_TOLERANCE = 1e-10
-_LOYALTY = 30.0  # How much better a new pivot must be, since a change of pivots costs a new preconditioner.
-
-
-class NewtonFailure(ConvergenceError):
-    """Gauss-Newton failed from this start, and might not from another."""
-
-
-class BadStart(NewtonFailure):
-    """The equations cannot be linearised about this iterate."""
-
-
-@jit
-def _reduce(rows: Floats, right: Floats, preference: Floats, local: int) -> Ints:
-    """Gauss-Jordan elimination of each point's equations in turn, in place; return each one's pivot.
-
-    An equation that depends on earlier ones gets the pivot -1, and keeps in ``right`` what it leaves unmet.
-    Only the first ``local`` variables can be pivots.
-    """
-    points, equations, variables = rows.shape
-    pivots = np.full((points, equations), -1)
-    for p in range(points):
-        for e in range(equations):
-            size = 0.0
-            for v in range(local):
-                size = max(size, abs(rows[p, e, v]))
-            if size > 0:
-                right[p, e] /= size
-                for v in range(variables):
-                    rows[p, e, v] /= size
-        for e in range(equations):
-            pivot, best = -1, 0.0
-            for v in range(local):
-                if (
-                    abs(rows[p, e, v]) > _RANK_TOLERANCE
-                    and abs(rows[p, e, v]) * preference[p, v] > best
-                ):
-                    pivot, best = v, abs(rows[p, e, v]) * preference[p, v]
-            if pivot < 0:
-                continue
-            pivots[p, e], lead = pivot, rows[p, e, pivot]
-            right[p, e] /= lead
-            for v in range(variables):
-                rows[p, e, v] /= lead
-            for other in range(equations):
-                if other != e:
-                    factor = rows[p, other, pivot]
-                    right[p, other] -= factor * right[p, e]
-                    for v in range(variables):
-                        rows[p, other, v] -= factor * rows[p, e, v]
-    return pivots
+_LOYALTY = 30.0  # How much better a new pivot must be, since a change costs a new preconditioner.
 
 
 @dataclass(frozen=True)
 class Elimination:
-    """δ = particular + basis · w + border · (change of the constants) on this rank,
-    where w stands for the ``free`` entries of δ over their sizes.
+    """δ = particular + basis · w + border · (change of the constants), on this rank.
 
-    For each group, ``used`` marks the equations that were imposed, and ``unmet`` holds by how much the
-    others, which repeat or contradict them at a corner, are missed.
+    w stands for the ``free`` entries of δ over their ``sizes``, and the equations settle those
+    that are ``fixed``. For each group, ``used`` marks the equations that were imposed. The others
+    repeat or contradict them at a corner, and are missed by ``unmet``.
     """
 
     particular: Floats
     basis: csr_array
     border: Floats
     free: Flags
+    fixed: Flags
     sizes: Floats
     used: list[Flags]
     unmet: list[Floats]
 
 
-def _refuse_empty_rows(level: Collocation, group: Group, linear: Linearisation) -> None:
-    empty = ~linear.jacobian[..., : len(group.rule.variables)].any(axis=2) & (linear.residual != 0)
-    for point, row in np.argwhere(empty)[:1]:
-        where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
-        raise BadStart(
-            f"Gauss-Newton cannot converge from here: at {where}, {group.rule.labels[row]} does not hold and "
-            "does not change with the unknowns. Give a [guess] that is closer to the solution."
-        )
+@jit
+def _reduce(
+    tangent: Tangent, index: Indices, sizes: Floats, preference: Floats, rows: Floats
+) -> tuple[Ints, int]:
+    """Fill ``rows`` with a group's scaled Jacobian, its border and F, and reduce them.
+
+    Return the pivots, and the flat index of an equation that cannot be met, or -1.
+    """
+    points, equations, variables = tangent.jacobian.shape
+    preferred = np.empty((points, variables))
+    hopeless = -1
+    for p in range(points):
+        for v in range(variables):
+            preferred[p, v] = preference[index[p, v]]
+        for e in range(equations):
+            has_terms = False
+            for v in range(variables):
+                rows[p, e, v] = tangent.jacobian[p, e, v] * sizes[index[p, v]]
+                has_terms |= rows[p, e, v] != 0
+            for j in range(tangent.on_constants.shape[2]):
+                rows[p, e, variables + j] = tangent.on_constants[p, e, j]
+            rows[p, e, -1] = tangent.residual[p, e]
+            if hopeless < 0 and not has_terms and tangent.residual[p, e] != 0:
+                hopeless = p * equations + e
+    return to_echelon(rows, preferred), hopeless
 
 
-def redundant_misses(group: Group, linear: Linearisation) -> tuple[Floats, Floats]:
-    """Return by how much each condition that repeats others is missed, and the size of those on values alone."""
-    count, variables = group.rule.conditions, group.rule.variables
-    rows, right = linear.jacobian[:, :count, : len(variables)].copy(), -linear.residual[:, :count]
-    on_values = ~rows[..., [variable.functional.order > 0 for variable in variables]].any(axis=2)
-    with np.errstate(all="ignore"):
-        sizes = np.where(on_values, np.abs(right) / np.abs(rows).max(axis=2, initial=1e-300), 0.0)
-    pivots = _reduce(
-        rows,
-        right := np.ascontiguousarray(right),
-        np.ones((len(rows), len(variables))),
-        len(variables),
+@jit
+def _count_terms(index: Indices, pivots: Ints, free: Flags, lengths: Ints) -> None:
+    """Mark a group's pivots as not ``free``, and give their rows of Z the free entries there."""
+    for p in range(len(index)):
+        for pivot in pivots[p]:
+            if pivot >= 0:
+                free[index[p, pivot]] = False
+        count = 0
+        for entry in index[p]:
+            count += free[entry]
+        for pivot in pivots[p]:
+            if pivot >= 0:
+                lengths[index[p, pivot]] = count
+
+
+@jit
+def _substitute(
+    index: Indices,
+    rows: Floats,
+    pivots: Ints,
+    sizes: Floats,
+    number: Indices,
+    basis: SparseRows,
+    particular: Floats,
+    border: Floats,
+) -> None:
+    """Write a group's rows of Z, δ₀ and the border. ``number`` is each entry's column, or -1."""
+    variables = index.shape[1]
+    for p in range(len(index)):
+        for entry in index[p]:
+            if number[entry] >= 0:
+                basis.columns[basis.starts[entry]] = number[entry]
+                basis.entries[basis.starts[entry]] = sizes[entry]
+        for e in range(pivots.shape[1]):
+            if pivots[p, e] < 0:
+                continue
+            settled = index[p, pivots[p, e]]
+            particular[settled] = -rows[p, e, -1] * sizes[settled]
+            for j in range(border.shape[1]):
+                border[settled, j] = -rows[p, e, variables + j] * sizes[settled]
+            at = basis.starts[settled]
+            for v in range(variables):
+                if number[index[p, v]] >= 0:
+                    basis.columns[at] = number[index[p, v]]
+                    basis.entries[at] = -rows[p, e, v] * sizes[settled]
+                    at += 1
+
+
+def _bad_start(level: Level, group: Group, equation: int) -> BadStart:
+    point, row = divmod(equation, len(group.rule.labels))
+    where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
+    return BadStart(
+        f"Gauss-Newton cannot converge from here: at {where}, {group.rule.labels[row]} does not "
+        "hold and does not change with the unknowns. Give a [guess] that is closer to the solution."
     )
-    return np.where((pivots < 0) & on_values, np.abs(right), 0.0), sizes
 
 
 def eliminate(
-    level: Collocation, linears: list[Linearisation], sizes: Floats, before: Flags | None = None
+    level: Level, tangents: list[Tangent], sizes: Floats, last: Elimination | None = None
 ) -> Elimination:
-    """Pivot on the largest terms, given the ``sizes`` of z's entries and which were free ``before``. Collective."""
-    size, sizes = (
-        level.layout.size,
-        np.append(sizes[: level.layout.size], np.ones(level.layout.constants)),
-    )
-    particular, free, border = (
-        np.zeros(size),
-        np.ones(size, bool),
-        np.zeros((size, level.layout.constants)),
-    )
-    preference = np.ones(size) if before is None else np.where(before, 1.0, _LOYALTY)
+    """Solve each equation for its largest term, given the ``sizes`` of z's entries. Collective.
+
+    An entry of size 0 takes no part. The pivots of the ``last`` elimination are kept if they
+    still serve. Raises BadStart if an equation that does not hold has no term left.
+    """
+    size = level.layout.size
+    constants = len(level.model.constants)
+    preference = np.ones(size) if last is None else np.where(last.fixed, _LOYALTY, 1.0)
+    free = sizes > 0
     free[level.pinned] = False
-    used, unmet, triples = [], [], []
+    lengths = np.zeros(size, np.int64)
+    reduced = []
     with together(level.comm):
-        for group, both, linear in zip(level.groups, level.indices, linears, strict=True):
-            _refuse_empty_rows(level, group, linear)
-            index = both[:, : len(group.rule.variables)]
-            rows, right = linear.jacobian * sizes[both][:, None, :], -linear.residual
-            pivots = _reduce(rows, right, preference[index], index.shape[1])
-            point, row = np.nonzero(pivots >= 0)
-            fixed = index[point, pivots[point, row]]
-            particular[fixed], free[fixed] = right[point, row] * sizes[fixed], False
-            border[fixed] = -rows[point, row, index.shape[1] :] * sizes[fixed, None]
-            which, variable = np.nonzero(free[index[point]])
-            entries = -rows[point[which], row[which], variable] * sizes[fixed[which]]
-            triples.append((entries, fixed[which], index[point[which], variable]))
-            used.append(pivots >= 0)
-            unmet.append(np.where(pivots >= 0, 0.0, np.abs(right)))
-    own = np.flatnonzero(free)
-    entries, at, of = (
-        np.concatenate(column) for column in zip(*triples, (sizes[own], own, own), strict=True)
+        for group, index, tangent in zip(level.groups, level.indices, tangents, strict=True):
+            rows = np.empty((*tangent.residual.shape, index.shape[1] + constants + 1))
+            tangent = Tangent(*map(np.ascontiguousarray, tangent))
+            pivots, hopeless = _reduce(tangent, index, sizes, preference, rows)
+            if hopeless >= 0:
+                raise _bad_start(level, group, hopeless)
+            _count_terms(index, pivots, free, lengths)
+            reduced.append((rows, pivots))
+
+    row_starts = starts(lengths + free).astype(np.int32)
+    basis = SparseRows(row_starts, np.empty(row_starts[-1], np.int32), np.empty(row_starts[-1]))
+    particular = np.zeros(size)
+    border = np.zeros((size, constants))
+    number = numbering(free)
+    for index, (rows, pivots) in zip(level.indices, reduced, strict=True):
+        _substitute(index, rows, pivots, sizes, number, basis, particular, border)
+    return Elimination(
+        particular=particular,
+        basis=csr_array((basis.entries, basis.columns, row_starts), (size, int(free.sum()))),
+        border=border,
+        free=free,
+        fixed=~free & (sizes > 0),
+        sizes=sizes,
+        used=[pivots >= 0 for _, pivots in reduced],
+        unmet=[np.abs(rows[..., -1]) * (pivots < 0) for rows, pivots in reduced],
     )
-    basis = coo_array((entries, (at, (np.cumsum(free) - 1)[of])), (size, len(own))).tocsr()
-    return Elimination(particular, basis, border, free, sizes[:size], used, unmet)
 
 
-def log_pivots(level: Collocation, linears: list[Linearisation], reduced: Elimination) -> float:
-    """Return this rank's part of log |det| of the imposed equations in the variables that they fix."""
+def log_pivots(level: Level, tangents: list[Tangent], elimination: Elimination) -> float:
+    """Return this rank's part of log |det| of the imposed equations, in the entries they fix."""
     result = 0.0
-    for group, both, linear, used in zip(
-        level.groups, level.indices, linears, reduced.used, strict=True
-    ):
-        index = both[:, : len(group.rule.variables)]
-        fixed = ~reduced.free[index] & ~np.isin(index, level.pinned)
-        rows = (
-            linear.jacobian[..., : index.shape[1]]
-            * (reduced.sizes[index] * fixed)[:, None]
-            * used[..., None]
-        )
+    for index, tangent, used in zip(level.indices, tangents, elimination.used, strict=True):
+        fixed = elimination.fixed[index] & ~np.isin(index, level.pinned)
+        sizes = elimination.sizes[index]
+        rows = tangent.jacobian * (sizes * fixed)[:, None] * used[..., None]
         lengths = np.where(used, np.linalg.norm(rows, axis=2), 1.0)
         rows /= lengths[..., None]
         gram = rows @ rows.transpose(0, 2, 1) + np.eye(used.shape[1]) * ~used[..., None]
-        result += (
-            np.linalg.slogdet(gram)[1].sum() / 2
-            + np.log(lengths).sum()
-            - np.log(reduced.sizes[index[fixed]]).sum()
-        )
+        result += np.linalg.slogdet(gram)[1].sum() / 2
+        result += np.log(lengths).sum() - np.log(sizes[fixed]).sum()
     return result

@@ -1,11 +1,12 @@
-"""Which points the coarser levels keep. Collective."""
+"""Which points the coarser levels keep, and how many. All is collective."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from gpmpi.arrays import Floats, Ints
-from gpmpi.model.model import Model
+from gpmpi.arrays import Flags, Floats, Ints
+from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import largest, together
 from gpmpi.parallel.sorting import sorted_places
 from gpmpi.spatial.cloud import Cloud
@@ -13,28 +14,58 @@ from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.ordering import Ordering
 from gpmpi.spatial.visibility import hidden
 
+_LARGE = 100_000  # Points. Above this a rougher start costs less than a closer level does.
+
+type Density = Callable[[Floats], Floats]
+
+
+class Grading(NamedTuple):
+    """``tier`` ranks the points for coarser levels: as the ordering does, but keeping the grading.
+
+    ``pitch`` is the spacing that was meant for each point's place, as a share of the widest.
+    """
+
+    tier: Ints
+    pitch: Floats
+
+    def subset(self, keep: Flags) -> "Grading":
+        return Grading(self.tier[keep], self.pitch[keep])
+
 
 def _twinned(cloud: Cloud, scale: Floats) -> Floats:
-    """Give a point the scale of its nearest neighbour across a gap, so that both walls keep their points."""
+    """Give a point the scale of its nearest neighbour across a gap, so that both walls are kept."""
     near = nearest(cloud, cloud.points, 2)
-    halo = cloud.ghosts(near.indices[near.starts[1:] - 1])
-    across = hidden(cloud.metric, cloud.points, halo.extend(cloud.points)[halo.sites])
-    return np.maximum(scale, across * halo.extend(scale)[halo.sites])
+    ghosts = cloud.ghosts(near.indices[near.starts[1:] - 1])
+    across = hidden(cloud.metric, cloud.points, ghosts.extend(cloud.points)[ghosts.sites])
+    return np.maximum(scale, across * ghosts.extend(scale)[ghosts.sites])
 
 
-def grading(model: Model, cloud: Cloud, ordering: Ordering) -> tuple[Ints, Floats]:
-    """Return each point's tier, and the spacing that was meant for its place as a share of the widest."""
-    outer: Any = model.region.outer
-    pitch, gaps = np.ones(len(cloud)), cloud.metric.barrier is not None
-    if model.density is None and not gaps:
-        return ordering.place, pitch
+def grade(region: Region, density: Density | None, cloud: Cloud, ordering: Ordering) -> Grading:
+    """Return the grading of points that were placed with this ``density``."""
+    has_gaps = cloud.metric.barrier is not None
+    if density is None and not has_gaps:
+        return Grading(ordering.place, np.ones(len(cloud)))
     with together(cloud.comm):
-        if model.density is not None:
-            pitch = model.density(cloud.coordinates) ** (-1 / model.dimension)
-        elif model.region.is_cloud:
-            pitch = outer.pitch(cloud.coordinates)
-    scale = _twinned(cloud, ordering.scale) if gaps else ordering.scale
+        if density is None:
+            pitch = region.pitch(cloud.coordinates)
+        else:
+            pitch = density(cloud.coordinates) ** (-1 / len(region.names))
+    scale = _twinned(cloud, ordering.scale) if has_gaps else ordering.scale
     coarseness = np.where(ordering.place == 0, np.inf, scale / pitch)
-    return sorted_places(cloud.comm, -coarseness, ordering.place), pitch / largest(
-        cloud.comm, pitch
-    )
+    tier = sorted_places(cloud.comm, -coarseness, ordering.place)
+    return Grading(tier, pitch / largest(cloud.comm, pitch))
+
+
+def coarser_count(count: int, dimension: int) -> int:
+    """Return the points on the next coarser level: a quarter, or half in 1-D. Not collective."""
+    if dimension == 1:
+        return count // 2
+    return count // (4 if count <= _LARGE else 8)
+
+
+def level_counts(count: int, dimension: int, fewest: int) -> list[int]:
+    """Return the points on each level, rising to ``count`` from ``fewest`` or more."""
+    counts = [count]
+    while coarser_count(counts[0], dimension) >= fewest:
+        counts.insert(0, coarser_count(counts[0], dimension))
+    return counts

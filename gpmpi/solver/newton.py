@@ -1,206 +1,174 @@
-"""Damped Gauss-Newton for  minimise zᵀ Θ⁻¹ z  subject to  F(z) = 0."""
+"""Gauss-Newton for  minimise zᵀ Θ⁻¹ z + |readings|²  subject to  F(z) = 0. All is collective.
+
+This one loop serves steady solves, the stages of a time step and inverse problems. They differ in
+their discretisation, their globaliser and their stopping rule.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from gpmpi.arrays import Flags, Floats
-from gpmpi.gp.prediction import Field
-from gpmpi.parallel.collective import anywhere, mean, rms, total
-from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation, Linearisation
-from gpmpi.solver.elimination import BadStart, Elimination, NewtonFailure, eliminate
+from gpmpi.arrays import Floats
+from gpmpi.gp.layout import State
+from gpmpi.progress import QUIET, Progress
+from gpmpi.solver.failures import REMEDY, BadStart, NewtonFailure
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Linearisation, Method, Step
+from gpmpi.timing import phase
 
-_SMALL_STEP = 1e-3  # Relative to the solution; such steps are taken whole.
-_ROUNDING_STEP = 1e-5  # Steps below this that stop shrinking are rounding noise.
-_LEAST_DAMPING = 2.0**-20
-_REMEDY = "The problem may have no solution; if it has one, give a closer [guess] or more points."
+_FADING = 1e-3  # The most that the solution's size may fall in a step, so that zero can be reached.
+_SLOW = 0.6  # A step that shrinks less than this is blamed on the factor's drift, if it has any.
 
-type Merit = Callable[[list[Linearisation]], float]
-
-
-class Method(Protocol):
-    """A way to minimise the norm under linear constraints: dense or sparse. All is collective."""
-
-    amplitudes: Floats
-    nonzeros: int
-
-    def step(
-        self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float
-    ) -> Floats:
-        """Return the δ that minimises the norm of z + δ, to an RMS ``accuracy`` in amplitudes."""
-
-    def fields(self, z: Floats) -> list[Field]: ...
-
-    def close(self) -> None: ...
+# It adds rows to a linearisation, or changes its equations.
+type Amendment = Callable[[Linearisation], Linearisation]
 
 
 @dataclass(frozen=True)
-class Stopping:
-    """Stop after exactly ``steps``; or when a step is below ``tolerance``, relative to the solution.
+class Discretisation:
+    """The equations on a ``level``, as ``amended``, and the ``method`` that solves them."""
 
-    With no tolerance given, stop when further steps could not be seen beside the discretisation error,
-    of which ``worthwhile`` × the distance travelled is a lower estimate.
-    """
+    level: Level
+    method: Method
+    amended: Amendment = lambda linearisation: linearisation
 
-    tolerance: float | None = None
-    max_steps: int = 50
-    steps: int | None = None
-    worthwhile: float = 0.0
-    loosest: float = 1e-9
-
-    def target(self, travelled: float) -> float:
-        return self.tolerance or min(max(self.worthwhile * travelled, 1e-12), self.loosest)
+    def linearise(self, state: State) -> Linearisation:
+        with phase("linearise"):
+            return self.amended(Linearisation(state, self.level.tangents(state)))
 
 
 @dataclass(frozen=True)
-class Iterate:
-    """``remaining`` estimates each unknown's RMS distance to where the iteration would end.
+class Stride:
+    """The size of one step, for the stopping rule.
 
-    After a given number of steps that is a guess, unless the last ones were small and shrinking, and so ``settling``.
+    The arrays hold an RMS for each unknown: of the step, and of the state that it leads to.
+    ``scale`` is that state's variation in amplitudes. Beside it, ``size`` is the step's length and
+    ``travelled`` the distance from the start. ``rate`` is the size over that of the step before,
+    or infinite unless that was taken whole.
     """
 
-    z: Floats
-    steps: int
+    number: int
+    change: Floats
+    norms: Floats
+    variation: Floats
+    scale: float
+    size: float
+    travelled: float
+    rate: float
+    drift: float  # As the step's.
+    damping: float = 1.0
+
+
+class StoppingRule(Protocol):
+    def accuracy(self, strides: Sequence[Stride], scale: float) -> float:
+        """Return the RMS error that the linear solve after these steps may leave.
+
+        It is in amplitudes, as is the ``scale`` of the state that they reached.
+        """
+
+    def remaining(self, strides: Sequence[Stride]) -> Floats | None:
+        """Return each unknown's RMS distance from the limit if the last step ends the iteration.
+
+        Otherwise return None, or raise NewtonFailure if there is no point in going on.
+        """
+
+
+class Globaliser(Protocol):
+    def __call__(
+        self, system: Discretisation, about: Linearisation, step: Step, stride: Stride
+    ) -> tuple[Linearisation, float]:
+        """Return the linearisation about the next state, and the share of the step that it took."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """``step`` led to the ``state``. Each unknown is ``remaining`` from the limit, in RMS."""
+
+    state: State
+    step: Step
+    strides: list[Stride]
     remaining: Floats
-    reduced: Elimination
-    settling: bool = True
+    krylov_iterations: list[int]
 
 
-def variation(level: Collocation, values: Floats) -> Floats:
-    """Return the size of each column of ``values``, for which an offset counts little. Collective."""
-    comm = level.comm
-    return np.array([rms(comm, column - (1 - 1e-3) * mean(comm, column)) for column in values.T])
-
-
-def finite(level: Collocation, linears: list[Linearisation]) -> bool:
-    return not anywhere(
-        level.comm, not all(np.isfinite(array).all() for linear in linears for array in linear)
+def _measured(
+    system: Discretisation, start: State, reached: State, step: Step, earlier: list[Stride]
+) -> Stride:
+    level = system.level
+    arrays = [
+        step.change.values,
+        reached.values,
+        level.centred(reached),
+        reached.values - start.values,
+    ]
+    norms = level.rms(np.array(arrays))
+    length, _, scale, travelled = np.linalg.norm(norms / system.method.amplitudes, axis=1).tolist()
+    scale = max(scale, _FADING * (earlier[-1].scale if earlier else travelled))
+    size = length / (scale or 1.0)
+    comparable = bool(earlier) and earlier[-1].damping == 1 and earlier[-1].size > 0
+    return Stride(
+        number=len(earlier) + 1,
+        change=norms[0],
+        norms=norms[1],
+        variation=norms[2],
+        scale=scale,
+        size=size,
+        travelled=travelled / (scale or 1.0),
+        rate=size / earlier[-1].size if comparable else math.inf,
+        drift=step.drift,
     )
-
-
-def _merit(
-    level: Collocation, linears: list[Linearisation], used: list[Flags], smooth: Floats
-) -> Merit:
-    """Return a norm of F that counts each equation by the smooth change of the unknowns that would meet it."""
-    weights = []
-    for index, linear, imposed in zip(level.indices, linears, used, strict=True):
-        reach = linear.reach(smooth[index])
-        # Not point by point, or those where the equation degenerates would count for everything.
-        typical = total(level.comm, reach.sum(axis=0)) / max(1, level.comm.allreduce(len(reach)))
-        weights.append(imposed / np.maximum(reach + typical, np.finfo(float).tiny))
-
-    def merit(trial: list[Linearisation]) -> float:
-        with np.errstate(all="ignore"):
-            inside, *edge = [
-                (weight * linear.residual).ravel()
-                for weight, linear in zip(weights, trial, strict=True)
-            ]
-        return math.hypot(
-            rms(level.comm, inside), rms(level.comm, np.concatenate([np.empty(0), *edge]))
-        )
-
-    return merit
-
-
-def _damped(
-    level: Collocation, z: Floats, delta: Floats, merit: Merit | None = None, bar: float = 0.0
-) -> tuple[float, list[Linearisation]]:
-    """Halve the step until the equations are finite and the merit, if any, is below the bar by enough."""
-    damping = 1.0
-    while damping >= _LEAST_DAMPING:
-        trial = level.linearise(z + damping * delta)
-        if finite(level, trial) and (merit is None or merit(trial) <= (1 - damping / 10) * bar):
-            return damping, trial
-        damping /= 2
-    return 0.0, []
 
 
 def gauss_newton(
-    level: Collocation, method: Method, z: Floats, stopping: Stopping, progress: Progress
-) -> Iterate:
-    """Iterate from z, halving a step until it lowers the residual. Collective."""
-    amplitudes, start = method.amplitudes, z
-    local, smooth = (
-        level.sizes(level.spacing, amplitudes),
-        level.sizes(level.cloud.metric.side / math.pi, amplitudes),
-    )
-    linears = level.linearise(z)
-    if not finite(level, linears):
+    system: Discretisation,
+    start: State,
+    globaliser: Globaliser,
+    rule: StoppingRule,
+    progress: Progress = QUIET,
+) -> Outcome:
+    """Iterate from ``start`` until the rule is met. The last step is taken whole.
+
+    Raises BadStart if the equations cannot be linearised there, and NewtonFailure if the iteration
+    diverges, stalls or runs out of steps.
+    """
+    linearisation = system.linearise(start)
+    if not linearisation.is_finite(system.level.comm):
         raise BadStart(
-            "Gauss-Newton cannot converge: the equations or their derivatives are not finite where it starts. "
-            "Give a [guess] at which they are."
+            "Gauss-Newton cannot converge: the equations or their derivatives are not finite where "
+            "it starts. Give a [guess] at which they are."
         )
-    free, previous, crawling, target = None, math.inf, 0, stopping.target(0.0)
-    scale = float(np.linalg.norm(variation(level, level.layout.values(z)) / amplitudes))
-    for step in range(1, (stopping.steps or stopping.max_steps) + 1):
-        with progress.phase("linearise"):
-            reduced = eliminate(level, linears, local, free)
-        delta, free = method.step(z, linears, reduced, target * scale), reduced.free
-        with progress.phase("linearise"):
-            change = level.norms(delta)
-            scale = max(
-                scale / 1e3,
-                float(
-                    np.linalg.norm(variation(level, level.layout.values(z + delta)) / amplitudes)
-                ),
-            )
-            size = float(np.linalg.norm(change / amplitudes)) / scale if scale else 0.0
-            if not math.isfinite(size):
-                raise NewtonFailure(f"Gauss-Newton diverged at step {step}. {_REMEDY}")
-            if (
-                stopping.steps
-                or size < _SMALL_STEP
-                or all(group.rule.linear for group in level.groups)
-            ):
-                damping, linears = _damped(level, z, delta)
-            else:
-                merit = _merit(level, linears, reduced.used, smooth)
-                bar = max(merit(linears), 0.1 * _SMALL_STEP * scale)
-                damping, linears = _damped(level, z, delta, merit, bar)
-        z = z + damping * delta
-        progress.say(
-            f"  step {step}: change {size:.1e}"
-            + (f", damped to {damping:.2g}" if damping < 1 else "")
-        )
-        crawling = crawling + 1 if damping < 0.01 else 0
-        if damping == 0 or crawling == 6:
-            raise NewtonFailure(
-                f"Gauss-Newton stalled after {step} steps on {level.cloud.count:,} points, with the next step "
-                f"still {size:.1e} times the solution. {_REMEDY}"
-            )
-        rate = size / previous if previous else 0.0
-        target = stopping.target(
-            float(np.linalg.norm(level.norms(z - start) / amplitudes)) / (scale or 1)
-        )
-        if step == stopping.steps:
-            shrinking = math.isfinite(previous) and rate < 0.5
-            settling = size < (_SMALL_STEP if shrinking else _ROUNDING_STEP)
-            return Iterate(
-                z, step, change * (rate / (1 - rate) if shrinking else 1.0), reduced, settling
-            )
-        noisy = size < _ROUNDING_STEP and rate > 0.7
-        if (
-            not stopping.steps
-            and damping == 1
-            and (size <= target or (noisy and not stopping.tolerance))
-        ):
-            return Iterate(
-                z,
-                step,
-                change * (1.0 if noisy or size < 1e-8 or step == 1 else min(1.0, 10 * rate)),
-                reduced,
-            )
-        previous = size if damping == 1 else math.inf
-    if size < _ROUNDING_STEP:
-        raise NewtonFailure(
-            f"Gauss-Newton did not converge to {target:.1e} in {step} steps: the last changed the solution by "
-            f"{size:.1e}. Raise solver.tolerance, which rounding may put out of reach, or solver.max_steps."
-        )
-    raise NewtonFailure(
-        f"Gauss-Newton did not converge in {step} steps on {level.cloud.count:,} points: the last was {size:.1e} "
-        f"times the solution. {_REMEDY} If the steps were shrinking, raise solver.max_steps."
+    strides: list[Stride] = []
+    iterations: list[int] = []
+    scale = float(np.linalg.norm(system.level.variation(start) / system.method.amplitudes))
+    while True:
+        step = system.method.step(linearisation, rule.accuracy(strides, scale))
+        iterations += step.iterations
+        reached = linearisation.state + step.change
+        stride = _measured(system, start, reached, step, strides)
+        if not math.isfinite(stride.size):
+            raise NewtonFailure(f"Gauss-Newton diverged at step {stride.number}. {REMEDY}")
+        strides.append(stride)
+        scale = stride.scale
+        report = f"  step {stride.number}: change {stride.size:.1e}"
+        remaining = rule.remaining(strides)
+        if remaining is not None:
+            progress.say(report)
+            return Outcome(reached, step, strides, remaining, iterations)
+
+        linearisation, damping = globaliser(system, linearisation, step, stride)
+        strides[-1] = replace(stride, damping=damping)
+        progress.say(report if damping == 1 else f"{report}, damped to {damping:.2g}")
+        if damping == 0 and not step.drift:
+            raise stalled(system.level.cloud.count, stride)
+        if damping < 1 or _SLOW < stride.rate < math.inf:
+            system.method.refresh()
+
+
+def stalled(points: int, stride: Stride) -> NewtonFailure:
+    """Return the error for an iteration that can take next to none of its steps."""
+    return NewtonFailure(
+        f"Gauss-Newton stalled after {stride.number} steps on {points:,} points, with the next "
+        f"step still {stride.size:.1e} times the solution. {REMEDY}"
     )

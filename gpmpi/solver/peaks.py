@@ -6,13 +6,13 @@ from mpi4py import MPI
 from gpmpi.errors import InputError
 from gpmpi.language.symbols import jets_in
 from gpmpi.parallel.collective import largest, share, together, total
-from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.level import Level
 
 _MOST_MISSED = 0.05  # Of a source's integral. The solution would be wrong by about as much.
 _CREST = 0.1  # Of the range at the points: a smooth crest between them rises less above it.
 
 
-def _missed(level: Collocation, name: str) -> float:
+def _missed(level: Level, name: str) -> float:
     model = level.model
     comm = level.comm
     source = model.scope.sources[name]
@@ -40,13 +40,14 @@ def _missed(level: Collocation, name: str) -> float:
         where = ", ".join(f"{model.region.names[axis]} = {x:.4g}" for axis, x in place)
         raise InputError(
             f"The data '{name}' jumps to a peak near {where}, between the points, which would miss "
-            f"{missed / whole:.0%} of its integral. Add points there with points.density, or widen the peak."
+            f"{missed / whole:.0%} of its integral. Add points there with points.density, "
+            "or widen the peak."
         )
     return float(missed / whole) if missed else 0.0
 
 
-def missed_share(level: Collocation) -> float:
-    """Return the largest share of a source's integral that lies in peaks beyond all its values at the points.
+def missed_share(level: Level) -> float:
+    """Return the largest share of a source's integral in peaks that no point comes near.
 
     Raise if it is large. Coefficients that are differentiated have a test of their own.
     """

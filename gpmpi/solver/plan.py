@@ -13,21 +13,23 @@ from gpmpi.inputs.problem import KernelKeys, Kernels, Solver
 from gpmpi.model.model import Model
 from gpmpi.model.priors import is_dense, make_kernel, stated
 from gpmpi.parallel.collective import Comm, together
+from gpmpi.results.solution import Solution
 from gpmpi.solver.memory import Memory
+from gpmpi.solver.studies import Study, study_of
 from gpmpi.spatial.cloud import Metric
 
 FITTED_ON = 700  # Points, for the kernels of an inverse problem.
-_NEIGHBOURS = {1: 8, 2: 15, 3: 24}
-_MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points; below these the direct solver is as quick.
-_LEAST_FOR_MULTIGRID = 1000
+_SMOOTHEST = 6.5  # The ν beyond which the default patterns are too small, if the order allows.
+_ROUGHEST = 2.5
+_GAUSSIAN_LENGTH = 0.2  # Of the domain's size, as in the papers.
+_MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points. Below these the direct solver is as quick.
+_LEAST_FOR_MULTIGRID = 1000  # Points. With fewer, its coarse level is too small to help.
 
 
 def highest_order(model: Model, name: str) -> int:
     """Return the highest order to which anything differentiates this unknown."""
-    observed = (
-        sum(jet.orders) for seen in model.observations for jet in seen.jets if jet.field == name
-    )
-    return max([model.order(model.everything, [name]), *observed])
+    observed = [jet for seen in model.observations for jet in seen.jets if jet.field == name]
+    return max([model.order(model.everything, [name]), *(sum(jet.orders) for jet in observed)])
 
 
 def domain_sizes(model: Model) -> Floats:
@@ -36,141 +38,120 @@ def domain_sizes(model: Model) -> Floats:
     return np.max((region.high - region.low) / region.unit) * region.unit
 
 
-def _kernel(model: Model, name: str, keys: KernelKeys, dense: bool) -> Kernel:
-    order, inverse = highest_order(model, name), bool(model.observations)
-    waves = (
-        model.evolution is not None and max(model.evolution.orders) == 2
-    )  # Smoother kernels make those less stable.
-    # With an unknown coefficient, smooth priors on it and on the solution count the same smoothness twice.
-    margin = 1.5 if model.seeks_fields else 2.5 if waves or inverse else 3.5
-    usual_nu = max(min(order + margin, 6.5), order + 1.5, 2.5)
-    usual_length = 0.2 if keys.family == "gaussian" else 0.4 if inverse else 0.7 if dense else 2.0
-    usual_nugget = (1e-10 if inverse else 1e-13) if dense else 0.0
-    kernel = make_kernel(
-        keys, model.region.names, usual_length * domain_sizes(model), usual_nu, usual_nugget
-    )
+def _kernel(model: Model, study: Study, name: str, keys: KernelKeys, dense: bool) -> Kernel:
+    order = highest_order(model, name)
+    nu = max(min(order + study.smoothness, _SMOOTHEST), order + 1.5, _ROUGHEST)
+    length = study.dense_length if dense else study.length
+    if keys.family == "gaussian":
+        length = _GAUSSIAN_LENGTH
+    nugget = study.dense_nugget if dense else 0.0
+    kernel = make_kernel(keys, model.region.names, length * domain_sizes(model), nu, nugget)
     if not kernel.admits(order):
         raise InputError(
-            f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives of {name} of "
-            f"order {order}. Set kernel.nu to at least {order + 0.5}."
+            f"The Matérn kernel with nu = {kernel.nu} is too rough: the equations take derivatives "
+            f"of {name} of order {order}. Set kernel.nu to at least {order + 0.5}."
         )
     return kernel
 
 
+def _refuse_conflicts(model: Model, dense: bool) -> None:
+    time = model.problem.time
+    if time and dense:
+        raise InputError(
+            "[time] steps with the sparse method and a Matérn kernel. For a dense solve, make t a "
+            "coordinate of the box in its place."
+        )
+    if time and time.adapt and (model.density or model.region.is_cloud or model.dimension > 3):
+        raise InputError(
+            "time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one."
+        )
+
+
 @dataclass(frozen=True)
 class Plan:
-    """``keys`` holds what the user gave of each kernel. A prediction is conditioned on ``reach`` points."""
+    """How a model is to be solved."""
 
     settings: Solver
+    study: Study
     dense: bool
-    keys: list[KernelKeys]
+    keys: list[KernelKeys]  # What the user gave of each kernel.
     kernels: list[Kernel]
     metric: Metric
     pattern: Pattern
-    reach: int
+    reach: int  # The points that a prediction or a stencil is conditioned on.
     memory: Memory
-    reuse: int  # Many solves with one matrix keep the direct solver ahead for longer.
-    floors: Floats | None = (
-        None  # For each unknown, the least deviation that a column may leave its value.
-    )
+    floors: Floats | None = None  # For each unknown, the least deviation that a column leaves it.
+    guess: Solution | None = None  # An earlier result to start from.
 
     @classmethod
     def of(cls, comm: Comm, model: Model, table: Kernels | None = None) -> "Plan":
-        """``table`` stands in for the problem's [kernel]. Collective."""
-        settings, region, dimension = model.problem.solver, model.region, model.dimension
+        """Fill in the defaults. ``table`` stands in for the problem's [kernel]. Collective.
+
+        Raises InputError if the settings contradict each other or the equations.
+        """
+        settings = model.problem.solver
+        table = table or model.problem.kernel
         with together(comm):
-            keys = [(table or model.problem.kernel).for_unknown(name) for name in model.unknowns]
+            keys = [table.for_unknown(name) for name in model.unknowns]
             dense = is_dense(keys, settings)
-            if dense and model.evolution:
-                raise InputError(
-                    "[time] steps with the sparse method and a Matérn kernel. For a dense solve, "
-                    "make t a coordinate of the box in its place."
-                )
-            if (
-                model.problem.time
-                and model.problem.time.adapt
-                and (model.density or region.is_cloud or dimension > 3)
-            ):
-                raise InputError(
-                    "time.adapt sets the density itself, on a shape in at most 3 dimensions. Remove one."
-                )
+            _refuse_conflicts(model, dense)
+            study = study_of(model, dense)
             kernels = [
-                _kernel(model, name, own, dense)
+                _kernel(model, study, name, own, dense)
                 for name, own in zip(model.unknowns, keys, strict=True)
             ]
-            interior = model.rule(())
-        if (
-            model.observations and settings.linear == "auto"
-        ):  # Observations pin single points, which multigrid misses.
+        if settings.linear == "auto" and not study.multigrid:
             settings = settings.model_copy(update={"linear": "direct"})
-        usual = _NEIGHBOURS.get(dimension, 10 * dimension) * (
-            1 + (model.order(model.equations) > 2)
+        pattern = Pattern(
+            neighbours=None if settings.rho else settings.neighbours or study.neighbours,
+            rho=settings.rho,
+            supernode=settings.supernode or study.supernode,
+            values_first=settings.ordering == "values-first",
         )
-        # An unknown coefficient brings many functionals to each point, so that fewer points say as much.
-        lean = model.seeks_fields and len(interior.variables) > 5
-        neighbours = (
-            None if settings.rho else settings.neighbours or (2 * usual // 3 if lean else usual)
-        )
-        supernode = settings.supernode or (
-            4 if dimension == 1 and model.evolution else 8 if lean else 16
-        )
-        pattern = Pattern(neighbours, settings.rho, supernode, settings.ordering != "interleaved")
-        metric = Metric.of_box(
-            region.low,
-            region.high,
-            np.array(kernels[0].lengthscale),
-            region.periodic,
-            region.barrier,
-        )
-        reach = max(2 * usual, pattern.typical(dimension))
-        memory = Memory.of(comm, model, pattern, reach)
-        return cls(
-            settings,
-            dense,
-            keys,
-            kernels,
-            metric,
-            pattern,
-            reach,
-            memory,
-            4 if model.evolution else 1,
-        )
+        region = model.region
+        lengths = np.array(kernels[0].lengthscale)
+        metric = Metric.of_box(region.low, region.high, lengths, region.periodic, region.barrier)
+        reach = max(study.reach, pattern.typical(model.dimension))
+        memory = Memory.of(comm, model, pattern, reach, study.folds)
+        return cls(settings, study, dense, keys, kernels, metric, pattern, reach, memory)
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
-        dimension, asked = len(self.metric.unit), self.settings.linear
+        dimension = len(self.metric.unit)
         if self.dense:
             return "dense"
-        if (
-            asked == "direct"
-            or count < _LEAST_FOR_MULTIGRID
-            or (asked == "auto" and dimension == 1)
-        ):
+        if count < _LEAST_FOR_MULTIGRID:
             return "direct"
-        large = count >= _MULTIGRID_FROM[
-            min(max(dimension, 2), 3)
-        ] * self.reuse or not self.memory.fits(count, "direct")
-        return "multigrid" if asked == "multigrid" or large else "direct"
+        if self.settings.linear != "auto":
+            return self.settings.linear
+        if dimension == 1:
+            return "direct"
+        # In 3-D the fill grows so fast that each further unknown counts as more points do.
+        size = count if dimension == 2 else count * len(self.kernels)
+        small = size < _MULTIGRID_FROM[min(dimension, 3)] * self.study.reuse
+        return "direct" if small and self.memory.fits(count, "direct") else "multigrid"
 
     def obstacle(self, count: int, solver: str) -> str:
-        """Return why the solve may not change to this solver, with a remedy; or nothing, if it may."""
+        """Return why the solve may not change to this solver, with a remedy; or "", if it may."""
         if solver == "direct" and self.settings.linear == "multigrid":
             return 'Set solver.linear = "auto" or "direct".'
         if not self.memory.fits(count, solver):
-            return f"The {solver} solver would not fit in memory instead: use fewer points or more nodes."
+            return (
+                f"The {solver} solver would not fit in memory instead: use fewer points or more "
+                "nodes."
+            )
         return ""
 
     def describe(self, count: int) -> str:
+        """Return the method for so many points, in words."""
+        if self.dense and self.settings.method == "auto":
+            return "dense, because the Gaussian kernel has no sparse factor"
         if self.dense:
-            why = (
-                ", because the Gaussian kernel has no sparse factor"
-                if self.settings.method == "auto"
-                else ""
-            )
-            return f"dense{why}"
+            return "dense"
         pattern = self.pattern
         sets = f"rho = {pattern.rho:g}" if pattern.rho else f"{pattern.neighbours} neighbours"
-        return f"sparse, {sets}, {self.settings.ordering} ordering, {self.solver_for(count)} linear solver"
+        solver = self.solver_for(count)
+        return f"sparse, {sets}, {self.settings.ordering} ordering, {solver} linear solver"
 
 
 def kernel_keys(model: Model, kernels: list[Kernel]) -> dict[str, Any]:

@@ -13,38 +13,64 @@ from gpmpi.parallel.collective import Comm, largest, mean, rms, together
 from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.progress import Progress
 from gpmpi.results.solution import Snapshot
+from gpmpi.solver.forward import Solved
 from gpmpi.solver.plan import kernel_keys
+from gpmpi.solver.singularities import DISAGREEMENT
+from gpmpi.timing import Stopwatch
+
+_MOST_NOTES = 8  # The corners of a box.
 
 
 def exact_values(
     comm: Comm, model: Model, coordinates: Floats, time: float | None = None
 ) -> Floats:
-    """Return the values of [exact], a column for each entry; by default at the end."""
+    """Return the values of [exact], a column for each entry; by default at the end.
+
+    Raises InputError if one is not finite.
+    """
     with together(comm):
-        values = model.scope.evaluate(
-            Formula(model.exact.values()), model.at_time(coordinates, time)
-        )
-        for point, k in np.argwhere(~np.isfinite(values))[:1]:
+        formula = Formula(model.exact.values())
+        values = model.scope.evaluate(formula, model.at_time(coordinates, time))
+        if not np.isfinite(values).all():
+            point, k = np.argwhere(~np.isfinite(values))[0]
             where = model.region.describe(coordinates[point])
             raise InputError(f"exact.{list(model.exact)[k]} is not finite at {where}. Correct it.")
     return values
 
 
 def _errors(model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
-    comm, errors = snapshot.cloud.comm, {}
-    for name, truth in zip(
-        model.exact,
-        exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time).T,
-        strict=True,
-    ):
-        error = snapshot.fields[k := model.unknowns.index(name)].values[:, 0] - truth
-        error = np.abs(error - mean(comm, error) * (k in model.floating))
-        errors[name] = {"rms": rms(comm, error), "max": largest(comm, error)}
+    comm = snapshot.cloud.comm
+    truths = exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time)
+    errors = {}
+    for name, truth in zip(model.exact, truths.T, strict=True):
+        k = model.unknowns.index(name)
+        error = snapshot.fields[k].values[:, 0] - truth
+        if k in model.floating:
+            error -= mean(comm, error)
+        errors[name] = {"rms": rms(comm, error), "max": largest(comm, np.abs(error))}
     return errors
 
 
+def note_corners(solved: Solved, progress: Progress) -> None:
+    """Say where conditions that meet disagree, and which was used."""
+    level = solved.level
+    amplitudes = [kernel.amplitude for kernel in solved.kernels]
+    size = largest(level.comm, np.abs(solved.state.values) / amplitudes)
+    messages = set()
+    for group, unmet in zip(level.groups, solved.outcome.step.elimination.unmet, strict=True):
+        rule = group.rule
+        disagreeing = np.argwhere(unmet[:, : rule.conditions] > DISAGREEMENT * size)
+        if len(disagreeing):
+            point, row = disagreeing[0]
+            where = level.model.region.describe(level.cloud.coordinates[group.points[point]])
+            used = rule.labels[np.flatnonzero(unmet[point] == 0)[0]]
+            messages.add(f"at {where}, {rule.labels[row]} disagrees with {used}, which was used")
+    for message in sorted(set().union(*level.comm.allgather(messages)))[:_MOST_NOTES]:
+        progress.note(message)
+
+
 class Findings(NamedTuple):
-    """What a solve gives: ``nonzeros`` is this rank's, and ``extra`` holds more for the summary."""
+    """What a solve gives. ``nonzeros`` is this rank's, and ``extra`` holds more for the summary."""
 
     fields: list[Field]
     estimate: Floats
@@ -53,23 +79,30 @@ class Findings(NamedTuple):
     nonzeros: int
     extra: dict[str, Any]
 
+    @classmethod
+    def of(cls, solved: Solved, estimate: Floats, **extra: Any) -> "Findings":
+        steps = len(solved.outcome.strides)
+        iterations = solved.outcome.krylov_iterations
+        return cls(solved.fields, estimate, steps, iterations, solved.nonzeros, extra)
+
 
 def summarise(
-    model: Model, snapshot: Snapshot, found: Findings, progress: Progress
+    model: Model, snapshot: Snapshot, found: Findings, stopwatch: Stopwatch
 ) -> dict[str, Any]:
+    """Return the summary that is stored with a result, and printed by ``gpmpi run --json``."""
     comm = snapshot.cloud.comm
     return {
         "points": snapshot.cloud.count,
         "ranks": comm.size,
         "method": "sparse" if snapshot.fields[0].weights is None else "dense",
         "newton_steps": found.newton_steps,
-        "krylov_iterations": found.krylov_iterations.copy(),
+        "krylov_iterations": list(found.krylov_iterations),
         "nonzeros": comm.allgather(found.nonzeros),
         "error_estimate": dict(zip(model.unknowns, found.estimate.tolist(), strict=True)),
         **({"errors": _errors(model, snapshot)} if model.exact else {}),
         "kernel": kernel_keys(model, [field.kernel for field in snapshot.fields]),
         "parameters": {},
-        "seconds": progress.slowest(comm),
+        "seconds": stopwatch.slowest(comm),
         "peak_memory_mb": comm.allgather(peak_memory_mb()),
         **found.extra,
     }

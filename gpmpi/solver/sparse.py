@@ -1,111 +1,209 @@
-"""The sparse method, in precision form: minimise |Uᵀ(z + δ₀ + Z w)|² over w, with J = Uᵀ Z."""
+"""The sparse method: measure, eliminate, and solve what is left by bordered least squares."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
-from gpmpi.arrays import Floats
-from gpmpi.gp.factor import factor_columns, scale_rows
+from gpmpi.arrays import Floats, uniform
+from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field
-from gpmpi.linear.hierarchy import Unknowns, numbering
-from gpmpi.linear.jacobian import Jacobian
-from gpmpi.linear.least_squares import Choice, LeastSquares
-from gpmpi.parallel.collective import anywhere, total
-from gpmpi.parallel.matrices import apply
-from gpmpi.parallel.split import SplitMatrix
+from gpmpi.gp.sparsity import Sparsity
+from gpmpi.linear.border import Response
+from gpmpi.linear.least_squares import REDUCTION, Choice, LeastSquares
+from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
-from gpmpi.solver.collocation import Collocation, Linearisation
-from gpmpi.solver.elimination import Elimination
+from gpmpi.solver.bordered import Bordered
+from gpmpi.solver.elimination import eliminate, log_pivots
+from gpmpi.solver.level import Level
+from gpmpi.solver.measurement import Derivatives, Measurement
+from gpmpi.solver.method import Constraints, Linearisation, Step, evidence_of
 from gpmpi.solver.plan import Plan
-from gpmpi.solver.weighting import capped, column_weights
+from gpmpi.solver.prior import Prior
+from gpmpi.timing import phase
+
+_MOST_DRIFT = 0.1  # Beyond this, the steps that an old factor adds cost more than a new one.
+_DRIFT_REDUCTION = 0.1  # Times the drift. A step that is so far off needs no closer solve.
+_DRAW_REDUCTION = 1e-3  # A hundred draws give a deviation only to 7 %.
 
 
 class SparseMethod:
-    """Holds Uᵀ, which serves every step, and the linear solver's set-up while that stays useful."""
+    """Holds the factor, J and the linear solver's set-up, each for as long as it serves."""
 
-    def __init__(
-        self, level: Collocation, kernels: list[Kernel], plan: Plan, progress: Progress
-    ) -> None:
-        self._level, self._kernels, self._plan, self._progress = level, kernels, plan, progress
+    def __init__(self, level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> None:
+        self._level = level
+        self._kernels = kernels
+        self._plan = plan
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
-        with progress.phase("factor"):
-            columns = factor_columns(
-                level.cloud, level.ordering, level.spacing, level.layout, kernels, plan.pattern
-            )
-            weights = column_weights(level, level.layout, kernels, columns)
-            if plan.floors is not None:
-                weights *= capped(level.layout, columns.diagonal * weights, plan.floors)
-            scale_rows(columns.starts, columns.entries, weights)
-            self.log_diagonal = float(np.log(columns.diagonal * weights).sum())
-            self.factor = SplitMatrix(level.comm, *columns[:3], level.layout.size)
-        self._labels = columns.supernode
-        self.nonzeros = int(columns.starts[-1])
+        self.nonzeros = 0
+        self._local_sizes = level.sizes(level.spacing, self.amplitudes)
+        self._smooth_sizes = level.smooth_sizes(self.amplitudes)
         count = level.cloud.count
         choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
-        self.linear = LeastSquares(choice, progress)
-        self._last: Elimination | None = None
-        self._responses: Floats | None = None
+        self._solver = LeastSquares(choice, progress)
+        self._allowed_drift = _MOST_DRIFT
+        self._sparsity: Sparsity | None = None
+        self._derivatives: Derivatives | None = None
+        self._prior: Prior | None = None
+        self._bordered: Bordered | None = None
+        self._last: Linearisation | None = None
 
-    def _unknowns(self, reduced: Elimination) -> Unknowns:
-        level, layout = self._level, self._level.layout
-        number = np.append(numbering(reduced.free), np.int32(-1))
-        scale = (layout.vector(list(self.amplitudes))[: layout.size] / reduced.sizes)[reduced.free]
-        columns = [number[index] for index in layout.index]
-        return Unknowns(level.cloud, level.tier, layout.functionals, columns, scale)
+    def _factorised(self, linearisation: Linearisation) -> Prior:
+        level = self._level
+        plan = self._plan
+        self.close()
+        sparsity = self._sparsity
+        sparsity = sparsity or Sparsity.of(level.cloud, level.ordering, level.spacing, plan.pattern)
+        folds = plan.study.folds
+        self._sparsity = sparsity if folds else None  # Otherwise it would never be used again.
+        measurement = Measurement(level, linearisation.tangents, self._local_sizes, folds)
+        prior = Prior(level, sparsity, measurement, self._kernels, plan.floors)
+        self.nonzeros = prior.nonzeros
+        return prior
 
-    def _update(self, reduced: Elimination) -> None:
-        comm, basis, last = self._level.comm, reduced.basis, self._last
-        reshaped = anywhere(comm, last is None or not np.array_equal(last.free, reduced.free))
-        if changed := reshaped or anywhere(
-            comm, last is None or not np.array_equal(last.basis.data, basis.data)
-        ):
-            with self._progress.phase("products"):
-                if reshaped:
-                    self._jacobian = Jacobian.of_local(self.factor, self._labels, basis)
-                else:
-                    self._jacobian.refill(basis.data)
-            self.linear.set_matrix(self._jacobian, self._unknowns(reduced) if reshaped else None)
-        if changed or anywhere(
-            comm, last is None or not np.array_equal(last.border, reduced.border)
-        ):
-            self._responses = None
-        self._last = reduced
+    def _prior_for(self, linearisation: Linearisation) -> tuple[Prior, float]:
+        """Return the prior and its drift. It is built again if that has grown too large."""
+        prior = self._prior
+        drift = 0.0
+        if prior is not None:
+            drift = prior.measurement.drift(
+                linearisation.tangents, self._smooth_sizes, self._local_sizes
+            )
+        if prior is None or drift > self._allowed_drift:
+            del prior  # So that two factors are never held at once.
+            with phase("factor"):
+                prior = self._prior = self._factorised(linearisation)
+            drift = 0.0
+        self._allowed_drift = _MOST_DRIFT
+        readings = None if linearisation.readings is None else linearisation.readings.on_entries
+        if not prior.has_beneath(readings):
+            self._discard_products()
+            prior.stack(readings)
+        return prior, drift
 
-    def _minimise(self, z: Floats, reduced: Elimination, accuracy: float) -> Floats:
-        """Return the Z w that minimises |Uᵀ(z + Z w)|."""
-        return reduced.basis @ self.linear.solve(apply(self.factor.mat, z), accuracy)
+    def _needs_stencils(self, linearisation: Linearisation) -> bool:
+        """Tell whether anything reads the derivatives that are not measured."""
+        level = self._level
+        checked = level.model.floating or level.model.evolution  # For whether a solution exists.
+        is_read = bool(checked or linearisation.constraints or not level.is_linear)
+        return self._plan.study.folds and is_read
 
-    def step(
-        self, z: Floats, linears: list[Linearisation], reduced: Elimination, accuracy: float
-    ) -> Floats:
-        """The constants are dense columns of J, so they stay out of H, in a Schur complement."""
-        self._update(reduced)
-        size = self._level.layout.size
-        delta = reduced.particular + self._minimise(
-            z[:size] + reduced.particular, reduced, accuracy
-        )
-        if size == len(z):
-            return delta
-        if self._responses is None:
-            self._responses = reduced.border.copy()
-            for column in self._responses.T:
-                for _ in range(2):
-                    column += self._minimise(column, reduced, 0.0)
-        whitened = np.column_stack(
-            [apply(self.factor.mat, x) for x in (*self._responses.T, z[:size] + delta)]
-        )
-        gram = total(self._level.comm, whitened.T @ whitened)
-        change = -np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-        return np.concatenate([delta + self._responses @ change, change])
+    def _on_measurements(
+        self, linearisation: Linearisation, measurement: Measurement, jump: Floats, drift: float
+    ) -> Linearisation:
+        """Return the linearisation in y, once what is not measured has made its ``jump``."""
+        level = self._level
+        if drift:
+            tangents = [
+                tangent._replace(residual=tangent.applied(jump[index]))
+                for tangent, index in zip(linearisation.tangents, level.indices, strict=True)
+            ]
+            linearisation = replace(linearisation, tangents=tangents)
+        if linearisation.constraints is None:
+            return linearisation
+        rows, on_constants, residual = linearisation.constraints
+        on_y = np.array([measurement.pulled_back(row, self._derivatives) for row in rows])
+        constraints = Constraints(on_y, on_constants, residual + total(level.comm, rows @ jump))
+        return replace(linearisation, constraints=constraints)
 
-    def fields(self, z: Floats) -> list[Field]:
+    def _bordered_for(self, linearisation: Linearisation, prior: Prior) -> Bordered:
+        level = self._level
+        last = None if self._bordered is None else self._bordered.elimination
+        with phase("linearise"):
+            elimination = eliminate(level, linearisation.tangents, prior.measurement.sizes, last)
+        if self._bordered is not None and self._bordered.suits(elimination):
+            self._bordered.update(elimination)
+        else:
+            self._discard_products()
+            self._bordered = Bordered(level, prior, elimination, self.amplitudes, self._solver)
+        return self._bordered
+
+    def _residual(self, linearisation: Linearisation, prior: Prior, move: Floats) -> Floats:
+        """Return Uᵀ y and the readings' residuals, after a move of y with the constants held."""
+        residual = prior @ (prior.measurement.of(linearisation.state.entries) + move)
+        if linearisation.readings is not None:
+            residual[len(move) :] = linearisation.readings.residual + (prior @ move)[len(move) :]
+        return residual
+
+    def step(self, linearisation: Linearisation, accuracy: float = 0.0) -> Step:
+        level = self._level
+        prior, drift = self._prior_for(linearisation)
+        if self._derivatives is None and self._needs_stencils(linearisation):
+            with phase("stencils"):
+                self._derivatives = Derivatives(level, self._kernels, self._plan.reach)
+        unfolded = partial(prior.measurement.unfolded, derivatives=self._derivatives)
+        entries = linearisation.state.entries
+        jump = unfolded(prior.measurement.of(entries)) - entries  # To the stencils' derivatives.
+        self._last = self._on_measurements(linearisation, prior.measurement, jump, drift)
+
+        reduction = max(REDUCTION, _DRIFT_REDUCTION * drift)
+        bordered = self._bordered_for(self._last, prior)
+        bordered.set_border(self._last, reduction)
+        start = bordered.elimination.particular
+        load = Response(start, self._residual(linearisation, prior, start))
+        gaps = 0.0 if self._last.constraints is None else self._last.constraints.residual
+        move, constants = bordered.solve(load, gaps, accuracy, reduction)
+        change = State(level.layout, jump + unfolded(move), constants)
+        return Step(change, bordered.elimination, bordered.precision, bordered.counted(), drift)
+
+    def refresh(self) -> None:
+        self._allowed_drift = 0.0
+
+    def objective(self, linearisation: Linearisation, step: Step) -> float:
+        assert self._prior is not None
+        move = self._prior.measurement.of(step.change.entries)
+        residual = self._residual(linearisation, self._prior, move)
+        if linearisation.readings is not None:
+            residual[len(move) :] += linearisation.readings.on_constants @ step.change.constants
+        return self._level.comm.allreduce(float(residual @ residual))
+
+    def evidence(self, linearisation: Linearisation) -> Evidence:
+        """det(A Θ Aᵀ) is det Θ · det H · det(A's pivot columns)², with w in the units of y."""
+        self.refresh()
+        self._solver.ask_for_determinant()
+        step = self.step(linearisation)
+        assert self._prior is not None
+        comm = self._level.comm
+        elimination = step.elimination
+        own = log_pivots(self._level, linearisation.tangents, elimination)
+        own -= self._prior.log_diagonal + np.log(elimination.sizes[elimination.free]).sum()
+        log_determinant = self._solver.log_determinant + 2 * comm.allreduce(own)
+        objective = self.objective(linearisation, step)
+        return evidence_of(comm, linearisation.readings, step, objective, log_determinant)
+
+    def draw(self, seed: int) -> State:
+        assert self._prior is not None and self._bordered is not None and self._last is not None
         layout = self._level.layout
-        return [
-            Field(kernel, layout.functionals[k], layout.table(z, k), self._plan.reach)
-            for k, kernel in enumerate(self._kernels)
-        ]
+        identity = layout.start + np.arange(layout.size)
+        if self._last.readings is not None:
+            identity = np.append(identity, -1 - self._last.readings.identity)
+        noise = Response(np.zeros(layout.size), ndtri(uniform(identity, seed)))
+        move, constants = self._bordered.solve(noise, 0.0, 0.0, _DRAW_REDUCTION)
+        return State(layout, self._prior.measurement.unfolded(move, self._derivatives), constants)
+
+    def fields(self, state: State) -> list[Field]:
+        """They keep what is measured exactly. The rest would add nothing to the values."""
+        level = self._level
+        entries = state.entries
+        if self._prior is not None:
+            entries = np.where(self._prior.measurement.exact, entries, np.nan)
+        fields = []
+        for k, kernel in enumerate(self._kernels):
+            table = level.layout.table(entries, k)
+            kept = np.flatnonzero(total(level.comm, np.isfinite(table).sum(axis=0)))
+            functionals = tuple(level.layout.functionals[k][f] for f in kept)
+            fields.append(Field(kernel, functionals, table[:, kept], self._plan.reach))
+        return fields
+
+    def _discard_products(self) -> None:
+        self._solver.forget()
+        self._bordered = None
 
     def close(self) -> None:
-        self.linear.close()
-        self.factor.mat.destroy()
+        self._discard_products()
+        if self._prior is not None:
+            self._prior.close()
+        self._prior = None

@@ -1,70 +1,82 @@
 """Weights on the columns of U. Each column still says the same of z, with more or less confidence.
 
-A stationary prior is as sure of smoothness at a corner as anywhere else, and least squares would pay for
-that with errors everywhere. All is collective.
+A stationary prior is as sure of smoothness at a corner as anywhere else, and least squares would
+pay for that with errors everywhere. All is collective.
 """
 
 import numpy as np
 
-from gpmpi.arrays import Floats, Ints
+from gpmpi.arrays import Floats, SparseRows
 from gpmpi.compiled import jit
 from gpmpi.gp.factor import Columns
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import Layout
 from gpmpi.parallel.collective import anywhere, mean
 from gpmpi.parallel.ghosts import Ghosts
-from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.level import Level
 
-_HEAVIEST = 10.0  # Times the typical weight.
+_HEAVIEST = 10.0  # Times the typical weight. Very close points give more, which swamps the rest.
+_RELIEF_REACH = 0.5  # Of the domain's size: how far a singularity lightens the columns.
+_PITCH_RELIEF = 1.5  # Finer points shorten that reach by this power of the pitch.
+_THIN_LAYER = 4.0  # A column counts as at most so many times coarser than any point that it reads.
 
 
 @jit
-def _largest_entries(starts: Ints, entries: Floats) -> Floats:
-    sizes = np.zeros(len(starts) - 1)
-    for row in range(len(sizes)):
-        for k in range(starts[row], starts[row + 1]):
-            sizes[row] = max(sizes[row], abs(entries[k]))
-    return sizes
+def _largest_entries(rows: SparseRows) -> Floats:
+    largest = np.zeros(len(rows.starts) - 1)
+    for row in range(len(largest)):
+        for k in range(rows.starts[row], rows.starts[row + 1]):
+            largest[row] = max(largest[row], abs(rows.entries[k]))
+    return largest
+
+
+def _relief(level: Level) -> Floats:
+    """Return each point's weight, which falls like the squared distance from a singularity.
+
+    Otherwise the limit is a smoother function than the solution. Grading may have done it already.
+    """
+    distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
+    return np.minimum(1.0, distance / (_RELIEF_REACH * level.grading.pitch**_PITCH_RELIEF)) ** 2
+
+
+def _for_grading(level: Level, layout: Layout, kernels: list[Kernel], rows: SparseRows) -> Floats:
+    """Take out the growth of the entries like pitch^-ν, since points are fine where u is rough."""
+    pitch = layout.entries([level.grading.pitch[:, None]] * len(kernels))
+    ghosts = Ghosts(level.comm, layout.size, rows.columns)
+    filled = rows.lengths > 0
+    finest = pitch.copy()
+    finest[filled] = np.minimum.reduceat(
+        ghosts.extend(pitch)[ghosts.sites], rows.starts[:-1][filled]
+    )
+    nu = layout.entries([np.array(kernel.nu) for kernel in kernels])
+    return np.minimum(pitch, _THIN_LAYER * finest) ** nu
 
 
 def column_weights(
-    level: Collocation,
-    layout: Layout,
-    kernels: list[Kernel],
-    columns: Columns,
-    singular: bool = True,
+    level: Level, layout: Layout, kernels: list[Kernel], columns: Columns, singular: bool = True
 ) -> Floats:
-    """Return weights, all 1 for evenly spread points on a plain domain.
+    """Return a weight for each column: all 1 for evenly spread points on a plain domain.
 
-    A column's entries grow like its pattern's radius to the power -ν. Points are graded toward where the
-    solution is rough, so that growth is taken out. Very close points make a column far larger still, which
-    would swamp the rest in rounding, so it is capped. Toward a singularity weights fall like the distance
-    squared, unless grading has done that already: otherwise the limit is a smoother function than the solution.
+    Unless ``singular``, the level's singularities are ignored.
     """
-    size = _largest_entries(columns.starts, columns.entries)
-    distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
-    relief = np.minimum(1.0, 2 * distance / level.pitch**1.5) ** 2
-    states = level.model.states if singular else [False] * len(kernels)
-    weights = layout.vector([relief[:, None] ** state for state in states])[: layout.size]
-    if anywhere(level.comm, (level.pitch < 1).any()):
-        # A coarse column must not pull on a thin layer within its pattern, so the finest pitch there counts too.
-        pitch = layout.vector([level.pitch[:, None]] * len(kernels))[: layout.size]
-        ghosts = Ghosts(level.comm, layout.size, columns.indices)
-        finest = np.minimum.reduceat(
-            ghosts.extend(pitch)[ghosts.localise(columns.indices)], columns.starts[:-1]
-        )
-        nu = layout.vector([np.array(kernel.nu) for kernel in kernels])[: layout.size]
-        weights *= np.minimum(pitch, 4 * finest) ** nu
+    relief = _relief(level)[:, None]
+    relieved = level.model.states if singular else [False] * len(kernels)
+    weights = layout.entries([relief if each else np.ones(1) for each in relieved])
+    if anywhere(level.comm, (level.grading.pitch < 1).any()):
+        weights *= _for_grading(level, layout, kernels, columns.rows)
+
+    # A column's entries should grow like its pattern's radius to the power -ν, and no faster.
+    largest = _largest_entries(columns.rows)
     for kernel, index in zip(kernels, layout.index, strict=True):
         for own in index.T:
             own = own[own >= 0]
             own = own[columns.radius[own] > 0]
-            excess = np.log(size[own]) + kernel.nu * np.log(columns.radius[own])
+            excess = np.log(largest[own]) + kernel.nu * np.log(columns.radius[own])
             weights[own] *= np.minimum(1.0, _HEAVIEST * np.exp(mean(level.comm, excess) - excess))
     return weights
 
 
 def capped(layout: Layout, diagonal: Floats, floors: Floats) -> Floats:
-    """Return weights that leave each field's value at least its floor of deviation, given the points before it."""
-    by_point = np.minimum(1.0, 1 / np.maximum(floors * layout.values(diagonal), 1e-300))
-    return layout.vector(list(by_point.T[..., None]))[: layout.size]
+    """Return weights that leave each field's value its floor of deviation, given earlier points."""
+    by_point = 1 / np.maximum(floors * layout.values(diagonal), 1.0)
+    return layout.entries(list(by_point.T[..., None]))

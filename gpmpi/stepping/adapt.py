@@ -1,7 +1,5 @@
 """Moving the points toward steep parts of the solution."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gpmpi.arrays import Floats, uniform
@@ -9,66 +7,80 @@ from gpmpi.geometry.region import Region
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field, predict
 from gpmpi.parallel.collective import largest, mean, total
-from gpmpi.solver.collocation import Collocation
+from gpmpi.solver.grading import Density
+from gpmpi.solver.level import Level
 
 _STALE = 2.0  # Times the spacing that is wanted.
-_MARKS = 4000
+_MARKS = 4000  # Points whose wanted spacing every rank gets, and checkpoints keep.
+_FOLLOWING = 0.8  # The power of the slope that the density follows, which leaves flat parts some.
 _CELLS = {1: 1 << 17, 2: 512, 3: 64}  # Along each axis, in the table of spacings.
 _GRADING = {1: 60.0, 2: 10.0, 3: 6.0}  # Spacings over which the spacing may double.
+_BLUR = 2.0  # Cells, so that the density has no kinks.
 
 
-def wanted_spacing(level: Collocation, fields: list[Field]) -> Floats:
-    """Return rows of coordinates and a spacing, at a sample of the points, the same on every rank. Collective.
+def wanted_spacing(level: Level, fields: list[Field]) -> Floats:
+    """Return *marks*: rows of coordinates and a spacing, the same on every rank. Collective.
 
-    The density follows the slope relative to its mean, a little less than in proportion.
+    The density follows the slope, relative to its mean.
     """
-    cloud, comm, d = level.cloud, level.comm, level.model.dimension
-    gradient = tuple(Functional.derivative(tuple(axis)) for axis in np.eye(d, dtype=int).tolist())
+    cloud = level.cloud
+    dimension = level.model.dimension
+    axes = np.eye(dimension, dtype=int).tolist()
+    gradient = tuple(Functional.derivative(tuple(axis)) for axis in axes)
     slopes = predict(cloud, fields, [gradient] * len(fields), cloud.coordinates)
     steepness = sum(
-        np.linalg.norm(s * cloud.metric.unit, axis=1) / f.kernel.amplitude
-        for s, f in zip(slopes, fields, strict=True)
+        np.linalg.norm(slope * cloud.metric.unit, axis=1) / field.kernel.amplitude
+        for slope, field in zip(slopes, fields, strict=True)
     )
-    volumes = level.pitch**d
-    weighted, volume = total(comm, np.array([np.sum(volumes * steepness), volumes.sum()]))
-    density = (1 + steepness * volume / max(weighted, 1e-300)) ** 0.8
+    volumes = level.grading.pitch**dimension
+    weighted, volume = total(level.comm, np.array([np.sum(volumes * steepness), volumes.sum()]))
+    density = (1 + steepness * volume / (weighted or 1.0)) ** _FOLLOWING
     drawn = uniform(cloud.start + np.arange(len(cloud)), 0) * cloud.count < _MARKS
-    drawn |= density == largest(comm, density)
-    return np.concatenate(
-        comm.allgather(np.column_stack([cloud.coordinates, density ** (-1 / d)])[drawn])
-    )
+    drawn |= density == largest(level.comm, density)
+    marks = np.column_stack([cloud.coordinates, density ** (-1 / dimension)])[drawn]
+    return np.concatenate(level.comm.allgather(marks))
 
 
-def density_from(region: Region, count: int, marks: Floats) -> Callable[[Floats], Floats]:
-    """Return a density that gives the marked spacings, relative to 1, and changes slowly between them."""
+def _limit_slopes(lines: Floats, slope: float, periodic: bool) -> None:
+    """Lower the values, in place, until none rises by more than ``slope`` along the last axis."""
+    cells = lines.shape[-1]
+    wide = np.concatenate([lines] * 3, axis=-1) if periodic else lines
+    ramp = slope * np.arange(wide.shape[-1])
+    ahead = np.minimum.accumulate(wide - ramp, axis=-1) + ramp
+    behind = np.minimum.accumulate((wide + ramp)[..., ::-1], axis=-1)[..., ::-1] - ramp
+    first = cells if periodic else 0
+    lines[:] = np.minimum(ahead, behind)[..., first : first + cells]
+
+
+def density_from(region: Region, count: int, marks: Floats) -> Density:
+    """Return a density that gives the marked spacings, and changes slowly between them."""
     from scipy.ndimage import gaussian_filter, map_coordinates
 
-    d, extent = len(region.names), region.high - region.low
-    cells, modes = _CELLS[d], ["wrap" if periodic else "nearest" for periodic in region.periodic]
-    table = np.ones((cells,) * d)
-    where = np.minimum((marks[:, :-1] - region.low) / extent * cells, cells - 1).astype(np.int64)
+    dimension = len(region.names)
+    cells = _CELLS[dimension]
+
+    def in_cells(points: Floats) -> Floats:
+        return (points - region.low) / (region.high - region.low) * cells
+
+    table = np.ones((cells,) * dimension)
+    where = np.minimum(in_cells(marks[:, :-1]), cells - 1).astype(np.int64)
     np.minimum.at(table, tuple(where.T), marks[:, -1])
+    spacings_a_side = (count / 2) ** (1 / dimension)  # The flat parts get about half the points.
     for axis, periodic in enumerate(region.periodic):
-        lines = np.moveaxis(table, axis, -1)
-        wide = np.concatenate([lines] * 3, axis=-1) if periodic else lines
-        ramp = np.arange(wide.shape[-1]) * (count / 2) ** (1 / d) / cells / _GRADING[d]
-        ahead = np.minimum.accumulate(wide - ramp, axis=-1) + ramp
-        behind = np.minimum.accumulate((wide + ramp)[..., ::-1], axis=-1)[..., ::-1] - ramp
-        lines[:] = np.minimum(ahead, behind)[..., cells * periodic : cells * (1 + periodic)]
-    table = gaussian_filter(np.log(table), 2.0, mode=modes)
+        slope = spacings_a_side / cells / _GRADING[dimension]
+        _limit_slopes(np.moveaxis(table, axis, -1), slope, bool(periodic))
+    modes = ["wrap" if periodic else "nearest" for periodic in region.periodic]
+    logarithms = gaussian_filter(np.log(table), _BLUR, mode=modes)
 
     def density(points: Floats) -> Floats:
-        return np.exp(
-            -d
-            * map_coordinates(
-                table, ((points - region.low) / extent * cells - 0.5).T, order=1, mode="nearest"
-            )
-        )
+        found = map_coordinates(logarithms, (in_cells(points) - 0.5).T, order=1, mode="nearest")
+        return np.exp(-dimension * found)
 
     return density
 
 
-def worth_moving(level: Collocation, density: Callable[[Floats], Floats]) -> bool:
-    """Tell whether the points are too far apart somewhere. Each move costs some accuracy. Collective."""
-    wanted = density(level.cloud.coordinates) * level.pitch**level.model.dimension
-    return largest(level.comm, wanted) > _STALE**level.model.dimension * mean(level.comm, wanted)
+def worth_moving(level: Level, density: Density) -> bool:
+    """Tell whether the points are too far apart somewhere. A move costs accuracy. Collective."""
+    dimension = level.model.dimension
+    wanted = density(level.cloud.coordinates) * level.grading.pitch**dimension
+    return largest(level.comm, wanted) > _STALE**dimension * mean(level.comm, wanted)

@@ -14,30 +14,39 @@ from gpmpi.errors import ConvergenceError, InputError, Paused, carrying
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
 from gpmpi.gp.kernels import Kernel
-from gpmpi.gp.prediction import Field, predict
+from gpmpi.gp.prediction import predict
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere
-from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.progress import Progress
 from gpmpi.results.solution import Snapshot, Solution
 from gpmpi.solver.amplitudes import balanced
-from gpmpi.solver.collocation import Collocation
 from gpmpi.solver.discretise import discretise
-from gpmpi.solver.floating import NoSolution, means
+from gpmpi.solver.floating import NoSolution, zero_mean
+from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import Findings, summarise
-from gpmpi.spatial.cloud import Cloud
 from gpmpi.stepping.accuracy import estimated_error, resolution_checked
 from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
 from gpmpi.stepping.changes import fingerprints
 from gpmpi.stepping.checkpoints import Checkpoints
 from gpmpi.stepping.initial import initial_values
+from gpmpi.stepping.moment import Clock, Moment
 from gpmpi.stepping.solvability import Solvability
-from gpmpi.stepping.stepper import Clock, State, Stepper
+from gpmpi.stepping.stage import Effort
+from gpmpi.stepping.stepper import Stepper
 from gpmpi.stepping.timetable import make_timetable
+from gpmpi.stepping.transfer import restored, stored_arrays, value_fields
+from gpmpi.timing import Stopwatch, phase
 
 _WINDOW = 2  # Steps between chances to move the points.
+_FIRST_MOVES = 3  # Toward the initial state. Each resolves it better for the next.
 _CHECK_EVERY = 64  # Steps between checks of the resolution.
+_FIRST_STEP = 1e-4  # Of the run. The step can grow fourfold at a time from there.
+_SAME_TIME = 1e-12  # Of the run.
+_AT_A_SAVE = 1e-9  # Of the time between saves.
+_REPORTS = 20
+
+type Marks = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -51,259 +60,248 @@ class Control:
     extra: dict[str, Any] = field(default_factory=dict)  # More for the summary.
 
 
-def _twin(stored: Cloud, cloud: Cloud) -> Ghosts | None:
-    """Return the halo that brings the stored rows to this cloud, if both have the same points."""
-    if stored.count != cloud.count:
-        return None
-    halo = stored.ghosts(cloud.start + np.arange(len(cloud)))
-    same = np.allclose(halo.extend(stored.points)[halo.sites], cloud.points, rtol=1e-9, atol=0)
-    return None if anywhere(cloud.comm, not same) else halo
-
-
 class Run:
+    """Call it with this rank's points, for the solution.
+
+    It raises Paused if the ``control`` says so, and ConvergenceError if no further step can be
+    taken. Either way it keeps what it reached.
+    """
+
     def __init__(
-        self, comm: Comm, model: Model, plan: Plan, progress: Progress, control: Control
+        self,
+        comm: Comm,
+        model: Model,
+        plan: Plan,
+        progress: Progress,
+        stopwatch: Stopwatch,
+        control: Control,
     ) -> None:
         assert model.problem.time is not None and model.evolution is not None
-        self._comm, self._model, self._plan, self._progress, self._control = (
-            comm,
-            model,
-            plan,
-            progress,
-            control,
-        )
-        self._keys, self._evolution, self._began = (
-            model.problem.time,
-            model.evolution,
-            time.perf_counter(),
-        )
+        self._comm = comm
+        self._model = model
+        self._plan = plan
+        self._progress = progress
+        self._stopwatch = stopwatch
+        self._control = control
+        self._keys = model.problem.time
+        self._evolution = model.evolution
         self._saved: list[Snapshot] = []
         self._stepper: Stepper | None = None
         self._solvability = Solvability(model, plan, self._keys.end)
-        self._newton_steps = 0
+        self._effort = Effort()
 
     @property
     def stepper(self) -> Stepper:
         assert self._stepper is not None
         return self._stepper
 
-    def _made(self, level: Collocation, kernels: list[Kernel]) -> Stepper:
-        return Stepper(level, kernels, self._plan, self._timetable, self._progress)
+    def _stepper_on(self, level: Level, kernels: list[Kernel]) -> Stepper:
+        return Stepper(level, kernels, self._plan, self._timetable, self._progress, self._effort)
 
     def _close(self) -> None:
         if self._stepper is not None:
-            self._newton_steps += self._stepper.stages.newton_steps
             self._stepper.close()
             self._stepper = None
 
-    def _level(self, marks: Any, samples: Samples | None = None) -> Collocation:
+    def _adapted_level(self, marks: Marks) -> Level:
         model = self._model
-        if marks is not None:
-            model.density = density_from(model.region, model.problem.points.count, np.array(marks))
-            samples = sample(
-                self._comm, model.region, model.problem.points, model.density, model.selectors
-            )
-        assert samples is not None
-        return discretise(self._comm, model, self._plan, samples, self._progress)
+        points = model.problem.points
+        density = density_from(model.region, points.count, np.array(marks))
+        samples = sample(self._comm, model.region, points, density, model.selectors)
+        return discretise(self._comm, model, self._plan, samples, density)
 
-    def _by_value(self, level: Collocation, kernels: list[Kernel], columns: Floats) -> list[Field]:
-        value, reach = level.layout.functionals[0][:1], self._plan.reach
-        return [
-            Field(kernel, value, column[:, None].copy(), reach)
-            for kernel, column in zip(kernels, columns.T, strict=True)
-        ]
-
-    def _begin(self, samples: Samples) -> State:
-        keys, level, marks = self._keys, self._level(None, samples), None
-        for _ in range(3 if keys.adapt else 0):
-            marks = wanted_spacing(
-                level, self._by_value(level, self._plan.kernels, initial_values(level)[0])
-            ).tolist()
-            level = self._level(marks)
+    def _begin(self, samples: Samples) -> Moment:
+        keys = self._keys
+        plan = self._plan
+        level = discretise(self._comm, self._model, plan, samples)
+        marks = None
+        for _ in range(_FIRST_MOVES if keys.adapt else 0):
+            fields = value_fields(plan.kernels, initial_values(level)[0], plan.reach)
+            marks = wanted_spacing(level, fields).tolist()
+            level = self._adapted_level(marks)
         unknowns, values = initial_values(level)
-        fields = self._by_value(level, self._plan.kernels, unknowns)
-        z = level.predicted(level.cloud, fields)
-        level.bind(0.0, self._model.stage_inputs(1 / keys.end, values))
-        self._stepper = self._made(level, balanced(level, self._plan, z, solved=False))
+        fields = value_fields(plan.kernels, unknowns, plan.reach)
+        state = level.predicted(level.cloud, fields)
+        kernels = balanced(level.at_stage(0.0, 1 / keys.end, values), plan, state, solved=False)
+        self._stepper = self._stepper_on(level, kernels)
         if keys.save_every:
             self._saved.append(Snapshot(level.cloud, fields, 0.0))
-        first = min(keys.step or 1e-4 * keys.end, keys.save_every or math.inf, keys.end)
-        clock = self.stepper.sized(
-            Clock(0.0, first, extra={"marks": marks, "spatial": 0.0}), z, values
-        )
-        unknown_slopes = np.zeros_like(values)
-        initial = State(clock, z, values, unknown_slopes, unknown_slopes, np.zeros_like(unknowns))
-        self._solvability.check(self.stepper, initial, self._timetable)
-        return self.stepper.start(clock, z, values, keys.end)
 
-    def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> State:
-        clock, self._newton_steps = Clock(**summary["clock"]), summary["newton_steps"]
-        if clock.time > self._keys.end * (1 + 1e-12):
+        first = min(keys.step or _FIRST_STEP * keys.end, keys.save_every or math.inf, keys.end)
+        clock = Clock(0.0, first, extra={"marks": marks, "spatial": 0.0})
+        clock = self.stepper.sized(clock, state, values)
+        no_slopes = np.zeros_like(values)
+        initial = Moment(clock, state, values, no_slopes, no_slopes, np.zeros_like(unknowns))
+        self._solvability.check(self.stepper, initial, self._timetable)
+        return self.stepper.start(clock, state, values, keys.end)
+
+    def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> Moment:
+        clock = Clock(**summary["clock"])
+        constants = np.array(summary["constants"], float)
+        self._effort.newton_steps = summary["newton_steps"]
+        if clock.time > self._keys.end * (1 + _SAME_TIME):
             raise InputError(
-                f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. Raise time.end."
+                f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. "
+                "Raise time.end."
             )
-        level = self._level(clock.extra["marks"], samples)
+        if clock.extra["marks"] is None:
+            level = discretise(self._comm, self._model, self._plan, samples)
+        else:
+            level = self._adapted_level(clock.extra["marks"])
         self._progress.say(f"Resuming at t = {clock.time:.6g}")
-        assert stored.state is not None
-        columns = len(self._evolution.levels)
-        halo = _twin(stored.cloud, level.cloud)
-        if halo is None:  # Another version of gpmpi placed the points.
-            return self._carried(
-                level, stored, clock, np.array(summary["constants"]), stored.state[:, :columns]
-            )
-        self._stepper = self._made(level, [each.kernel for each in stored.fields])
-        z = level.layout.vector(
-            [halo.extend(each.values)[halo.sites] for each in stored.fields], summary["constants"]
-        )
-        arrays = np.split(halo.extend(stored.state)[halo.sites], columns * np.arange(1, 4), axis=1)
-        return State(clock, z, *map(np.ascontiguousarray, arrays))
+        moment = restored(level, stored, clock, constants)
+        if moment is None:  # Another version of gpmpi placed the points.
+            assert stored.state is not None
+            values = stored.state[:, : len(self._evolution.levels)]
+            return self._carried(level, stored, clock, constants, values)
+        self._stepper = self._stepper_on(level, [each.kernel for each in stored.fields])
+        return moment
 
     def _carried(
-        self, level: Collocation, old: Snapshot, clock: Clock, constants: Floats, values: Floats
-    ) -> State:
-        """Go on from ``old`` on the points of ``level``. If that fails, the stepper stays as it was."""
+        self, level: Level, old: Snapshot, clock: Clock, constants: Floats, values: Floats
+    ) -> Moment:
+        """Go on from ``old`` on the level's points. If that fails, the stepper stays as it was."""
         kernels = [each.kernel for each in old.fields]
-        columns = self._by_value(level, [kernels[k] for k, _ in self._evolution.levels], values)
-        found = predict(
-            old.cloud, columns, [each.functionals for each in columns], level.cloud.coordinates
-        )
-        stepper = self._made(level, kernels)
+        by_level = [kernels[unknown] for unknown, _ in self._evolution.levels]
+        columns = value_fields(by_level, values, self._plan.reach)
+        wanted = [each.functionals for each in columns]
+        values = np.hstack(predict(old.cloud, columns, wanted, level.cloud.coordinates))
+        stepper = self._stepper_on(level, kernels)
         try:
-            z = level.predicted(old.cloud, old.fields, constants)
-            state = stepper.start(clock, z, np.hstack(found), self._keys.end)
+            state = level.predicted(old.cloud, old.fields, constants)
+            moment = stepper.start(clock, state, values, self._keys.end)
         except ConvergenceError:
             stepper.close()
             raise
         self._close()
         self._stepper = stepper
-        return state
+        return moment
 
-    def _moved(self, state: State) -> State:
-        """Return the state on points that suit it, if these no longer do."""
-        old = self.stepper.level
-        fields = self.stepper.method.fields(state.z)
-        marks = wanted_spacing(old, fields).tolist()
-        if not worth_moving(
-            old, density_from(self._model.region, old.cloud.count, np.array(marks))
-        ):
-            return state
-        clock = replace(state.clock, extra=state.clock.extra | {"marks": marks})
-        constants = state.z[old.layout.size :]
-        return self._carried(
-            self._level(marks), Snapshot(old.cloud, fields), clock, constants, state.values
-        )
+    def _moved(self, moment: Moment) -> Moment:
+        """Return the moment on points that suit it, if these no longer do."""
+        level = self.stepper.level
+        old = Snapshot(level.cloud, self.stepper.method.fields(moment.state))
+        marks = wanted_spacing(level, old.fields)
+        if not worth_moving(level, density_from(self._model.region, level.cloud.count, marks)):
+            return moment
+        clock = replace(moment.clock, extra=moment.clock.extra | {"marks": marks.tolist()})
+        level = self._adapted_level(marks.tolist())
+        return self._carried(level, old, clock, moment.state.constants, moment.values)
 
-    def _snapshot(self, state: State) -> Snapshot:
-        level, z = self.stepper.level, state.z.copy()
-        for k in self._model.floating:
-            z[level.layout.index[k][:, 0]] -= means(level, self.stepper.method.fields(z))[k]
-        arrays = np.hstack([state.values, state.slopes, state.earlier, state.rates])
-        return Snapshot(level.cloud, self.stepper.method.fields(z), state.clock.time, arrays)
+    def _snapshot(self, moment: Moment) -> Snapshot:
+        level = self.stepper.level
+        fields_of = self.stepper.method.fields
+        state = zero_mean(level, moment.state, fields_of(moment.state))
+        return Snapshot(level.cloud, fields_of(state), moment.clock.time, stored_arrays(moment))
 
-    def _summary(self, state: State, snapshot: Snapshot) -> dict[str, Any]:
-        clock, stepper = state.clock, self.stepper
-        estimate = estimated_error(stepper, state, self._solvability.imbalances(stepper, state))
-        self._progress.seconds["solve"] = time.perf_counter() - self._began
-        steps = self._newton_steps + stepper.stages.newton_steps
-        constants = state.z[stepper.level.layout.size :].tolist()
+    def _summary(self, moment: Moment, snapshot: Snapshot) -> dict[str, Any]:
+        stepper = self.stepper
         extra = {
-            "time": clock.time,
-            "time_steps": clock.steps,
-            "clock": asdict(clock),
-            "constants": constants,
+            "time": moment.clock.time,
+            "time_steps": moment.clock.steps,
+            "clock": asdict(moment.clock),
+            "constants": moment.state.constants.tolist(),
+            "fingerprints": fingerprints(self._model, snapshot.cloud, self._keys.end),
         }
-        extra["fingerprints"] = fingerprints(self._model, snapshot.cloud, self._keys.end)
-        iterations = self._progress.krylov_iterations
         found = Findings(
-            snapshot.fields,
-            estimate,
-            steps,
-            iterations,
-            stepper.method.nonzeros,
-            extra | self._control.extra,
+            fields=snapshot.fields,
+            estimate=estimated_error(
+                stepper, moment, self._solvability.imbalances(stepper, moment)
+            ),
+            newton_steps=self._effort.newton_steps,
+            krylov_iterations=list(self._effort.krylov_iterations),
+            nonzeros=stepper.method.nonzeros,
+            extra=extra | self._control.extra,
         )
-        return summarise(self._model, snapshot, found, self._progress)
+        return summarise(self._model, snapshot, found, self._stopwatch)
 
-    def _solution(self, state: State) -> Solution:
-        last = self._snapshot(state)
+    def _solution(self, moment: Moment) -> Solution:
+        last = self._snapshot(moment)
         earlier = [replace(each, state=None) for each in self._saved if each.time != last.time]
-        return Solution(self._comm, self._model, [*earlier, last], self._summary(state, last))
+        return Solution(self._comm, self._model, [*earlier, last], self._summary(moment, last))
 
-    def _checkpoint(self, state: State) -> None:
+    def _checkpoint(self, moment: Moment) -> None:
         if self._control.checkpoints is not None:
-            with self._progress.phase("checkpoint"):
-                latest = self._snapshot(state)
-                self._control.checkpoints.write(
-                    self._model, self._saved, latest, self._summary(state, latest)
-                )
+            with phase("checkpoint"):
+                latest = self._snapshot(moment)
+                summary = self._summary(moment, latest)
+                self._control.checkpoints.write(self._model, self._saved, latest, summary)
 
-    def _step(self, state: State) -> State:
-        keys, every = self._keys, self._keys.save_every
-        goal = (math.floor(state.clock.time / every + 1e-9) + 1) * every if every else keys.end
-        goal = keys.end if goal > keys.end * (1 - 1e-12) else goal
-        state = self.stepper.advance(state, goal)
-        self._solvability.check(self.stepper, state, self._timetable)
-        if state.clock.time == goal or state.clock.steps % _CHECK_EVERY == 0:
-            state = resolution_checked(self.stepper, state)
-        if state.clock.time == goal:
-            self._saved.append(replace(self._snapshot(state), state=None))
-        return state
+    def _next_save(self, now: float) -> float:
+        end = self._keys.end
+        every = self._keys.save_every or end
+        goal = (math.floor(now / every + _AT_A_SAVE) + 1) * every
+        return end if goal > end * (1 - _SAME_TIME) else goal
 
-    def _given_up(self, state: State, failure: ConvergenceError) -> ConvergenceError:
-        """Keep the steps up to ``state``, and return the error that says so."""
-        solution = self._solution(state)
+    def _step(self, moment: Moment) -> Moment:
+        goal = self._next_save(moment.clock.time)
+        moment = self.stepper.advance(moment, goal)
+        self._solvability.check(self.stepper, moment, self._timetable)
+        if moment.clock.time == goal or moment.clock.steps % _CHECK_EVERY == 0:
+            moment = resolution_checked(self.stepper, moment)
+        if moment.clock.time == goal:
+            self._saved.append(replace(self._snapshot(moment), state=None))
+        return moment
+
+    def _given_up(self, moment: Moment, failure: ConvergenceError) -> ConvergenceError:
+        """Keep the steps up to ``moment``, and return the error that says so."""
+        solution = self._solution(moment)
         kept = ""
         if self._control.checkpoints is not None:
             with carrying(solution):
-                kept = (
-                    f"The steps so far are in {self._control.checkpoints.keep_partial(solution)}. "
-                )
-        remedy = "shorten time.step or add points" if self._keys.step else "add points"
-        error = ConvergenceError(
-            f"{failure} This shows after t = {state.clock.time:.6g}. {kept}".rstrip()
-            if isinstance(failure, NoSolution)
-            else f"The solution blew up or did not converge after t = {state.clock.time:.6g}: "
-            f"{str(failure).rstrip('.')}. {kept}If it should stay bounded, {remedy}."
-        )
+                path = self._control.checkpoints.keep_partial(solution)
+            kept = f" The steps so far are in {path}."
+        when = f"after t = {moment.clock.time:.6g}"
+        if isinstance(failure, NoSolution):
+            error = ConvergenceError(f"{failure} This shows {when}.{kept}")
+        else:
+            remedy = "shorten time.step or add points" if self._keys.step else "add points"
+            error = ConvergenceError(
+                f"The solution blew up or did not converge {when}: {str(failure).rstrip('.')}."
+                f"{kept} If it should stay bounded, {remedy}."
+            )
         error.solution = solution
         return error
 
-    def _march(self, state: State) -> Solution:
-        control, end, reported = self._control, self._keys.end, -1
-        checkpointed, first = time.monotonic(), state.clock.steps
-        while state.clock.time < end:
-            # Every run takes a step, or a job that is requeued for lack of time might never get further.
-            pause = (
-                control.interrupted() and state.clock.steps > first
-            ) or state.clock.time >= control.until
+    def _march(self, moment: Moment) -> Solution:
+        control = self._control
+        end = self._keys.end
+        first = moment.clock.steps
+        checkpointed = time.monotonic()
+        reports = 0
+        while moment.clock.time < end:
+            clock = moment.clock
+            # Every run takes a step, or a job that is requeued for lack of time might never end.
+            pause = (control.interrupted() and clock.steps > first) or clock.time >= control.until
             due = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
             if anywhere(self._comm, pause or due):
-                self._checkpoint(state)
+                self._checkpoint(moment)
                 checkpointed = time.monotonic()
                 if anywhere(self._comm, pause):
                     raise Paused(
-                        f"Paused at t = {state.clock.time:.6g}, with a checkpoint. Add --resume to go on."
+                        f"Paused at t = {clock.time:.6g}, with a checkpoint. Add --resume to go on."
                     )
             try:
-                if self._keys.adapt and state.clock.steps and state.clock.steps % _WINDOW == 0:
-                    state = self._moved(state)
-                state = self._step(state)
+                if self._keys.adapt and clock.steps and clock.steps % _WINDOW == 0:
+                    moment = self._moved(moment)
+                moment = self._step(moment)
             except ConvergenceError as failure:
-                raise self._given_up(state, failure) from None
-            del self._progress.krylov_iterations[:-1000]
-            if int(20 * state.clock.time / end) > reported:
-                reported = int(20 * state.clock.time / end)
+                raise self._given_up(moment, failure) from None
+            clock = moment.clock
+            if _REPORTS * clock.time / end >= reports:
+                reports = int(_REPORTS * clock.time / end) + 1
                 self._progress.say(
-                    f"  t = {state.clock.time:.6g} after {state.clock.steps} steps of now {state.clock.last:.2g}"
+                    f"  t = {clock.time:.6g} after {clock.steps} steps of now {clock.last:.2g}"
                 )
-        solution = self._solution(state)
+        solution = self._solution(moment)
         if control.checkpoints is not None:
             with carrying(solution):
                 control.checkpoints.finish(solution)
         return solution
 
     def __call__(self, samples: Samples) -> Solution:
-        checkpoints, found = self._control.checkpoints, None
+        checkpoints = self._control.checkpoints
+        found = None
         if checkpoints is not None and self._control.resume:
             found = checkpoints.recover(self._model)
         elif checkpoints is not None:
@@ -311,11 +309,11 @@ class Run:
         self._timetable = make_timetable(self._comm, self._model, samples)
         try:
             if found is None:
-                state = self._begin(samples)
+                moment = self._begin(samples)
             else:
-                self._saved = found[0]
-                state = self._continue(samples, *found[1:])
+                self._saved, stored, summary = found
+                moment = self._continue(samples, stored, summary)
             with checkpoints.offered() if checkpoints else nullcontext():
-                return self._march(state)
+                return self._march(moment)
         finally:
             self._close()

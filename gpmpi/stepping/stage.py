@@ -1,85 +1,104 @@
-"""One implicit stage: the spatial problem at one time, solved from a close start. All is collective."""
+"""One implicit stage: a forward solve at one time, from a close start. All is collective."""
 
 import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.parallel.collective import total
-from gpmpi.solver.collocation import Collocation
-from gpmpi.solver.elimination import Elimination, NewtonFailure, eliminate
-from gpmpi.solver.newton import Method, finite
+from gpmpi.gp.layout import State
+from gpmpi.solver.failures import NewtonFailure
+from gpmpi.solver.globalisers import whole_steps
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Method
+from gpmpi.solver.newton import Discretisation, Outcome, Stride, gauss_newton
+from gpmpi.solver.stopping import NO_LONGER_SHRINKING, FixedSteps
 
-_MOST_ITERATIONS = 12
-_FAILURE = "Gauss-Newton did not converge"
+_MOST_ITERATIONS = 12  # A shorter time step is cheaper than more.
+_MOST_ITERATIONS_DRIFTING = 40  # On an old factor they converge only linearly, and cost little.
+_LINEAR_SOLVE = 1e-6  # Of its change: what one solve leaves of a linear stage.
+_ROUNDING_STEP = 1e-7  # Of the solution. Steps below this that stop shrinking are rounding.
+_REPORTED_SOLVES = 1000
 
 
+@dataclass
+class Effort:
+    """The Gauss-Newton steps of a run, and the iterations of its latest Krylov solves."""
+
+    newton_steps: int = 0
+    krylov_iterations: deque[int] = field(default_factory=lambda: deque(maxlen=_REPORTED_SOLVES))
+
+    def add(self, outcome: Outcome) -> None:
+        self.newton_steps += len(outcome.strides)
+        self.krylov_iterations += outcome.krylov_iterations
+
+
+@dataclass(frozen=True)
+class _WithinTolerance:
+    """Stop once what is left is below ``tolerance`` times ``size``, or else the solution's own."""
+
+    tolerance: float
+    size: float
+    amplitudes: Floats
+    is_linear: bool
+
+    def accuracy(self, strides: Sequence[Stride], scale: float) -> float:
+        return 0.1 * self.tolerance * self.size
+
+    def remaining(self, strides: Sequence[Stride]) -> Floats | None:
+        last = strides[-1]
+        change = np.linalg.norm(last.change / self.amplitudes)
+        own_size = np.linalg.norm(last.norms / self.amplitudes)
+        share_left = _LINEAR_SOLVE if self.is_linear and not last.drift else min(1.0, last.rate)
+        stagnant = last.number > 2 and NO_LONGER_SHRINKING < last.rate < math.inf
+        if share_left * change <= self.tolerance * (self.size or own_size):
+            return share_left * last.change
+        if stagnant and change < _ROUNDING_STEP * own_size:
+            return last.change
+        is_slowed = any(stride.drift for stride in strides) and last.size < strides[0].size
+        if last.number >= (_MOST_ITERATIONS_DRIFTING if is_slowed else _MOST_ITERATIONS):
+            raise NewtonFailure("Gauss-Newton did not converge")
+        return None
+
+
+class Stage(NamedTuple):
+    """``unsolved`` is each unknown's RMS distance from the solution, if the steps were fixed."""
+
+    state: State
+    unsolved: Floats
+
+
+@dataclass(frozen=True)
 class Stages:
-    """``tolerance`` is relative to ``size``, which the caller keeps at the solution's size in amplitudes.
+    """Solves each stage by exactly so many ``steps``, or else to a relative ``tolerance``."""
 
-    With a given number of ``steps``, ``remaining`` is each unknown's RMS distance from the last stage's solution.
-    """
+    level: Level
+    method: Method
+    steps: int | None
+    tolerance: float
+    effort: Effort = field(default_factory=Effort)
 
-    def __init__(
-        self, level: Collocation, method: Method, steps: int | None, tolerance: float
-    ) -> None:
-        self.level, self.method, self._steps, self._tolerance = level, method, steps, tolerance
-        self._sizes = level.sizes(level.spacing, method.amplitudes)
-        self._linear = all(group.rule.linear for group in level.groups)
-        self._reduced: Elimination | None = None
-        self.size, self.newton_steps = 0.0, 0
-        self.remaining = np.zeros(len(method.amplitudes))
+    def system(self, time: float, rate: float, pasts: Floats) -> Discretisation:
+        """Return the equations in which each slope is ``rate`` times the distance from its past."""
+        return Discretisation(self.level.at_stage(time, rate, pasts), self.method)
 
-    def bind(self, time: float, rate: float, pasts: Floats) -> None:
-        self.level.bind(time, self.level.model.stage_inputs(rate, pasts))
+    def solve(
+        self, start: State, time: float, rate: float, pasts: Floats, size: float = 0.0
+    ) -> Stage:
+        """Solve a stage, for a solution whose ``size`` in amplitudes may be known.
 
-    def _step(self, z: Floats) -> Floats:
-        linears = self.level.linearise(z)
-        if not finite(self.level, linears):
-            raise NewtonFailure(_FAILURE)
-        self._reduced = eliminate(
-            self.level, linears, self._sizes, self._reduced.free if self._reduced else None
-        )
-        return self.method.step(z, linears, self._reduced, 0.1 * self._tolerance * self.size)
-
-    def _after_given_steps(self, z: Floats, steps: int) -> Floats:
-        for _ in range(steps):
-            z = z + self._step(z)
-        self.newton_steps += steps
-        if not self._linear:
-            self.remaining = self.level.norms(self._step(z))
-        if not np.isfinite(self.level.norms(z) + self.remaining).all():
-            raise NewtonFailure(_FAILURE)
-        return z
-
-    def solve(self, z: Floats, time: float, rate: float, pasts: Floats) -> Floats:
-        """Return the stage's z. A step that is too long for plain Gauss-Newton raises NewtonFailure."""
-        level, previous = self.level, math.inf
-        self.bind(time, rate, pasts)
-        if self._steps:
-            return self._after_given_steps(z, self._steps)
-        for iteration in range(1, _MOST_ITERATIONS + 1):
-            delta = self._step(z)
-            z, self.newton_steps = z + delta, self.newton_steps + 1
-            both = (
-                np.stack([level.layout.values(delta), level.layout.values(z)])
-                / self.method.amplitudes
-            )
-            with np.errstate(over="ignore"):
-                change, size = np.sqrt(
-                    total(level.comm, np.square(both).sum(axis=(1, 2))) / level.cloud.count
-                )
-            if not math.isfinite(size):
-                break
-            # A linear stage is solved to six digits of its change, and Gauss-Newton contracts ever faster.
-            left = change * (
-                1e-6 if self._linear else min(1.0, change / previous) if iteration > 1 else 1.0
-            )
-            if left <= self._tolerance * (self.size or size):
-                return z
-            if (
-                iteration > 2 and change > 0.7 * previous and change < 1e-7 * size
-            ):  # Rounding allows no more.
-                return z
-            previous = change
-        raise NewtonFailure(_FAILURE)
+        Raises NewtonFailure if the time step is too long for plain Gauss-Newton.
+        """
+        system = self.system(time, rate, pasts)
+        amplitudes = self.method.amplitudes
+        within = _WithinTolerance(self.tolerance, size, amplitudes, self.level.is_linear)
+        rule = FixedSteps(self.steps) if self.steps else within
+        outcome = gauss_newton(system, start, whole_steps, rule)
+        self.effort.add(outcome)
+        if not self.steps or (self.level.is_linear and not outcome.step.drift):
+            return Stage(outcome.state, np.zeros(len(amplitudes)))
+        further = gauss_newton(system, outcome.state, whole_steps, FixedSteps(1))
+        return Stage(outcome.state, further.strides[0].change)

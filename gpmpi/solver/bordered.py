@@ -1,0 +1,161 @@
+"""The one least-squares solve behind every sparse step: minimise |Uᵀ(y + δ₀ + Z w)|² over w.
+
+With J = Uᵀ Z, readings are further rows of J. Constraints and unknown constants are its border.
+"""
+
+import numpy as np
+
+from gpmpi.arrays import Floats, numbering
+from gpmpi.linear.border import BorderColumns, BorderRows, Response
+from gpmpi.linear.hierarchy import Unknowns
+from gpmpi.linear.jacobian import Jacobian
+from gpmpi.linear.least_squares import REDUCTION, LeastSquares
+from gpmpi.parallel.collective import anywhere, rms
+from gpmpi.solver.elimination import Elimination
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Constraints, Linearisation
+from gpmpi.solver.prior import Prior
+from gpmpi.timing import phase
+
+# Of a constant's response. It is multiplied by that constant's change, which tends to 0.
+_RESPONSE_ACCURACY = 1e-7
+_SECOND_REDUCTION = 1e-3
+
+
+def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unknowns:
+    layout = level.layout
+    free = elimination.free
+    number = np.append(numbering(free), np.int32(-1))
+    scale = layout.entries(list(amplitudes))[free] / elimination.sizes[free]
+    columns = [number[index] for index in layout.index]
+    return Unknowns(level.cloud, level.grading.tier, layout.functionals, columns, scale)
+
+
+class Bordered:
+    """J and its border, for as long as the ``prior`` and the free entries stay. Collective."""
+
+    def __init__(
+        self,
+        level: Level,
+        prior: Prior,
+        elimination: Elimination,
+        amplitudes: Floats,
+        solver: LeastSquares,
+    ) -> None:
+        self._comm = level.comm
+        self._prior = prior
+        self._solver = solver
+        self.elimination = elimination
+        self._iterations: list[int] = []
+        self._rows: BorderRows | None = None
+        self._columns: BorderColumns | None = None
+        self._border_lasts = False
+        self._last_responses: dict[int, Floats] = {}  # The w for each constant.
+        with phase("products"):
+            self._jacobian = Jacobian.of_local(prior.rows, prior.labels, elimination.basis)
+        solver.set_matrix(self._jacobian, _unknowns(level, elimination, amplitudes))
+
+    def suits(self, elimination: Elimination) -> bool:
+        """Tell whether the same entries are free."""
+        return not anywhere(self._comm, not np.array_equal(self.elimination.free, elimination.free))
+
+    def update(self, elimination: Elimination) -> None:
+        """Change to an elimination that it ``suits``."""
+        last = self.elimination
+        self.elimination = elimination
+        if anywhere(self._comm, not np.array_equal(last.basis.data, elimination.basis.data)):
+            with phase("products"):
+                self._jacobian.refill(elimination.basis.data)
+            self._solver.set_matrix(self._jacobian, None)
+            self._border_lasts = False
+        elif anywhere(self._comm, not np.array_equal(last.border, elimination.border)):
+            self._border_lasts = False
+
+    def _free_part(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None = None
+    ) -> Floats:
+        """Return the w that minimises |residual + J w|² - 2 pull · w."""
+        free, iterations = self._solver.solve(residual, accuracy, reduction, pull)
+        self._iterations.append(iterations)
+        return free
+
+    def _moved(self, load: Response, free: Floats) -> Response:
+        move = self.elimination.basis @ free
+        return Response(load.move + move, load.residual + self._prior @ move)
+
+    def _border_rows(self, constraints: Constraints) -> BorderRows:
+        basis = self.elimination.basis
+        no_load = np.zeros(len(self._prior.labels))
+        pulls = constraints.on_entries @ basis
+        directions = [basis @ self._free_part(no_load, 0.0, REDUCTION, pull) for pull in pulls]
+        return BorderRows(self._comm, constraints.on_entries, np.array(directions))
+
+    def _response_to(
+        self, constant: int, linearisation: Linearisation, reduction: float
+    ) -> Response:
+        """Its residual is the small remainder of a large load, so it takes two solves.
+
+        The last step's response stands in for the first, unless error bars depend on it.
+        """
+        move = self.elimination.border[:, constant]
+        load = Response(move, self._prior @ move)
+        if linearisation.readings is not None:
+            load.residual[len(move) :] += linearisation.readings.on_constants[:, constant]
+        first = self._last_responses.get(constant)
+        if first is None or linearisation.readings is not None:
+            first = self._free_part(load.residual, 0.0, REDUCTION)
+        response = self._moved(load, first)
+        if linearisation.readings is None:
+            accuracy = _RESPONSE_ACCURACY * rms(self._comm, first)
+            second = self._free_part(response.residual, accuracy, max(reduction, _SECOND_REDUCTION))
+        else:
+            second = self._free_part(response.residual, 0.0, REDUCTION)
+        response = self._moved(response, second)
+        self._last_responses[constant] = first + second
+        if self._rows is None or linearisation.constraints is None:
+            return response
+        return self._rows.imposed(response, linearisation.constraints.on_constants[:, constant])
+
+    def set_border(self, linearisation: Linearisation, reduction: float) -> None:
+        """Solve for each constraint and each constant, unless nothing has changed for them.
+
+        The constraints' rows must be on y.
+        """
+        constraints = linearisation.constraints
+        is_plain = not (constraints or linearisation.readings or linearisation.held)
+        if self._border_lasts and is_plain:
+            return
+        self._border_lasts = is_plain
+        self._rows = None if constraints is None else self._border_rows(constraints)
+        count = 0 if linearisation.held else self.elimination.border.shape[1]
+        responses = [self._response_to(j, linearisation, reduction) for j in range(count)]
+        self._columns = BorderColumns(self._comm, responses) if responses else None
+
+    def counted(self) -> list[int]:
+        """Return the iterations of each Krylov solve since the last call."""
+        iterations, self._iterations = self._iterations, []
+        return iterations
+
+    @property
+    def precision(self) -> Floats:
+        """That of the constants, which is 0 if they are held."""
+        count = self.elimination.border.shape[1]
+        return np.zeros((count, count)) if self._columns is None else self._columns.precision
+
+    def solve(
+        self, load: Response, gaps: Floats | float, accuracy: float, reduction: float
+    ) -> tuple[Floats, Floats]:
+        """Return the move of y, and the change of the constants, that best answer a load.
+
+        Before its move, the constraints are missed by ``gaps``.
+        """
+        change = np.zeros(self.elimination.border.shape[1])
+        free = self._free_part(load.residual, accuracy, reduction)
+        if self._rows is None and self._columns is None:
+            return load.move + self.elimination.basis @ free, change
+        response = self._moved(load, free)
+        if self._rows is not None:
+            response = self._rows.imposed(response, gaps)
+        if self._columns is not None:
+            response, change = self._columns.freed(response)
+        return response.move, change

@@ -1,0 +1,261 @@
+"""A steady solve, on ever longer prefixes of the max-min ordering. All is collective.
+
+Each solution starts the next level's Gauss-Newton close to its end, and their differences estimate
+the error.
+"""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.layout import State
+from gpmpi.gp.prediction import Field
+from gpmpi.parallel.collective import anywhere
+from gpmpi.progress import Progress
+from gpmpi.solver.amplitudes import balanced
+from gpmpi.solver.approach import Approach, Rule
+from gpmpi.solver.failures import NewtonFailure, OutOfReach
+from gpmpi.solver.floating import check_compatible, zero_mean
+from gpmpi.solver.globalisers import line_search, whole_steps
+from gpmpi.solver.grading import level_counts
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Method
+from gpmpi.solver.newton import Discretisation, Outcome, gauss_newton
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.start import usual_start
+from gpmpi.solver.stopping import Converged, FixedSteps, is_settling
+from gpmpi.timing import phase
+
+_COARSEST = 300  # Points. A level with fewer costs about as much, in Python's overhead.
+_LEVELS = 3  # The estimate needs so many, so there are smaller ones if each can have
+_FEWEST_A_CORNER = 4  # so many points for each corner of a box.
+_WORTHWHILE = 1e-3  # Of the difference between levels: what Gauss-Newton may leave.
+_LOOSEST = 1e-7  # Of the solution: the most that it may leave, given such a difference,
+_ROUGH = 1e-5  # and on a coarse level.
+_DOUBTFUL = 0.02  # An estimate above this, relative to the solution, is checked on a closer level,
+CLOSE_LEVEL = 0.7  # which has this share of the points.
+UNSETTLED = 0.25  # A solution that differs from that one by more than this is refused.
+_CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
+_SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
+_FASTEST_CREDIBLE_CONTRACTION = 1 / 32
+_FLOOR = 3e-11  # Of the solution. Rounding may stop the error from falling any further.
+# Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
+_ROUNDING = 30 * np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A solution on one level, with the ``fields`` that predict it anywhere.
+
+    ``nonzeros`` counts this rank's entries of the factor.
+    """
+
+    level: Level
+    outcome: Outcome
+    fields: list[Field]
+    nonzeros: int
+
+    @property
+    def state(self) -> State:
+        return self.outcome.state
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [field.kernel for field in self.fields]
+
+    def on(self, level: Level, derivatives: bool = True) -> State:
+        """Return the state that this solution predicts on another level, or only its values."""
+        if level is self.level:
+            return self.state
+        with phase("transfer"):
+            return level.predicted(self.level.cloud, self.fields, self.state.constants, derivatives)
+
+    def relative(self, error: Floats) -> float:
+        """Return an error's size beside the solution's.
+
+        A pressure may be singular at a corner, so floating unknowns are left out.
+        """
+        floating = self.level.model.floating
+        firm = [k for k in range(len(self.fields)) if k not in floating] or list(floating)
+        amplitudes = np.array([kernel.amplitude for kernel in self.kernels])
+        size = np.linalg.norm((self.level.variation(self.state) / amplitudes)[firm])
+        return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, np.finfo(float).tiny))
+
+
+@dataclass(frozen=True)
+class Refined(Solved):
+    """``limit`` is the state at which Gauss-Newton ends, even if it was stopped before.
+
+    ``moved`` is each unknown's RMS difference there from the coarser solution, if there was one.
+    """
+
+    limit: State
+    moved: Floats | None
+
+
+def make_method(level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
+    """Return the method that the plan asks for. Only the sparse one starts PETSc."""
+    if plan.dense:
+        from gpmpi.solver.dense import DenseMethod
+
+        return DenseMethod(level, kernels)
+    from gpmpi.solver.sparse import SparseMethod
+
+    return SparseMethod(level, kernels, plan, progress)
+
+
+def _centred(system: Discretisation, outcome: Outcome, progress: Progress) -> Outcome:
+    """Shift each floating unknown to zero mean, and let the solution settle there."""
+    model = system.level.model
+    for k in model.floating:
+        progress.note(
+            f"{model.unknowns[k]} is determined only up to a constant, and is returned with zero "
+            "mean"
+        )
+    shifted = zero_mean(system.level, outcome.state, system.method.fields(outcome.state))
+    return replace(outcome, state=gauss_newton(system, shifted, whole_steps, FixedSteps(1)).state)
+
+
+def _followed_up(system: Discretisation, outcome: Outcome) -> tuple[Floats, State]:
+    """Go on from where a given number of steps ended. Return what they left, and the limit."""
+    level = system.level
+    to_two_digits = Converged(level.cloud.count, worthwhile=1e-2, loosest=1.0)
+    try:
+        limit = gauss_newton(system, outcome.state, line_search, to_two_digits)
+    except (NewtonFailure, OutOfReach):  # With no solution in reach, no digit can be trusted.
+        return np.maximum(outcome.remaining, level.norms(outcome.state)), outcome.state
+    return level.norms(limit.state - outcome.state) + limit.remaining, limit.state
+
+
+def solve_level(
+    level: Level,
+    source: Solved | None,
+    plan: Plan,
+    rule: Rule,
+    progress: Progress,
+    approach: Approach | None = None,
+) -> Refined:
+    """Solve on one level, starting from the solution on another if there is such a ``source``.
+
+    By default no effort is made beyond plain Gauss-Newton. Raises ConvergenceError if that fails.
+    """
+    progress.say(f"Solving on {level.cloud.count:,} points")
+    approach = approach or Approach(plan.guess, progress)
+    # Linear equations settle all that is measured, given the values, if they are folded.
+    derivatives = not (plan.study.folds and level.is_linear)
+    near = None if source is None else source.on(level, derivatives)
+    kernels = plan.kernels
+    if len(kernels) > 1:
+        solved = near is not None or plan.guess is not None
+        kernels = balanced(level, plan, near or usual_start(level, plan.guess), solved)
+    with closing(make_method(level, kernels, plan, progress)) as method:
+        system = Discretisation(level, method)
+        outcome = approach(system, near, rule)
+        if level.model.floating:
+            outcome = _centred(system, outcome, progress)
+        fields = method.fields(outcome.state)
+        limit = outcome.state
+        if isinstance(rule, FixedSteps) and not is_settling(outcome.strides[-1]):
+            remaining, limit = _followed_up(system, outcome)
+            outcome = replace(outcome, remaining=remaining)
+        moved = None if near is None else level.norms(limit - near)
+        return Refined(level, outcome, fields, method.nonzeros, limit, moved)
+
+
+def _coarse_counts(level: Level) -> list[int]:
+    count = level.cloud.count
+    dimension = level.model.dimension
+    possible = level_counts(count, dimension, _FEWEST_A_CORNER * 2**dimension)
+    wanted = max(len(level_counts(count, dimension, _COARSEST)), _LEVELS)
+    return possible[-wanted:-1]
+
+
+def _extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
+    """Estimate the finest level's error from the changes between three levels (Richardson)."""
+    level = fine.level
+    singular = anywhere(level.comm, np.isfinite(level.singular_distance).any())
+    if fine.moved is None or coarse is None or coarse.moved is None:
+        return fine.moved
+    if singular:  # No rate can be trusted.
+        return fine.moved
+    with np.errstate(all="ignore"):
+        contraction = np.nan_to_num(_SAFETY * fine.moved / coarse.moved, nan=1.0)
+    extrapolated = fine.moved * np.clip(contraction, _FASTEST_CREDIBLE_CONTRACTION, 1.0)
+    return np.maximum(extrapolated, np.minimum(fine.moved, _FLOOR * level.variation(fine.state)))
+
+
+def unseen_error(level: Level, state: State) -> Floats:
+    """Return the errors that comparing levels misses: rounding, and data between the points."""
+    rounding = _ROUNDING * level.cloud.count ** (1 / level.model.dimension) * level.norms(state)
+    return np.hypot(rounding, level.lost * level.variation(state))
+
+
+def _rough(plan: Plan, count: int, loosest: float) -> Converged:
+    max_steps = max(plan.settings.max_steps, Converged.max_steps)
+    return Converged(count, None, max_steps, _WORTHWHILE, loosest)
+
+
+def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Floats]:
+    """Return the difference from a solve on most of the points, and that solve's constants."""
+    level = fine.level
+    count = int(CLOSE_LEVEL * level.cloud.count)
+    change = "Gauss-Newton fails"
+    with suppress(ConvergenceError):
+        rule = _rough(plan, count, _ROUGH)
+        close = solve_level(level.coarsened(count), fine, plan, rule, progress)
+        difference = level.norms(close.on(level, derivatives=False) - fine.limit)
+        relative = fine.relative(difference)
+        if relative <= UNSETTLED:
+            return difference, close.state.constants
+        change = f"it changes by {relative:.0%} of its size"
+    raise ConvergenceError(
+        f"The solution does not settle under refinement: with {1 - CLOSE_LEVEL:.0%} fewer points "
+        f"{change}. Either it needs more points, or its data jump, or the problem has no solution "
+        "or is ill-posed; raise points.count, and check the boundary conditions."
+    )
+
+
+def solve_steady(
+    level: Level,
+    plan: Plan,
+    progress: Progress,
+    before_checking: Callable[[Refined], None] = lambda _: None,
+) -> tuple[Refined, Floats]:
+    """Return the solution on all the points, and the estimated RMS error of each unknown.
+
+    ``before_checking`` gets the solution first, if its estimate takes a further solve. Raises
+    ConvergenceError if no solution is found, or if it does not settle as points are added.
+    """
+    settings = plan.settings
+    approach = Approach(plan.guess, progress, persists=not settings.steps)
+    coarse: Refined | None = None
+    constants: list[Floats] = []  # Of the last two coarse levels.
+    for count in [] if plan.dense else _coarse_counts(level):
+        try:
+            rough = _rough(plan, count, _ROUGH)
+            coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress, approach)
+            constants = [*constants[-1:], coarse.state.constants]
+        except ConvergenceError:
+            progress.say("  did not converge there; going on to more points")
+            coarse = None
+
+    loosest = Converged.loosest if coarse is None else _LOOSEST
+    count = level.cloud.count
+    rule: Rule = Converged(count, settings.tolerance, settings.max_steps, _WORTHWHILE, loosest)
+    if settings.steps:
+        rule = FixedSteps(settings.steps)
+    fine = solve_level(level, coarse, plan, rule, progress, approach)
+    error = _extrapolated_error(fine, coarse)
+    check_compatible(level, fine.limit, constants)
+    if error is None or (fine.relative(error) > _DOUBTFUL and not settings.steps):
+        before_checking(fine)
+        difference, close_constants = _check_closely(fine, plan, progress)
+        error = difference if error is None else np.minimum(error, _CLOSE_MARGIN * difference)
+        check_compatible(level, fine.limit, [*constants, close_constants])
+    parts = [error, fine.outcome.remaining, unseen_error(level, fine.state)]
+    return fine, np.linalg.norm(parts, axis=0)

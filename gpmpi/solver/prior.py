@@ -1,0 +1,74 @@
+"""The prior on one level, as rows of least squares: Uᵀ, with any readings beneath it."""
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from gpmpi.arrays import Floats, SparseRows
+from gpmpi.gp.factor import factor_columns, scale_rows
+from gpmpi.gp.kernels import Kernel
+from gpmpi.gp.sparsity import Sparsity
+from gpmpi.parallel.collective import anywhere
+from gpmpi.parallel.matrices import apply, local_rows
+from gpmpi.parallel.split import SplitMatrix
+from gpmpi.solver.level import Level
+from gpmpi.solver.measurement import Measurement
+from gpmpi.solver.weighting import capped, column_weights
+
+
+class Prior:
+    """The weighted factor for one ``measurement``. All is collective.
+
+    ``rows`` has a row for each entry of z, and then one for each reading. Those with the same
+    number in ``labels`` read the same columns. ``log_diagonal`` is this rank's part of log det U.
+    Each unknown's value keeps at least its deviation in ``floors``, given the points before it.
+    """
+
+    def __init__(
+        self,
+        level: Level,
+        sparsity: Sparsity,
+        measurement: Measurement,
+        kernels: list[Kernel],
+        floors: Floats | None,
+    ) -> None:
+        self.measurement = measurement
+        self._comm = level.comm
+        self._size = level.layout.size
+        columns = factor_columns(sparsity, level.layout, measurement.families(kernels))
+        weights = column_weights(level, level.layout, kernels, columns)
+        if floors is not None:
+            weights *= capped(level.layout, columns.diagonal * weights, floors)
+        scale_rows(columns.rows, weights)
+        self.log_diagonal = float(np.log((columns.diagonal * weights)[measurement.measured]).sum())
+        self.nonzeros = len(columns.rows.entries)
+        self.labels = columns.supernode
+        self.rows = SplitMatrix(self._comm, columns.rows, self._size)
+        self._stacked: csr_array | None = None
+
+    def has_beneath(self, readings: csr_array | None) -> bool:
+        """Tell whether these are the rows beneath Uᵀ."""
+        old = self._stacked
+        if old is None or readings is None:
+            return old is readings
+        same = old.shape == readings.shape and np.array_equal(old.data, readings.data)
+        return not anywhere(self._comm, not same)
+
+    def stack(self, readings: csr_array | None) -> None:
+        """Put these rows beneath Uᵀ, in place of any others."""
+        parts = [local_rows(self.rows.mat)[: self._size]]
+        if readings is not None:
+            parts.append(readings)
+        whole = vstack(parts, format="csr")
+        labels = self.labels[: self._size]
+        extra = labels.max(initial=0) + 1 + np.arange(whole.shape[0] - self._size)
+        self.labels = np.append(labels, extra)
+        self.close()
+        rows = SparseRows(whole.indptr.astype(np.int64), whole.indices.astype(np.int32), whole.data)
+        self.rows = SplitMatrix(self._comm, rows, self._size)
+        self._stacked = readings
+
+    def __matmul__(self, measurements: Floats) -> Floats:
+        return apply(self.rows.mat, measurements)
+
+    def close(self) -> None:
+        self.rows.mat.destroy()

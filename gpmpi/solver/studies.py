@@ -27,14 +27,14 @@ class Study:
     reuse: int = 1  # Multigrid takes over at so many times the usual number of points.
 
 
-def _folded(study: Study, dimension: int) -> Study:
+def _folded(model: Model, study: Study) -> Study:
     """Fewer functionals at a point say less, which a smoother kernel makes up for at no cost."""
     study = replace(study, folds=True, smoothness=4.5)
-    if (
-        dimension == 2
-    ):  # The cost grows with the cube of a block's size, and the error hardly falls.
-        return replace(study, neighbours=4 * study.neighbours // 5, supernode=8)
-    return replace(study, reach=3 * study.neighbours)  # Values alone must pin more polynomials.
+    if model.dimension > 2:  # Values alone must pin the polynomials, of which there are many.
+        return replace(study, reach=3 * study.neighbours)
+    if len(model.unknowns) > 1:  # A block's cost grows with the cube of its size.
+        return replace(study, supernode=8)
+    return study
 
 
 def _steady(model: Model, dense: bool) -> Study:
@@ -46,7 +46,7 @@ def _steady(model: Model, dense: bool) -> Study:
     saves = len(interior.variables) > len(model.unknowns) + len(interior.labels)
     # Observations read derivatives too. In 1-D a new factor costs more than measuring them all.
     if saves and model.dimension > 1 and not (dense or model.observations):
-        return _folded(study, model.dimension)
+        return _folded(model, study)
     return study
 
 

@@ -205,3 +205,12 @@ def test_an_exact_row_fixes_a_constant_as_in_the_dense_method(comm, tmp_path, fo
     oracle = constrained_step(comm, dense, lambda level, plan: DenseMethod(level, plan.kernels))
     assert constant == pytest.approx(oracle[1], rel=0.01) and constant[0] > 50
     assert rms(values - oracle[0]) < 0.01 * rms(values)
+
+
+@pytest.mark.parametrize("points", [800, 1500, 3000])
+def test_the_estimate_holds_where_a_kink_takes_over(points):
+    problem = manufactured(
+        "-div((1 + x^2 + y/2)*grad(u))", truth="abs(x - 0.43)^3 + y", points=points
+    )
+    solution = gpmpi.solve(problem)
+    assert 1 / 3 < solution.summary["error_estimate"]["u"] / error(solution) < 100

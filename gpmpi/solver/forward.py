@@ -42,8 +42,9 @@ CLOSE_LEVEL = 0.7  # which has this share of the points.
 UNSETTLED = 0.25  # A solution that differs from that one by more than this is refused.
 _CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
 _SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
-_FASTEST_CREDIBLE_CONTRACTION = 1 / 32
-_FLOOR = 3e-11  # Of the solution. Rounding may stop the error from falling any further.
+# A smooth error falls faster, but may hide a slower one from a kink, which then takes over.
+_FASTEST_CREDIBLE_CONTRACTION = 1 / 8
+_FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
 # Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
 _ROUNDING = 30 * np.finfo(float).eps
 

@@ -60,6 +60,12 @@ def test_a_first_order_equation_from_either_end(sign, end):
     assert error(gpmpi.solve(problem)) < 1e-5
 
 
+@pytest.mark.parametrize("terms", ["u^3", "u^3 + u*diff(u, x)"])
+def test_a_solution_of_zero_is_reached_from_a_guess(terms):
+    solution = gpmpi.solve(poisson(f"lap(u) = {terms}", guess={"u": "x*y"}))
+    assert np.abs(solution.values["u"]).max() < 1e-100
+
+
 def test_a_problem_with_no_solution_says_how_far_one_exists():
     with pytest.raises(gpmpi.ConvergenceError, match=r"no solution.*got \d\d.?\d? % of the way"):
         gpmpi.solve(bratu(5))

@@ -26,10 +26,10 @@ _MORE_STEPS = 4  # Times solver.max_steps, since noisy data leave only linear co
 _MEMORY = 6  # Earlier steps that are mixed in.
 _MIXED_BELOW = 0.3  # Of the solution. Larger steps say little of the slopes near the end.
 _REPEATED = 1e-8  # Of the steps' Gram matrix: weaker directions in it only repeat others.
-_CAUTIOUS_STEPS = 7  # In so many first steps, no constant may fall below half its value.
 # A table's noise, in units of its misfit, in each step from a cold start. The first all but
-# ignores the data, and so makes the equations hold.
-_SLACKS = (1e3, 0.3, 0.1, 0.1, 0.03, 0.01)
+# ignores the data, and so makes the equations hold. Without the others, a permeability that varies
+# a hundredfold takes nine times the steps.
+_SLACKS = (1e3, 0.3, 0.1, 0.03)
 
 
 def _sizes(stride: Stride, amplitudes: Floats) -> Floats:
@@ -54,8 +54,7 @@ def _limited(system: Discretisation, state: State, change: State, cautious: bool
 class _Anderson:
     """A globaliser that mixes each step with the last few, since noisy data make them overshoot."""
 
-    def __init__(self, cautious_steps: int) -> None:
-        self._cautious_steps = cautious_steps
+    def __init__(self) -> None:
         self._history: deque[tuple[State, State]] = deque(maxlen=_MEMORY + 1)
 
     def _mixed(self, level: Level, sizes: Floats) -> State:
@@ -81,7 +80,7 @@ class _Anderson:
         else:
             self._history.append((about.state, change))
             change = self._mixed(system.level, _sizes(stride, amplitudes))
-        share = _limited(system, about.state, change, stride.number <= self._cautious_steps)
+        share = _limited(system, about.state, change, cautious=False)
         linearisation, damping = halved(system, about, change * share)
         return linearisation, share * damping
 
@@ -146,10 +145,9 @@ def most_probable(
     fewest_steps = 2 if len(start.constants) and not cold else 1
     most_steps = _MORE_STEPS * level.model.problem.solver.max_steps
     rule = _Settled(tolerance, enough, method.amplitudes, fewest_steps, most_steps)
-    globaliser = _Anderson(_CAUTIOUS_STEPS - len(_SLACKS) if cold else _CAUTIOUS_STEPS)
     try:
         start = _warmed(system, misfit, start) if cold else start
-        return gauss_newton(system, start, globaliser, rule, progress)
+        return gauss_newton(system, start, _Anderson(), rule, progress)
     except NewtonFailure as failure:
         raise ConvergenceError(
             "Gauss-Newton did not converge on the inverse problem. The model may not explain the "

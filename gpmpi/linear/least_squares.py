@@ -94,6 +94,11 @@ class LeastSquares:
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
         self._kind = sturdier
 
+    @property
+    def is_iterative(self) -> bool:
+        """Whether each further digit costs many iterations."""
+        return self._kind == "multigrid"
+
     def ask_for_determinant(self) -> None:
         """Make the next solve factor H afresh, in a way that gives ``log_determinant``."""
         self._discard_solver()

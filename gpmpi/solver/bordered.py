@@ -17,9 +17,8 @@ from gpmpi.solver.method import Constraints, Linearisation
 from gpmpi.solver.prior import Prior
 from gpmpi.timing import phase
 
-# Of a constant's response. It is multiplied by that constant's change, which tends to 0.
-_RESPONSE_ACCURACY = 1e-7
-_SECOND_REDUCTION = 1e-3
+# Of a constant's response, under multigrid. It multiplies that constant's change, which tends to 0.
+_RESPONSE_ACCURACY = 1e-8
 
 
 def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unknowns:
@@ -105,11 +104,8 @@ class Bordered:
         if first is None or linearisation.readings is not None:
             first = self._free_part(load.residual, 0.0, REDUCTION)
         response = self._moved(load, first)
-        if linearisation.readings is None:
-            accuracy = _RESPONSE_ACCURACY * rms(self._comm, first)
-            second = self._free_part(response.residual, accuracy, max(reduction, _SECOND_REDUCTION))
-        else:
-            second = self._free_part(response.residual, 0.0, REDUCTION)
+        accuracy = _RESPONSE_ACCURACY * rms(self._comm, first) if self._solver.is_iterative else 0.0
+        second = self._free_part(response.residual, accuracy, reduction)
         response = self._moved(response, second)
         self._last_responses[constant] = first + second
         if self._rows is None or linearisation.constraints is None:

@@ -12,7 +12,9 @@ from gpmpi.solver.echelon import to_echelon
 from gpmpi.solver.failures import BadStart
 from gpmpi.solver.level import Group, Level, Tangent
 
-_LOYALTY = 30.0  # How much better a new pivot must be, since a change costs a new preconditioner.
+# How much better a new pivot must be. A change costs a new preconditioner, of which nonlinear
+# diffusion would otherwise need five times as many.
+_LOYALTY = 30.0
 
 
 @dataclass(frozen=True)

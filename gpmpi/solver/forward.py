@@ -15,6 +15,7 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field
+from gpmpi.language.symbols import Where, nodes
 from gpmpi.parallel.collective import anywhere
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
@@ -42,7 +43,7 @@ CLOSE_LEVEL = 0.7  # which has this share of the points.
 UNSETTLED = 0.25  # A solution that differs from that one by more than this is refused.
 _CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
 _SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
-# A smooth error falls faster, but may hide a slower one from a kink, which then takes over.
+# A smooth error falls faster, but may hide a slower one, which then takes over.
 _FASTEST_CREDIBLE_CONTRACTION = 1 / 8
 _FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
 # Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
@@ -176,13 +177,19 @@ def _coarse_counts(level: Level) -> list[int]:
     return possible[-wanted:-1]
 
 
+def _may_be_rough(level: Level) -> bool:
+    """Tell whether there is a likely singularity, or a branch such as abs in the equations."""
+    terms = nodes(equation.residual for equation in level.model.everything)
+    has_branches = any(isinstance(term, Where) for term in terms)
+    return anywhere(level.comm, has_branches or np.isfinite(level.singular_distance).any())
+
+
 def _extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
     """Estimate the finest level's error from the changes between three levels (Richardson)."""
     level = fine.level
-    singular = anywhere(level.comm, np.isfinite(level.singular_distance).any())
     if fine.moved is None or coarse is None or coarse.moved is None:
         return fine.moved
-    if singular:  # No rate can be trusted.
+    if _may_be_rough(level):  # No rate can be trusted.
         return fine.moved
     with np.errstate(all="ignore"):
         contraction = np.nan_to_num(_SAFETY * fine.moved / coarse.moved, nan=1.0)

@@ -19,7 +19,6 @@ from gpmpi.solver.level import Level
 from gpmpi.solver.method import Linearisation, Method, Step
 from gpmpi.timing import phase
 
-_FADING = 1e-3  # The most that the solution's size may fall in a step, so that zero can be reached.
 _SLOW = 0.6  # A step that shrinks less than this is blamed on the factor's drift, if it has any.
 
 # It adds rows to a linearisation, or changes its equations.
@@ -105,7 +104,6 @@ def _measured(
     ]
     norms = level.rms(np.array(arrays))
     length, _, scale, travelled = np.linalg.norm(norms / system.method.amplitudes, axis=1).tolist()
-    scale = max(scale, _FADING * (earlier[-1].scale if earlier else travelled))
     size = length / (scale or 1.0)
     comparable = bool(earlier) and earlier[-1].damping == 1 and earlier[-1].size > 0
     return Stride(

@@ -129,3 +129,30 @@ def test_a_guess_from_other_ranks_is_refused():
     alone = gpmpi.solve(bratu(1, points=30), MPI.COMM_SELF)
     with pytest.raises(gpmpi.InputError, match="other ranks"):
         gpmpi.solve(bratu(1), guess=alone)
+
+
+@pytest.mark.parametrize("curvature", [1.9, 2.2])
+def test_a_soap_film_exists_only_up_to_the_hemisphere(comm, curvature):
+    """Least squares finds a dome in either case, by means of a false source."""
+    problem = poisson(
+        f"-div(grad(u)/sqrt(1 + dot(grad(u), grad(u)))) = {curvature}",
+        domain={"ball": {"center": [0, 0], "radius": 1}},
+        points=1500,
+    )
+    if curvature > 2:
+        with pytest.raises(gpmpi.ConvergenceError, match="no solution"):
+            gpmpi.solve(problem, comm)
+    else:
+        radius = 2 / curvature
+        top = gpmpi.solve(problem, comm).evaluate([0, 0])[0]
+        assert top == pytest.approx(radius - np.sqrt(radius**2 - 1), rel=0.01)
+
+
+def test_a_ramp_starts_an_equation_that_needs_a_slope():
+    problem = poisson(
+        "div(dot(grad(u), grad(u))^1.5*grad(u)) = 0",
+        define={"truth": "((x + 0.5)^2 + (y + 0.4)^2)^0.375"},
+        boundary={"default": "u = truth"},
+        exact={"u": "truth"},
+    )
+    assert error(gpmpi.solve(problem)) < 1e-6

@@ -214,3 +214,33 @@ def test_the_estimate_holds_where_a_kink_takes_over(points):
     )
     solution = gpmpi.solve(problem)
     assert 1 / 3 < solution.summary["error_estimate"]["u"] / error(solution) < 100
+
+
+@pytest.mark.parametrize(
+    "shear",
+    [
+        {"default": "dot(dot([[0, -1], [1, 0]], normal), traction) = 0"},
+        {
+            "x_min": "dot([0, 1], traction) = 0",
+            "x_max": "dot([0, 1], traction) = 0",
+            "default": "dot([1, 0], traction) = 0",
+        },
+    ],
+    ids=["for any normal", "for these normals"],
+)
+def test_a_pressure_that_cancels_out_of_a_slip_condition_floats(comm, shear):
+    problem = gpmpi.Problem(
+        unknowns=["u", "v", "p"],
+        equations=["div(stress) = lap(truth) - grad(pressure)", "div(U) = 0"],
+        define={
+            "U": "[u, v]",
+            "truth": "[sin(pi*x)*cos(pi*y), -cos(pi*x)*sin(pi*y)]",
+            "pressure": "cos(pi*x)*y",
+            "stress": "grad(U) + transpose(grad(U)) - [[p, 0], [0, p]]",
+            "traction": "dot(stress, normal)",
+        },
+        domain=SQUARE,
+        boundary={part: ["dot(U, normal) = 0", text] for part, text in shear.items()},
+        points=600,
+    )
+    assert rms(gpmpi.solve(problem, comm).evaluate(scattered(20), "p - pressure")) < 1e-4

@@ -1,7 +1,7 @@
 """A problem as understood: its geometry, its equations in SymPy, and its data. Not collective."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from gpmpi.language.symbols import Jet, jets_in, normal, substitute
 from gpmpi.model.checks import refuse_normals
 from gpmpi.model.equations import Equations, in_force, spatial_order
 from gpmpi.model.evolution import RATE, Evolution, past
+from gpmpi.model.floating import source_of, with_sources
 from gpmpi.model.observations import Observed
 from gpmpi.model.rules import Equation, Rule
 
@@ -70,6 +71,20 @@ class Model:
     def dimension(self) -> int:
         """How many coordinates the region has. A time that is stepped is not one of them."""
         return len(self.region.names)
+
+    def with_floating(self, floating: list[int]) -> "Model":
+        """Return the model in which just these unknowns float, each with its source."""
+        cleared = {source_of(self.unknowns[k]): S.Zero for k in self.floating}
+        residuals = substitute([equation.residual for equation in self.equations], cleared)
+        labels = [equation.label for equation in self.equations]
+        equations = tuple(map(Equation, labels, residuals))
+        parameters = self.constants[: len(self.problem.parameters)]
+        return replace(
+            self,
+            equations=with_sources(equations, self.unknowns, floating, self.dimension),
+            floating=floating,
+            constants=(*parameters, *(source_of(self.unknowns[k]) for k in floating)),
+        )
 
     @property
     def everything(self) -> list[Equation]:

@@ -17,7 +17,7 @@ from gpmpi.model.equations import (
     read_equations,
 )
 from gpmpi.model.evolution import read_evolution
-from gpmpi.model.floating import floating_unknowns, source_of, with_sources
+from gpmpi.model.floating import floating_unknowns
 from gpmpi.model.model import Model
 from gpmpi.model.observations import read_observations
 from gpmpi.model.sources import make_source
@@ -94,23 +94,22 @@ def read_model(problem: Problem, stored_files: dict[str, bytes] | None = None) -
     evolution = read_evolution(scope, everything, problem.time.initial) if problem.time else None
     observations = read_observations(problem, scope, region, files)
     floating = [] if observations else floating_unknowns(everything, unknowns, dimension)
-    parameters = [Symbol(name) for name in problem.parameters]
-    sources = [source_of(unknowns[k]) for k in floating]
 
-    return Model(
+    model = Model(
         problem=problem,
         files=files,
         scope=scope,
         region=region,
         selectors=selectors,
         density=density,
-        equations=with_sources(equations, unknowns, floating, dimension),
+        equations=equations,
         conditions=conditions,
         conditions_of=conditions_of,
         evolution=evolution,
-        floating=floating,
-        constants=(*parameters, *sources),
+        floating=[],
+        constants=tuple(Symbol(name) for name in problem.parameters),
         guess=guess,
         exact=exact,
         observations=observations,
     )
+    return model.with_floating(floating)

@@ -25,15 +25,14 @@ _TOLERANCE = 3e-3  # Of each problem on the way, whose solution only starts the 
 _MOST_STEPS = 8  # Of Gauss-Newton, on each. A problem that needs more was too far ahead.
 _EASY = 4  # After so few, the next problem can be twice as far ahead.
 _MOST_PROBLEMS = 80
+_MOST_FAILURES = 12  # Enough to close in on a fold, or to find a first problem that is easy.
 
 _FIRST_SHARE = 0.1
 _SHORTEST_SHARE = 2e-3  # Of the way so far. Continuation that can go no further has met a fold.
-_LEAST_WAY = 1e-4  # In place of the way so far, at the start.
 
 # Reciprocals of a step in pseudo-time, beside the rate at which the smoothest wave changes.
 _FIRST_RATE = 100.0
 _STEADY_RATE = 0.05  # Such a step is all but Gauss-Newton's own.
-_BLOW_UP_RATE = 1e7
 
 
 class _Nearby:
@@ -88,13 +87,15 @@ def by_continuation(system: Discretisation, start: State, progress: Progress) ->
     residuals = [tangent.residual for tangent in first.tangents]
     slope = start * 0.0
     ahead = _FIRST_SHARE
+    failures = 0
     for _ in range(_MOST_PROBLEMS):
-        if way.share == 1 or ahead < _SHORTEST_SHARE * max(way.share, _LEAST_WAY):
+        if way.share == 1 or ahead < _SHORTEST_SHARE * way.share or failures > _MOST_FAILURES:
             break
         goal = min(way.share + ahead, 1.0)
         ahead = goal - way.share
         found = _solved(system, _less(residuals, 1 - goal), way.state + slope * ahead)
         if found is None:
+            failures += 1
             ahead /= 4
             continue
         state, steps = found
@@ -158,14 +159,18 @@ def _evolved(
 ) -> State | None:
     level = system.level
     rate = _FIRST_RATE
+    failures = 0
     for _ in range(_MOST_PROBLEMS):
         if rate < _STEADY_RATE:
             return state
         masses = _masses(system, state, direction)
-        if rate > _BLOW_UP_RATE or not anywhere(level.comm, any(mass.any() for mass in masses)):
+        if failures > _MOST_FAILURES or not anywhere(
+            level.comm, any(mass.any() for mass in masses)
+        ):
             break
         found = _solved(system, _with_inertia(level, masses, rate, state), state)
         if found is None:
+            failures += 1
             rate *= 4
             continue
         state, steps = found

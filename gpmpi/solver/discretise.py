@@ -16,6 +16,7 @@ from gpmpi.model.model import Model
 from gpmpi.model.posedness import check_boundary
 from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, largest, together, total
+from gpmpi.solver.anchors import with_cancellations
 from gpmpi.solver.grading import Density, grade
 from gpmpi.solver.level import Level, make_groups
 from gpmpi.solver.peaks import missed_share
@@ -62,7 +63,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         )
     with together(comm):
         _check_conditions(model, on_part)
-    return model, plan, samples
+    return with_cancellations(comm, model, samples), plan, samples
 
 
 def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:

@@ -20,6 +20,7 @@ from gpmpi.parallel.collective import anywhere
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.approach import Approach, Rule
+from gpmpi.solver.defect import defect
 from gpmpi.solver.failures import NewtonFailure, OutOfReach
 from gpmpi.solver.floating import check_compatible, zero_mean
 from gpmpi.solver.globalisers import line_search, whole_steps
@@ -42,6 +43,8 @@ _DOUBTFUL = 0.02  # An estimate above this, relative to the solution, is checked
 CLOSE_LEVEL = 0.7  # which has this share of the points.
 UNSETTLED = 0.25  # A solution that differs from that one by more than this is refused.
 _CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
+_SMALL_DEFECT = 3e-3  # A larger one must fall as points are added,
+_SLOWEST_POWER = 0.25  # with this power of their number. A crack in 2-D is no slower.
 _SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
 # A smooth error falls faster, but may hide a slower one, which then takes over.
 _FASTEST_CREDIBLE_CONTRACTION = 1 / 8
@@ -208,8 +211,8 @@ def _rough(plan: Plan, count: int, loosest: float) -> Converged:
     return Converged(count, None, max_steps, _WORTHWHILE, loosest)
 
 
-def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Floats]:
-    """Return the difference from a solve on most of the points, and that solve's constants."""
+def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Solved]:
+    """Return the difference from a solve on most of the points, and that solve."""
     level = fine.level
     count = int(CLOSE_LEVEL * level.cloud.count)
     change = "Gauss-Newton fails"
@@ -219,13 +222,28 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
         difference = level.norms(close.on(level, derivatives=False) - fine.limit)
         relative = fine.relative(difference)
         if relative <= UNSETTLED:
-            return difference, close.state.constants
+            return difference, close
         change = f"it changes by {relative:.0%} of its size"
     raise ConvergenceError(
         f"The solution does not settle under refinement: with {1 - CLOSE_LEVEL:.0%} fewer points "
         f"{change}. Either it needs more points, or its data jump, or the problem has no solution "
         "or is ill-posed; raise points.count, and check the boundary conditions."
     )
+
+
+def _check_defect(fine: Solved, coarser: Solved) -> None:
+    """Refuse values that miss the equations by much, and by no less on more points."""
+    now, before = (
+        defect(each.level, each.fields, each.state.constants) for each in (fine, coarser)
+    )
+    slowest_fall = (coarser.level.cloud.count / fine.level.cloud.count) ** _SLOWEST_POWER
+    if now > max(_SMALL_DEFECT, slowest_fall * before):
+        raise ConvergenceError(
+            f"The solution does not settle under refinement: between the points it misses the "
+            f"equations by {now:.1%} of their terms, and by {before:.1%} on "
+            f"{coarser.level.cloud.count:,} points. Either the problem has no solution, or it "
+            "needs far more points; check that the boundary can balance the sources."
+        )
 
 
 def solve_steady(
@@ -262,8 +280,10 @@ def solve_steady(
     check_compatible(level, fine.limit, constants)
     if error is None or (fine.relative(error) > _DOUBTFUL and not settings.steps):
         before_checking(fine)
-        difference, close_constants = _check_closely(fine, plan, progress)
+        difference, close = _check_closely(fine, plan, progress)
         error = difference if error is None else np.minimum(error, _CLOSE_MARGIN * difference)
-        check_compatible(level, fine.limit, [*constants, close_constants])
+        check_compatible(level, fine.limit, [*constants, close.state.constants])
+        if not plan.dense:
+            _check_defect(fine, coarse or close)
     parts = [error, fine.outcome.remaining, unseen_error(level, fine.state)]
     return fine, np.linalg.norm(parts, axis=0)

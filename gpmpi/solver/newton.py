@@ -20,6 +20,7 @@ from gpmpi.solver.method import Linearisation, Method, Step
 from gpmpi.timing import phase
 
 _SLOW = 0.6  # A step that shrinks less than this is blamed on the factor's drift, if it has any.
+_MOST_BLAMED = 2  # Each new factor moves the solution a little, so more of them could go round.
 
 # It adds rows to a linearisation, or changes its equations.
 type Amendment = Callable[[Linearisation], Linearisation]
@@ -139,6 +140,7 @@ def gauss_newton(
         )
     strides: list[Stride] = []
     iterations: list[int] = []
+    slow_steps = 0
     scale = float(np.linalg.norm(system.level.variation(start) / system.method.amplitudes))
     while True:
         step = system.method.step(linearisation, rule.accuracy(strides, scale))
@@ -160,7 +162,9 @@ def gauss_newton(
         progress.say(report if damping == 1 else f"{report}, damped to {damping:.2g}")
         if damping == 0 and not step.drift:
             raise stalled(system.level.cloud.count, stride)
-        if damping < 1 or _SLOW < stride.rate < math.inf:
+        is_slow = step.drift > 0 and _SLOW < stride.rate < math.inf
+        slow_steps += is_slow
+        if damping < 1 or (is_slow and slow_steps <= _MOST_BLAMED):
             system.method.refresh()
 
 

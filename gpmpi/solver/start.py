@@ -133,9 +133,14 @@ def other_starts(level: Level, earlier: Solution | None) -> Iterator[Start]:
     extents = model.region.high - model.region.low
     centre = model.region.low + _OFF_CENTRE * extents
     axes = zip(model.scope.coordinates, centre, extents, strict=False)
-    bowl = Add(*(((x - middle) / extent) ** 2 for x, middle, extent in axes))
+    offsets = [(x - middle) / extent for x, middle, extent in axes]
     means = _boundary_means(level)
-    shapes = {"a positive constant": 1, "a convex bowl": bowl, "a negative constant": -2}
+    shapes = {
+        "a positive constant": 1,
+        "a convex bowl": Add(*(offset**2 for offset in offsets)),
+        "a negative constant": -2,
+        "a ramp": Add(*offsets),
+    }
     for name, shape in shapes.items():
         fields = [Float(mean) + Float(abs(mean) or 1.0) * shape for mean in means]
         yield Start(name, _guessed(level, earlier, fields))

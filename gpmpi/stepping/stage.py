@@ -52,9 +52,13 @@ class _WithinTolerance:
         last = strides[-1]
         change = np.linalg.norm(last.change / self.amplitudes)
         own_size = np.linalg.norm(last.norms / self.amplitudes)
-        share_left = _LINEAR_SOLVE if self.is_linear and not last.drift else min(1.0, last.rate)
+        is_exact = self.is_linear and not last.drift
+        share_left = _LINEAR_SOLVE if is_exact else min(1.0, last.rate)
         stagnant = last.number > 2 and NO_LONGER_SHRINKING < last.rate < math.inf
-        if share_left * change <= self.tolerance * (self.size or own_size):
+        # After two exact steps, what still moves is free in the equations.
+        if share_left * change <= self.tolerance * (self.size or own_size) or (
+            is_exact and last.number > 1
+        ):
             return share_left * last.change
         if stagnant and change < _ROUNDING_STEP * own_size:
             return last.change

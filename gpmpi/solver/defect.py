@@ -1,0 +1,35 @@
+"""How well the values at the points meet the equations, taken alone. All is collective.
+
+The equations hold exactly for the derivatives in z, but least squares may let those differ from
+the derivatives of the values. Where no solution exists, that difference is a false source which
+more points do not remove, and which comparing levels cannot see.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.gp.prediction import Field
+from gpmpi.parallel.collective import mean
+from gpmpi.solver.level import Level
+
+_MET = 1e-12  # Of an equation's terms. An algebraic equation may be met exactly.
+
+
+def defect(level: Level, fields: list[Field], constants: Floats) -> float:
+    """Return the typical residual of the worst equation, as a share of its terms.
+
+    It is a geometric mean over the interior, so a singular corner counts little.
+    """
+    values_alone = [
+        replace(field, functionals=field.functionals[:1], values=field.values[:, :1].copy())
+        for field in fields
+    ]
+    state = level.predicted(level.cloud, values_alone, constants)
+    sizes = np.maximum(level.smooth_sizes(level.variation(state)), np.abs(state.entries))
+    inside = level.tangents(state)[0]
+    with np.errstate(all="ignore"):
+        shares = np.abs(inside.residual) / inside.reach(sizes[level.indices[0]])
+    shares = np.clip(np.nan_to_num(shares), _MET, 1.0)
+    return float(np.exp(max(mean(level.comm, np.log(column)) for column in shares.T)))

@@ -22,7 +22,7 @@ from common import ROOT, SERIES, record, rms
 FILES = {path.stem: path for path in sorted((ROOT / "benchmarks" / "systems").glob("*.toml"))}
 FILES |= {"convection": ROOT / "configs" / "convection.toml", "series": SERIES}
 REFERENCE_POINTS = 25_000  # For a problem with no closed form.
-SHARES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0)  # Of the file's points.
+SHARES = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 2.0, 2.8, 4.0)  # Of the file's points.
 PROBES = 2000
 _ROW = (
     "  {label:12} {points:6,} points, error {error:.1e}: "

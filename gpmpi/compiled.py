@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 _SEAL_BYTES = hashlib.sha256().digest_size
 _NAME_DIGITS = 16  # Names that clash would cost only a compilation, since the seals differ.
@@ -85,6 +86,11 @@ class _Cache(FunctionCache):
         self._cache_file = _Entries(
             self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
         )
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Start only Numba's runtime. Its compiler takes 0.2 s to start, and may go unused."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

@@ -21,9 +21,11 @@ from common import ROOT, SERIES, record, rms
 
 FILES = {path.stem: path for path in sorted((ROOT / "benchmarks" / "systems").glob("*.toml"))}
 FILES |= {"convection": ROOT / "configs" / "convection.toml", "series": SERIES}
-REFERENCE_POINTS = 25_000  # For a problem with no closed form.
-SHARES = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 2.0, 2.8, 4.0)  # Of the file's points.
+REFERENCE_POINTS = 12_000  # For a problem with no closed form.
+SHARES = (0.6, 0.7, 0.85, 1.0, 1.1, 1.2, 1.4, 2.0, 4.0)  # Of the file's points.
 PROBES = 2000
+REPEATS = 3
+LONG = 15.0  # Seconds, beside which the noise is small.
 _ROW = (
     "  {label:12} {points:6,} points, error {error:.1e}: "
     "{cold:5.2f} s, warm {warm:5.2f} s, {memory:5.0f} MB;"
@@ -57,6 +59,14 @@ def run(package, file, points=0):
     return json.loads(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
 
 
+def quickest(package, file, points=0):
+    """Return the figures with the least times of a few runs, or of one that is long."""
+    runs = [run(package, file, points)]
+    while len(runs) < REPEATS and runs[0]["cold"] < LONG:
+        runs.append(run(package, file, points))
+    return runs[0] | {key: min(each[key] for each in runs) for key in ("cold", "warm")}
+
+
 def extract(commit, folder):
     archive = folder / "gpmpi.tar"
     subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, commit, "gpmpi"], check=True)
@@ -66,7 +76,7 @@ def extract(commit, folder):
 
 def compare(earlier, file):
     """Return the earlier figures, those on the same points, and those at the same error."""
-    theirs = run(earlier, file)
+    theirs = quickest(earlier, file)
     truth = theirs["truth"] or run(ROOT, file, REFERENCE_POINTS)["values"]
 
     def scored(figures):
@@ -76,13 +86,14 @@ def compare(earlier, file):
         }
 
     theirs = scored(theirs)
-    runs = {"earlier": theirs, "same points": scored(run(ROOT, file))}
+    runs = {"earlier": theirs, "same points": scored(quickest(ROOT, file))}
     for share in SHARES:
-        ours = runs["same points"]
-        if share != 1:
-            ours = scored(run(ROOT, file, round(share * theirs["points"])))
+        points = round(share * theirs["points"])
+        ours = runs["same points"] if share == 1 else scored(run(ROOT, file, points))
         if ours["error"] <= 1.01 * theirs["error"]:
-            return runs | {"same error": ours}
+            return runs | {
+                "same error": ours if share == 1 else scored(quickest(ROOT, file, points))
+            }
     return runs
 
 

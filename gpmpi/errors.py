@@ -31,6 +31,10 @@ class ConvergenceError(GpmpiError):
     status = 3
 
 
+class Singular(ConvergenceError):
+    """Even the sturdiest solver failed on a linearisation. It might not on another."""
+
+
 class Paused(GpmpiError):
     """A time-dependent run stopped when asked to, and can be resumed."""
 

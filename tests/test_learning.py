@@ -8,6 +8,7 @@ from helpers import error, launch, manufactured, poisson, scattered
 from mpi4py import MPI
 
 import gpmpi
+from gpmpi.gp.search import Axis, Search
 from gpmpi.learning.api import in_full
 from gpmpi.learning.search import Range, Trial, search
 from gpmpi.parallel.collective import share
@@ -195,7 +196,7 @@ def test_the_subset_grows_until_it_resolves_the_solution():
     problem = manufactured(
         dimension=1, truth="sin(1300*x)", points=6000, kernel={"lengthscale": "learn"}
     )
-    assert gpmpi.solve(problem).summary["learning"]["points"] in (3000, 6000)
+    assert gpmpi.solve(problem).summary["learning"]["points"] == 6000
 
 
 def test_lengthscales_by_coordinate_follow_the_solution():
@@ -302,3 +303,14 @@ def test_bad_data():
         gpmpi.learn_scattered(scattered(20), np.ones(20))
     with pytest.raises(gpmpi.ConvergenceError, match=r"coincide.*kernel\.nugget"):
         gpmpi.learn_scattered(np.tile(scattered(10), (2, 1)), np.arange(20))
+
+
+def test_the_search_keeps_to_its_budget_and_finds_a_slanted_valley():
+    def losses(spots):
+        return [(x - y - 7) ** 2 + (x + y - 120) ** 2 / 30 for x, y in spots]
+
+    axes = [Axis(200, stride=10)] * 2
+    hurried = Search(axes, losses, budget=9)
+    hurried.descend((20, 150), [0, 1])
+    assert len(hurried.losses) == 9
+    assert losses([Search(axes, losses).descend((20, 150), [0, 1])])[0] < 0.04

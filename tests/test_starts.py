@@ -81,6 +81,16 @@ def test_an_earlier_result_picks_the_branch(comm, folder):
         assert theta > 7
 
 
+def test_a_branch_that_coarser_levels_cannot_hold_is_kept():
+    """Liouville's spike on a disc narrows as the source falls: u(0) = log(8b/λ), 8b = λ(1 + b)²."""
+    disc = {"ball": {"center": [0, 0], "radius": 1}}
+    solution = gpmpi.solve(bratu(1.5, domain=disc, points=1500), guess={"u": "3*(1 - x^2 - y^2)"})
+    for strength in (1.1, 0.8, 0.6):
+        solution = gpmpi.solve(bratu(strength, domain=disc, points=1500), guess=solution)
+    b = max(np.roots([0.6, 2 * 0.6 - 8, 0.6]))
+    assert solution.evaluate([0, 0])[0] == pytest.approx(np.log(8 * b / 0.6), rel=0.02)
+
+
 def test_an_earlier_result_may_lack_unknowns_and_cover_less():
     earlier = gpmpi.solve(bratu(2), guess={"u": "3*sin(pi*x)"})
     problem = gpmpi.Problem(

@@ -19,9 +19,7 @@ type Spot = tuple[int, ...]  # A place on each axis.
 
 # The trust region's radius is in strides, and starts at 1.
 _LARGEST_RADIUS = 4.0  # Keeps a lucky run of steps from leaping into another valley.
-_TRUSTED = (
-    0.1  # Of the gain that the model promised: a step that makes this much resets the radius.
-)
+_TRUSTED = 0.1  # Of the gain that the model promised. A step that makes it resets the radius.
 
 # A model's slope needs spots in every direction. Those within _NEAR radii count, which takes in
 # the ones from before the radius was halved. Their squared offsets, in radii, must sum to _COVERED.

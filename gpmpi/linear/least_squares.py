@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpmpi.arrays import Floats
-from gpmpi.errors import ConvergenceError
+from gpmpi.errors import ConvergenceError, Singular
 from gpmpi.linear.hierarchy import Unknowns
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.krylov import Augmented, Cholesky, Krylov, Multigrid, NormalEquations, Stalled
@@ -83,14 +83,13 @@ class LeastSquares:
     def _fall_back(self, reason: Stalled) -> None:
         assert self._matrix is not None
         sturdier = _STURDIER.get(self._kind)
-        obstacle = "The problem may have no solution, or many."
-        if sturdier is not None:
-            obstacle = self._choice.obstacle(sturdier)
-        if sturdier is None or obstacle:
-            count = self._matrix[1].cloud.count
-            raise ConvergenceError(
-                f"The linear solve on {count:,} points did not converge: {reason}. {obstacle}"
-            )
+        count = self._matrix[1].cloud.count
+        cause = f"The linear solve on {count:,} points did not converge: {reason}."
+        if sturdier is None:
+            raise Singular(f"{cause} The problem may have no solution, or many.")
+        obstacle = self._choice.obstacle(sturdier)
+        if obstacle:
+            raise ConvergenceError(f"{cause} {obstacle}")
         self._progress.say(f"  {reason}; changing to the {sturdier} solver")
         self._kind = sturdier
 

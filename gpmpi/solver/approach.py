@@ -99,9 +99,12 @@ class Approach:
         Raises ConvergenceError if none is found.
         """
         iterates_freely = isinstance(rule, Converged)
-        if near is not None and iterates_freely:
-            with suppress(NewtonFailure):
-                return self._iterate(system, near, rule)
+        # A coarser level may have lost the branch that an earlier result is on.
+        near_first = self._guess is None and iterates_freely
+        outcome = self._finished(system, near, rule) if near_first else None
+        if outcome is not None:
+            return outcome
+        if near_first and near is not None:
             self._progress.say("  the coarser solution was a poor start; starting afresh")
         start = usual_start(system.level, self._guess)
         try:

@@ -218,7 +218,8 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
     change = "Gauss-Newton fails"
     with suppress(ConvergenceError):
         rule = _rough(plan, count, _ROUGH)
-        close = solve_level(level.coarsened(count), fine, plan, rule, progress)
+        from_fine = Approach(None, progress)
+        close = solve_level(level.coarsened(count), fine, plan, rule, progress, from_fine)
         difference = level.norms(close.on(level, derivatives=False) - fine.limit)
         relative = fine.relative(difference)
         if relative <= UNSETTLED:
@@ -259,12 +260,14 @@ def solve_steady(
     """
     settings = plan.settings
     approach = Approach(plan.guess, progress, persists=not settings.steps)
+    # An earlier result needs no help from coarser levels, which serve only for the estimate.
+    hasty = approach if plan.guess is None else Approach(plan.guess, progress)
     coarse: Refined | None = None
     constants: list[Floats] = []  # Of the last two coarse levels.
     for count in [] if plan.dense else _coarse_counts(level):
         try:
             rough = _rough(plan, count, _ROUGH)
-            coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress, approach)
+            coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress, hasty)
             constants = [*constants[-1:], coarse.state.constants]
         except ConvergenceError:
             progress.say("  did not converge there; going on to more points")

@@ -194,7 +194,8 @@ class Measurement:
         ]
         point_of, channel_of = np.nonzero(index != ABSENT)
         folded = self._folded.tocoo()
-        pivots, others = channel_of[folded.row], channel_of[folded.col]
+        pivots = channel_of[folded.row]
+        others = channel_of[folded.col]
         seen = np.zeros((len(terms), len(terms)))
         seen[pivots, others] = 1
         seen[channel_of[self.measured], channel_of[self.measured]] = 1

@@ -20,7 +20,7 @@ class Readings(NamedTuple):
 
     Each adds (residual + on_entries · δ + on_constants · (their change))² to the objective, and has
     been divided by its ``deviation``. Columns are global. ``identity`` numbers the rows alike on
-    any number of ranks.
+    any number of ranks. Where equations are folded, they may read only values.
     """
 
     on_entries: csr_array

@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from gpmpi.arrays import Floats
+from gpmpi.errors import Singular
 from gpmpi.gp.layout import State
 from gpmpi.progress import QUIET, Progress
 from gpmpi.solver.failures import REMEDY, BadStart, NewtonFailure
@@ -143,7 +144,10 @@ def gauss_newton(
     slow_steps = 0
     scale = float(np.linalg.norm(system.level.variation(start) / system.method.amplitudes))
     while True:
-        step = system.method.step(linearisation, rule.accuracy(strides, scale))
+        try:
+            step = system.method.step(linearisation, rule.accuracy(strides, scale))
+        except Singular as error:
+            raise NewtonFailure(str(error)) from None
         iterations += step.iterations
         reached = linearisation.state + step.change
         stride = _measured(system, start, reached, step, strides)

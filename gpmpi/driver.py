@@ -17,9 +17,10 @@ from gpmpi.parallel.collective import Comm, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import Progress
 from gpmpi.results.claims import claimed
+from gpmpi.results.outputs import check_outputs
 from gpmpi.results.solution import Solution
 from gpmpi.results.storage import check_target, load
-from gpmpi.solver.discretise import discretise, prepare
+from gpmpi.solver.discretise import ordered, prepare
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import exact_values
 from gpmpi.solver.start import check_guess
@@ -36,6 +37,8 @@ def _prepare(
 ) -> tuple[Model, Plan, Samples]:
     model, plan, samples = prepare(comm, problem)
     exact_values(comm, model, samples.coordinates[:_CHECKED_POINTS])
+    with together(comm):
+        check_outputs(model, plan.kernels, model.outputs)
     if guess is None:
         return model, plan, samples
     if not isinstance(guess, Solution):
@@ -123,6 +126,6 @@ def solve(
             checkpoints = None if claim is None else Checkpoints(claim)
             control = Control(checkpoints, resume, until, interrupted, extra)
             return Run(comm, model, plan, progress, stopwatch, control)(samples)
-        level = discretise(comm, model, plan, samples)
+        level = ordered(comm, model, plan, samples)
         del samples
         return SteadyRun(level, plan, progress, stopwatch, claim, extra)()

@@ -116,9 +116,12 @@ def parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="or after this wall time",
     )
-    evaluate = on_result("eval", "print the solution at points, as CSV")
+    evaluate = on_result("eval", "print the solution at points, or its outputs, as CSV")
     evaluate.add_argument(
-        "points", metavar="POINTS.csv", help="a table with a column for each coordinate"
+        "points",
+        nargs="?",
+        metavar="POINTS.csv",
+        help="a table with a column for each coordinate; without it, outputs are printed",
     )
     plot = on_result("plot", "draw a result")
     plot.add_argument("--out", metavar="PICTURE.png", help="default: the result's name with .png")

@@ -5,11 +5,14 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.geometry.facets import FACING, TINY
 from gpmpi.geometry.polyhedra import Polyhedron, cuboid, turned
-from gpmpi.geometry.shapes import ARITHMETIC, Envelopes, Path, Rim, Solid, Walls
+from gpmpi.geometry.shapes import ARITHMETIC, Envelopes, Path, Rim, Skin, Solid, Walls
 from gpmpi.geometry.windows import padded
 
 # Around a circle and a sphere, which are then right to 2e-5 and 1e-3 of the radius.
 _SEGMENTS = {2: 512, 3: 96}
+# Likewise for a skin. What lies between it and the sphere is integrated too, up to 0.5 % and 5 % of
+# the radius beyond the domain.
+SKIN_SEGMENTS = {2: 32, 3: 16}
 # In radii of the window: the radius and depth of the piece that stands for a larger ball.
 _LENS = 3
 # In diagonals of the window: facets this near its middle are on a lens's front, not on its back.
@@ -18,9 +21,8 @@ _LENS_FRONT = 0.75
 _SAG_ALLOWANCE = 1.1
 
 
-def _unit_sphere(dimension: int) -> tuple[Floats, Ints]:
+def _unit_sphere(dimension: int, count: int) -> tuple[Floats, Ints]:
     """Return the vertices and cells of a polyhedron inscribed in the unit circle or sphere."""
-    count = _SEGMENTS[dimension]
     if dimension == 2:
         numbers = np.arange(count)
         angles = 2 * np.pi * numbers / count
@@ -34,7 +36,7 @@ def _unit_sphere(dimension: int) -> tuple[Floats, Ints]:
 
 def _inscribed(centre: Floats, radius: float, window: Floats) -> Polyhedron:
     """Return a polyhedron that is a close fit within the ball, inside the window."""
-    directions, cells = _unit_sphere(len(centre))
+    directions, cells = _unit_sphere(len(centre), _SEGMENTS[len(centre)])
     way = window.mean(axis=0) - centre
     reach = float(np.linalg.norm(np.ptp(window, axis=0))) / 2
     if np.linalg.norm(way) + reach < radius:
@@ -123,6 +125,18 @@ class Ball(Solid):
     def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
         fit = _circumscribed if covering else _inscribed
         return fit(self.centre, self.radius, window)
+
+    def skin(self) -> Skin:
+        dimension = len(self.centre)
+        directions, cells = _unit_sphere(dimension, SKIN_SEGMENTS[dimension])
+        body = Polyhedron.of(self.centre + self.radius * directions, cells)
+        centres = np.tile(self.centre, (len(cells), 1))
+        radii = np.full(len(cells), self.radius)
+        return Skin(body.corners, body.normals, centres, radii, self._beyond)
+
+    def _beyond(self, points: Floats, facets: Ints) -> Rim:
+        spokes = points - self.centre
+        return self._rim(spokes / np.linalg.norm(spokes, axis=1, keepdims=True))
 
     def _rim(self, normals: Floats) -> Rim:
         parts = np.where(normals[:, 0] > 0, self._ends[1], self._ends[0])

@@ -20,7 +20,7 @@ class Box(Shape):
     """The points between ``low`` and ``high``. Parts 2a and 2a + 1 are the ends of axis a.
 
     It is never shrunk along a ``periodic`` axis, which has no boundary. ``faces`` is the same box
-    as a solid, and is needed only for holes or a density.
+    as a solid, in at most 3 dimensions.
     """
 
     low: Floats

@@ -204,7 +204,7 @@ class Candidates:
     def _on_lattice(self, comm: Comm, spacing: float) -> Iterator[_Batch]:
         """Yield the nodes of a lattice, jittered if the layout is even."""
         cells = np.maximum(1, np.round(self._extent / spacing)).astype(np.int64)
-        jitter = JITTER if self._points.layout == "even" else 0.0
+        jitter = JITTER if self._points.layout in ("even", None) else 0.0
         for numbers in _numbers(comm, math.prod(cells.tolist())):
             chance = random_fractions(numbers, self._dimension, self._points.seed)
             fractions = _in_cells(numbers, jitter * (2 * chance - 1), cells)
@@ -212,7 +212,7 @@ class Candidates:
 
     def _tiles(self) -> Ints:
         """Return the number of tiles along each axis."""
-        count = max(1, min(_MOST_TILES, self._points.count // _POINTS_PER_TILE))
+        count = max(1, min(_MOST_TILES, self._points.even // _POINTS_PER_TILE))
         side = min((self._extent.prod() / count) ** (1 / self._dimension), self._extent.min())
         return np.round(self._extent / side).astype(np.int64)
 

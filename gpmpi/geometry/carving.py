@@ -9,10 +9,11 @@ import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.errors import InputError
+from gpmpi.geometry.ball import SKIN_SEGMENTS
 from gpmpi.geometry.booleans import difference
 from gpmpi.geometry.faceted import Faceted
-from gpmpi.geometry.polyhedra import Polyhedron
-from gpmpi.geometry.shapes import Envelopes, Rim, Shape, Solid
+from gpmpi.geometry.polyhedra import Polyhedron, components, unit_normals
+from gpmpi.geometry.shapes import Envelopes, Rim, Shape, Skin, Solid
 from gpmpi.geometry.windows import clipped, padded, tolerance
 
 # Of the window: how much of the outer shape, and of a hole, is kept beyond it. A hole keeps more,
@@ -115,6 +116,40 @@ class Carved(Faceted):
                 self._radii[label] = -radius if label in holes else radius
         rounding = _RADIUS_ROUNDING * np.spacing(np.abs(self._radii).max())
         self._slack = tolerance(window, [outer, *holes.values()]) + rounding
+
+    def _chords(self) -> tuple[Floats, Ints]:
+        """Return a 2-D boundary with its arcs as a few chords, and a facet that each replaces."""
+        labels = self.body.labels
+        vertex = self._ridges[:, 0]
+        spokes = self._corners.mean(axis=1) - self._centres[labels]
+        turns = np.arctan2(spokes[:, 1], spokes[:, 0]) / (2 * np.pi)
+        sectors = np.floor(turns * SKIN_SEGMENTS[2])
+        first, second = self._pairs.T
+        idle = ~self._sharp & (self._radii[labels[first]] != 0)
+        idle &= (sectors[first] == sectors[second]) & (labels[first] == labels[second])
+        chord = components(self._pairs[idle], len(labels))
+
+        vertices = self._vertices.copy()
+        vertices[vertex] = self._projected(vertices[vertex], self._pairs)
+        corners = np.empty((chord.max() + 1, 2, 2))
+        for end, ends in enumerate(self._cells.T):
+            stays = ~np.isin(ends, vertex[idle])
+            corners[chord[stays], end] = vertices[ends[stays]]
+        return corners, np.unique(chord, return_index=True)[1]
+
+    def skin(self) -> Skin:
+        corners = self._corners
+        facets = np.arange(len(corners))
+        if len(self.low) == 2 and self._radii.any():
+            corners, facets = self._chords()
+        labels = self.body.labels[facets]
+        radii = np.abs(self._radii[labels])
+        normals = np.where(radii[:, None] > 0, unit_normals(corners), self.body.normals[facets])
+
+        def rim(coordinates: Floats, which: Ints) -> Rim:
+            return self._on_facets(coordinates, facets[which])
+
+        return Skin(corners, normals, self._centres[labels], radii, rim)
 
     def _heights(self, points: Floats, facets: Ints) -> tuple[Floats, Floats]:
         """Return a point's height above the true surface of each of its facets, and the normal."""

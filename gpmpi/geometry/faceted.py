@@ -20,7 +20,7 @@ from gpmpi.geometry.polyhedra import (
     welded,
 )
 from gpmpi.geometry.samples import Samples
-from gpmpi.geometry.shapes import NUDGE, Envelopes, Path, Rim, Solid, Walls
+from gpmpi.geometry.shapes import NUDGE, Envelopes, Path, Rim, Skin, Solid, Walls
 from gpmpi.geometry.slivers import Slivers
 from gpmpi.geometry.windows import clipped, padded
 
@@ -122,6 +122,14 @@ class Faceted(Solid):
             return self
         body = clipped(self.body, padded(window, 1.0))
         return Faceted(body, self.parts, self.precision) if len(body.cells) else self
+
+    def skin(self) -> Skin:
+        centres = np.zeros_like(self._normals)
+        radii = np.zeros(len(centres))
+        return Skin(self._corners, self.body.normals, centres, radii, self._on_facets)
+
+    def _on_facets(self, coordinates: Floats, facets: Ints) -> Rim:
+        return self._placed(coordinates, facets[:, None])
 
     def _placed(self, coordinates: Floats, facets: Ints) -> Rim:
         """Like ``_rim``, with each sliver replaced by its stand-in."""
@@ -228,7 +236,7 @@ class Faceted(Solid):
         corners = self._corners[facets]
         edges = corners[:, 1:] - corners[:, :1]
         coordinates = corners[:, 0] + (weights[..., None] * edges).sum(axis=1)
-        return self._placed(coordinates, facets[:, None])
+        return self._on_facets(coordinates, facets)
 
 
 def polygon(name: str, vertices: Floats) -> Faceted:

@@ -56,12 +56,12 @@ def _lattices(extent: Floats, closed: Ints, points: Points) -> tuple[Ints, Ints]
     def boundary_nodes(steps: Ints) -> float:
         return all_nodes(steps) - inner_nodes(steps)
 
-    rim = _steps(extent, all_nodes, points.count, least=2)
+    rim = _steps(extent, all_nodes, points.even, least=2)
     if points.boundary is None:
         return rim, rim
     if len(extent) > 1 and closed.any():
         rim = _steps(extent, boundary_nodes, points.boundary, least=1)
-    return rim, _steps(extent, inner_nodes, points.count - int(boundary_nodes(rim)), least=2)
+    return rim, _steps(extent, inner_nodes, points.even - int(boundary_nodes(rim)), least=2)
 
 
 def _nodes(share: Share, first: Ints, sizes: Ints, start: int) -> tuple[Ints, Ints]:
@@ -88,7 +88,7 @@ def _on_faces(coordinates: Floats, identity: Ints, at_low: Flags, at_high: Flags
 def box_points(
     share: Share, low: Floats, high: Floats, unit: Floats, periodic: Flags, points: Points
 ) -> Samples:
-    """Return a share of about ``points.count`` points, evenly spaced in ``unit``. Not collective.
+    """Return a share of about ``points.even`` points, evenly spaced in ``unit``. Not collective.
 
     Parts 2a and 2a + 1 are the ends of axis a. A ``periodic`` axis has no ends.
     """
@@ -114,13 +114,13 @@ def box_points(
             start += math.prod(sizes.tolist())
 
     if points.layout == "random":
-        mine = share(max(1, points.count - start))
+        mine = share(max(1, points.even - start))
         identity = start + np.arange(mine.start, mine.stop)
         fractions = random_fractions(identity, dimension, points.seed)
     else:
         nodes, identity = _nodes(share, closed, core - closed, start)
         jitter: Floats | float = 0.0
-        if points.layout == "even":
+        if points.layout in ("even", None):
             jitter = JITTER * (2 * random_fractions(identity, dimension, points.seed) - 1)
         fractions = (nodes + jitter) / core % 1.0
     return Samples.joined([*pieces, Samples.inside(low + extent * fractions, identity)])

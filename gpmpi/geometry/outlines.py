@@ -85,11 +85,10 @@ def read_solid(
     )
 
 
-def read_outer(domain: Domain, files: Files, graded: bool) -> tuple[Shape, Groups]:
+def read_outer(domain: Domain, files: Files) -> tuple[Shape, Groups]:
     """Return the outer shape and its groups of parts, or raise InputError.
 
-    Each part is a group of its own, except in a Gmsh mesh. A box is given a solid only if it has
-    holes or is ``graded``, since a lattice needs no more than its bounds.
+    Each part is a group of its own, except in a Gmsh mesh.
     """
     name = str(domain.file)
     shape: Shape
@@ -97,7 +96,7 @@ def read_outer(domain: Domain, files: Files, graded: bool) -> tuple[Shape, Group
         names = list(domain.box)
         low, high = _bounds(domain.box, names)
         faces = None
-        if (domain.holes or graded) and len(names) <= _MOST_SOLID_DIMENSIONS:
+        if len(names) <= _MOST_SOLID_DIMENSIONS:
             faces = _solid_box(low, high, names, None)
         shape = Box(low, high, face_names(names), np.isin(names, domain.periodic), faces)
     elif _suffix(domain) == "msh":

@@ -107,7 +107,7 @@ def _even_unit(extent: Floats, names: list[str], count: int) -> Floats:
 class Region:
     """An outer shape less its holes. It does not change once built, and nothing is collective.
 
-    It is made for about ``count`` points, and ``graded`` says whether a density may place them.
+    It is made for about ``count`` points.
     Raises InputError for a domain that cannot be read, is empty, or has clashing names.
 
     Attributes:
@@ -121,8 +121,8 @@ class Region:
         flaw: Why no problem can be solved on it, or None.
     """
 
-    def __init__(self, domain: Domain, files: Files, count: int, graded: bool) -> None:
-        outer, outer_groups = read_outer(domain, files, graded)
+    def __init__(self, domain: Domain, files: Files, count: int) -> None:
+        outer, outer_groups = read_outer(domain, files)
         dimension = len(outer.low)
         self.is_box: Final = domain.box is not None
         self.is_cloud: Final = names_a_cloud(domain)

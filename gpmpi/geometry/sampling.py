@@ -4,7 +4,7 @@ A shape may have points of its own, such as a box's lattice. Otherwise more than
 are made on the boundary and inside, and are thinned until none is too near another.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,16 +12,14 @@ from scipy.optimize import brentq
 
 from gpmpi.arrays import Flags, Floats, Ints, scramble
 from gpmpi.errors import InputError
+from gpmpi.geometry.boundary import Selector, labelled
 from gpmpi.geometry.candidates import INTERIOR, Candidates, Density
 from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
-from gpmpi.geometry.shapes import Rim
 from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.spatial.cloud import Metric, Partition
 from gpmpi.spatial.visibility import nearest_visible
-
-type Selector = Callable[[Floats], Flags]
 
 # By kind of candidate, in spacings: how near to one that it yields to it may lie. Random packing
 # with 0.78 leaves one point to a square spacing of surface.
@@ -34,34 +32,11 @@ _BOUNDARY_GAIN = 0.55
 _SPACING_BRACKET = (0.1, 1e6)  # In spacings of a domain without a boundary. The root is above 1.
 _COUNT_TOLERANCE = 0.05  # Relative. A count that misses by more is worth a second scatter.
 _MOST_CORRECTION = 2  # The second scatter asks for at most so many times the count.
-# Of an interval: beyond rounding, and within any piece that points could resolve.
-_BEHIND_AN_END = 5e-6
 _CHANCE_BITS = 48  # A candidate's turn is its kind, above so many random bits.
 _NUMBER_BITS = 44  # A candidate's identity is its piece, above its number in that piece.
 
 
-def _labelled(region: Region, rim: Rim, selectors: Sequence[Selector]) -> Samples:
-    """Give each side to the first part that selects it, and drop the sides that bound nothing."""
-    samples = rim.samples
-    point, side = np.nonzero(samples.parts >= 0)
-    probes = rim.probes[point, side]
-    parts = samples.parts[point, side]
-    dead = np.isin(parts, [region.parts.index(name) for name in region.joined])
-    if region.holes:
-        dead |= ~region.contains(samples.coordinates)[point]
-    if region.holes and len(region.names) == 1:
-        # Intervals are not carved, so an end that a hole just covers is found by looking behind it.
-        depth = _BEHIND_AN_END * (region.high - region.low)
-        behind = probes - depth * samples.normals[point, side]
-        dead |= ~region.inside(behind, np.zeros(1), outward=True)
-    first_selected = len(region.parts) - len(selectors)
-    for part, selects in reversed(list(enumerate(selectors, first_selected))):
-        parts = np.where(selects(probes), part, parts)
-    samples.parts[point, side] = np.where(dead, -1, parts)
-    return samples.tidied()
-
-
-def _thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats) -> Samples:
+def thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats) -> Samples:
     """Keep each candidate in turn unless a kept one is within its radius. Collective.
 
     Turns go by kind and then by chance. Each round decides all whose rivals are decided.
@@ -116,11 +91,8 @@ def _boundary_pieces(
     pieces = []
     for k, (_, hole_part) in enumerate(region.surfaces):
         for kind, rim in source.boundary(comm, k, spacing):
-            if hole_part is not None:
-                rim.samples.parts[rim.samples.parts >= 0] = hole_part
-                rim.samples.normals[:] *= -1
-            labelled = _labelled(region, rim, selectors)
-            pieces.append((kind, labelled.subset(labelled.parts[:, 0] >= 0)))
+            samples = labelled(region, rim, selectors, hole_part)
+            pieces.append((kind, samples.subset(samples.parts[:, 0] >= 0)))
     return pieces
 
 
@@ -147,7 +119,7 @@ def _scatter(
         inside = _RANDOM_PITCH * inner if points.layout == "random" else min(inner, outer)
         spacing = np.where(kinds == INTERIOR, inside, outer)
         pitch = source.density(samples.coordinates) ** (-1 / dimension) * spacing
-    return _thin(comm, region, samples, kinds, _CLEARANCE[kinds] * pitch)
+    return thin(comm, region, samples, kinds, _CLEARANCE[kinds] * pitch)
 
 
 def sample(
@@ -173,11 +145,11 @@ def sample(
         if density is None and not region.holes:
             own = region.outer.own_points(partial(share, comm), region.unit, points)
             if own is not None:
-                return _labelled(region, own, selectors)
+                return labelled(region, own, selectors)
         source = Candidates(region, points, density)
-    samples = _scatter(comm, region, source, points, selectors, points.count)
+    samples = _scatter(comm, region, source, points, selectors, points.even)
     made = comm.allreduce(len(samples.identity))
-    if abs(made / points.count - 1) > _COUNT_TOLERANCE:
-        corrected = points.count * min(points.count / made, _MOST_CORRECTION)
+    if abs(made / points.even - 1) > _COUNT_TOLERANCE:
+        corrected = points.even * min(points.even / made, _MOST_CORRECTION)
         samples = _scatter(comm, region, source, points, selectors, corrected)
     return samples

@@ -62,6 +62,20 @@ class Path(NamedTuple):
     closed: bool
 
 
+class Skin(NamedTuple):
+    """Flat facets that stand for a boundary in 2 or 3 dimensions.
+
+    ``corners`` has shape (facets, d, d). A facet with a radius stands for its shadow, cast from its
+    centre, on that sphere. ``rim(points, facets)`` moves points on the facets onto the boundary.
+    """
+
+    corners: Floats
+    normals: Floats
+    centres: Floats
+    radii: Floats  # Zero for a facet that is itself part of the boundary.
+    rim: Callable[[Floats, Ints], Rim]
+
+
 class Envelopes(NamedTuple):
     """For each of n bodies, a box and a ball that both hold it."""
 
@@ -144,6 +158,9 @@ class Solid(Shape, Protocol):
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
         """Map points of the unit cube onto that surface, evenly by area."""
+
+    def skin(self) -> Skin:
+        """Return as few facets as will stand for the boundary, to cut into cells."""
 
     def hole_walls(self) -> Walls:
         """Return the walls of a domain that lies around the shape."""

@@ -34,6 +34,7 @@ from gpmpi.inputs.values import (
 )
 
 MOST_DIMENSIONS = 10
+USUAL_COUNT = 2500
 _LONGEST_VECTOR = 3  # An array no longer than this is a vector or a matrix, not values on a grid.
 _MOST_TIME_STEPS = 100_000_000
 _MOST_SNAPSHOTS = 10_000
@@ -133,21 +134,30 @@ class Tabulated(Table):
 
 
 class Points(Table):
-    """[points]: about how many there are, how many on the ``boundary``, and how they lie."""
+    """[points]: about how many there are or the ``tolerance`` that they must meet, and their lie."""
 
-    count: Count = 2500
+    count: Count | None = None
+    tolerance: Annotated[Positive, Field(ge=1e-12, lt=1)] | None = None
+    max: Count | None = None
     boundary: Count | None = None
-    layout: Literal["even", "grid", "random"] = "even"
+    layout: Literal["even", "grid", "random"] | None = None
     seed: Annotated[Whole, Field(ge=0)] = 0
     density: Expression | None = None
 
     @model_validator(mode="after")
     def _leave_an_interior(self) -> Self:
-        if self.boundary is not None and self.boundary >= self.count:
+        if self.boundary is not None and self.boundary >= self.even:
             raise ValueError(
                 "boundary is how many of the points lie on the boundary, so it must be below count"
             )
+        if self.count and self.max and self.count > self.max:
+            raise ValueError("count is above max, which is the most points to use")
         return self
+
+    @property
+    def even(self) -> int:
+        """How many there are before any refinement."""
+        return self.count or min(USUAL_COUNT, self.max or USUAL_COUNT)
 
 
 class KernelKeys(Table):
@@ -323,8 +333,18 @@ class Problem(Tuning):
     time: Time | None = None
     parameters: dict[str, Parameter] = Field({}, max_length=100)
     observations: list[Observations] = []
+    outputs: dict[str, Expression] = Field({}, max_length=100)
 
     _folder: Path = PrivateAttr(default_factory=Path)
+
+    @model_validator(mode="after")
+    def _refinable(self) -> Self:
+        if (self.points.tolerance or self.points.max) and (self.time or self.observations):
+            raise ValueError(
+                "points.tolerance and points.max are for steady problems without observations. "
+                "Give points.count"
+            )
+        return self
 
     @property
     def folder(self) -> Path:
@@ -346,7 +366,9 @@ class Problem(Tuning):
 
         With ``mode="json"``, a definition that is an array or a function becomes None.
         """
-        return self.model_dump(mode=mode, exclude_none=True) | {"kernel": self.kernel.as_keys()}
+        unused = set() if self.outputs else {"outputs"}
+        keys = self.model_dump(mode=mode, exclude_none=True, exclude=unused)
+        return keys | {"kernel": self.kernel.as_keys()}
 
     def updated(self, **tables: Any) -> "Problem":
         """Return a copy in which the given keys of the given tables are replaced.

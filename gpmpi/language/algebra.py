@@ -91,9 +91,14 @@ def each(function: Callable[..., Expr], *values: Value) -> Value:
     return tuple(each(function, *items) for items in zip(*rows, strict=True))
 
 
+def numeric(value: Value) -> Value:
+    """Return the value, which must be a scalar, a vector or a matrix."""
+    return each(lambda entry: entry, value)
+
+
 def vector(*items: Value) -> Value:
     """Return a vector of scalars, or a matrix of rows."""
-    result = tuple(each(lambda entry: entry, item) for item in items)
+    result = tuple(map(numeric, items))
     if len({shape(item) for item in result}) > 1 or len(shape(result)) > 2:
         raise InputError("[...] must hold scalars, or rows of equal length.")
     return result

@@ -25,7 +25,7 @@ _COMPARISONS = ("<", "<=", ">", ">=", "==")
 class Node:
     """A syntax tree.
 
-    ``kind`` is number, name, call, vector or an operator; ``text`` holds a number or a name.
+    ``kind`` is number, name, call, vector, "[]" or an operator; ``text`` holds a number or a name.
     """
 
     kind: str
@@ -130,6 +130,8 @@ class _Parser:
             node = Node(sign, children=(self.signed(),))
         else:
             node = self.atom()
+            while self.take("["):
+                node = Node("[]", children=(node, *self.listed("]")))
             if self.take("^", "**"):
                 node = Node("^", children=(node, self.signed()))
         self.depth -= 1

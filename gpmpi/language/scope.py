@@ -17,7 +17,18 @@ from gpmpi.language.algebra import Value, add, each, multiply, number, power, sc
 from gpmpi.language.calculus import Budget, Derivation
 from gpmpi.language.formula import FUNCTIONS, Formula, Values
 from gpmpi.language.parser import Node, parse_equation, parse_expression
-from gpmpi.language.symbols import Both, Jet, Negation, Positive, Where, jets_in, nodes, normal
+from gpmpi.language.symbols import (
+    Both,
+    Jet,
+    Negation,
+    Positive,
+    Reduction,
+    Where,
+    jets_in,
+    nodes,
+    normal,
+    symbols_in,
+)
 
 # In an expression with its definitions written out, which can double it at every line; and in all
 # the text of a problem.
@@ -25,6 +36,7 @@ MOST_TERMS = 100_000
 MOST_DEPTH = 100  # Likewise written out. SymPy recurses through every level.
 MOST_ORDER = 8  # Of a derivative.
 _MOST_COMPARED = 8  # By max() and min(), where each further argument repeats all before it.
+_OVER_A_PART = ("integral", "mean", "maximum", "minimum")
 _ORDER_TOO_HIGH = f"it has a derivative of order above the limit of {MOST_ORDER}."
 
 
@@ -126,6 +138,8 @@ class Scope:
     branches, which must not jump along that axis, and ``fluxes`` likewise for each derivative of
     something made of unknowns.
 
+    ``reductions`` says what the symbol for each integral and its kin stands for, inner ones first.
+
     Text that cannot be read, here or in a method, raises InputError saying where it is from.
     """
 
@@ -149,6 +163,7 @@ class Scope:
         self._names: dict[str, Value] = {"pi": number(math.pi)}
         self._names |= {symbol.name: symbol for symbol in self.coordinates}
         self._sizes: dict[str, _Size] = {}
+        self.reductions: dict[Symbol, Reduction] = {}
         self._origin = ""  # The label of the text being read.
         self._text_left = MOST_TERMS
         self._functions = self._builtins()
@@ -182,6 +197,7 @@ class Scope:
             with reading(f"define.{name}", text):
                 trees[name] = self._counted(parse_expression(text))
         order = _in_order_of_need(trees)
+        self._definitions = {name: trees[name] for name in order}
         # Sizes first, so that runaway definitions are refused before any algebra.
         for name in order:
             with reading(f"define.{name}", definitions[name]):
@@ -215,13 +231,37 @@ class Scope:
         return _Size(terms, depth)
 
     def _read(
-        self, label: str, text: str, parse: Callable[[str], Node], finish: Callable[[Value], Value]
+        self,
+        label: str,
+        text: str,
+        parse: Callable[[str], Node],
+        finish: Callable[[Value], Value],
+        reduces: bool = False,
     ) -> Value:
         with reading(label, text):
             tree = parse(text)
             self._origin = label
             self._size(tree)
-            return finish(self._build(tree))
+            value = self._build(tree)
+            if not reduces and symbols_in(algebra.entries(value)) & self.reductions.keys():
+                raise InputError(
+                    "integral(), mean(), maximum(), minimum() and at() give outputs of a solution, "
+                    "and cannot stand here. Use them in [outputs]."
+                )
+            return finish(value)
+
+    def output(self, label: str, text: str, earlier: Mapping[str, Value]) -> Value:
+        """Return what ``text`` stands for. It may hold reductions, and name ``earlier`` outputs."""
+        names = self._names
+        self._names = {**earlier, **names}
+        try:
+            return self._read(label, text, parse_expression, algebra.numeric, reduces=True)
+        finally:
+            self._names = names
+
+    def tensor(self, label: str, text: str) -> Value:
+        """Return the scalar, vector or matrix that ``text`` stands for."""
+        return self._read(label, text, parse_expression, algebra.numeric)
 
     def expression(self, label: str, text: str) -> Expr:
         """Return the scalar that ``text`` stands for; ``label`` says where it is from."""
@@ -268,6 +308,11 @@ class Scope:
         if node.kind == "name":
             return self._named(node.text)
         function = self._function(node.text or node.kind, len(node.children))
+        if node.text in _OVER_A_PART and len(node.children) == 2:
+            of, part = node.children
+            if part.kind != "name":
+                raise InputError(f"{node.text}() takes the name of a part as its second argument.")
+            return function(self._build(of), part.text)
         return function(*map(self._build, node.children))
 
     def _builtins(self) -> dict[str, _Builtin]:
@@ -308,6 +353,9 @@ class Scope:
         return {
             **{name: _Builtin(function, 1, 1) for name, function in unary.items()},
             **{name: _Builtin(function, 2, 2) for name, function in binary.items()},
+            **{kind: _Builtin(partial(self._reduced, kind), 1, 2) for kind in _OVER_A_PART},
+            "at": _Builtin(self._at, 2, 2),
+            "[]": _Builtin(self._component, 2, math.inf),
             "where": _Builtin(algebra.where, 3, 3),
             "diff": _Builtin(self._diff, 2, math.inf),
             "max": _Builtin(_largest, 2, _MOST_COMPARED),
@@ -318,6 +366,41 @@ class Scope:
             "and": _Builtin(lambda *tests: Both(*map(algebra.condition, tests)), 1, math.inf),
             "or": _Builtin(algebra.either, 1, math.inf),
         }
+
+    def _component(self, value: Value, *axes: Value) -> Value:
+        along = [self.coordinates[axis] for axis in self._space]
+        for axis in axes:
+            if axis not in along:
+                names = ", ".join(symbol.name for symbol in along)
+                raise InputError(
+                    f"components go by the coordinates ({names}), as in U[{along[0]}]."
+                )
+            if algebra.shape(value)[:1] != (len(along),):
+                raise InputError(
+                    f"{algebra.describe(value)} has no component [{axis}]. Only a vector of "
+                    f"{len(along)} or a matrix has."
+                )
+            value = value[along.index(axis)]
+        return value
+
+    def _reduced(
+        self, kind: str, value: Value, part: str | None = None, place: tuple[float, ...] = ()
+    ) -> Value:
+        def named(entry: Expr) -> Symbol:
+            reduction = Reduction(kind, entry, part, place)
+            known = {each: symbol for symbol, each in self.reductions.items()}
+            symbol = known.get(reduction, Symbol(f"reduction:{len(known)}"))
+            self.reductions[symbol] = reduction
+            return symbol
+
+        return each(named, value)
+
+    def _at(self, value: Value, point: Value) -> Value:
+        place = algebra.entries(point)
+        if len(place) != len(self._across) or not all(x.is_Number for x in place):
+            names = ", ".join(self.coordinates[axis].name for axis in self._across)
+            raise InputError(f"at() takes a point with a number for each coordinate: [{names}].")
+        return self._reduced("at", value, None, tuple(map(float, place)))
 
     def _vanishes(self, gap: Expr) -> Expr:
         """Return the condition that rounding in the coordinates could account for the gap."""

@@ -38,6 +38,19 @@ def normal(axis: int, side: int = 0) -> Symbol:
     return Symbol(f"normal:{side}:{axis}")
 
 
+class Reduction(NamedTuple):
+    """One number made of a field: the integral, mean, maximum or minimum ``of`` it, or its value.
+
+    The first four are over a ``part`` of the boundary, or else the domain. The ``kind`` "at" has a
+    ``place``.
+    """
+
+    kind: str
+    of: Expr
+    part: str | None = None
+    place: tuple[float, ...] = ()
+
+
 class Condition(sympy.Function):
     """Something true or false. SymPy's own relations would try, slowly, to decide it."""
 

@@ -3,10 +3,10 @@
 They would fill a sparse factorisation, so each gets one more solve with it instead.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
@@ -26,28 +26,41 @@ class Response(NamedTuple):
 
 
 class BorderRows:
-    """Exact rows C x + gap = 0, given this rank's columns of C and the ``directions`` H⁻¹ Cᵀ.
+    """Rows C x + gap = 0, given this rank's columns of C and the ``directions`` H⁻¹ Cᵀ.
 
-    Both have a row for each constraint. Raises ConvergenceError if the rows are dependent.
+    Both have a row for each constraint. The rows are met even if the directions are rough or old.
+    ``whitened`` gives the residual that a move adds. Raises ConvergenceError if the rows are
+    dependent and have no ``slack``, which is as in ``Constraints``.
     """
 
-    def __init__(self, comm: Comm, rows: Floats, directions: Floats) -> None:
+    def __init__(
+        self,
+        comm: Comm,
+        rows: Floats,
+        directions: Floats,
+        whitened: Callable[[Floats], Floats],
+        slack: float,
+    ) -> None:
         self._comm = comm
         self._rows = rows
-        try:
-            self._root = np.linalg.cholesky(total(comm, rows @ directions.T))
-        except np.linalg.LinAlgError:
+        self._directions = directions
+        self._whitened = whitened
+        covariance = total(comm, rows @ directions.T)
+        self._variance = slack * np.abs(covariance.diagonal()).sum()
+        self._covariance = covariance + self._variance * np.eye(len(rows))
+        if not slack and np.linalg.matrix_rank(covariance / covariance.diagonal()) < len(rows):
             raise ConvergenceError(
                 "The constraints repeat each other or the equations. Remove one."
-            ) from None
-        self._directions = scipy.linalg.solve_triangular(self._root, directions, lower=True)
+            )
 
     def imposed(self, response: Response, gaps: Floats | float) -> Response:
-        """Return the response that also meets the rows. Rank 0's residual gains their cost."""
+        """Return the response that also meets the rows. Rank 0's residual gains what they miss."""
         misses = total(self._comm, self._rows @ response.move) + gaps
-        cost = scipy.linalg.solve_triangular(self._root, misses, lower=True)
-        residual = np.append(response.residual, cost * (self._comm.rank == 0))
-        return Response(response.move - cost @ self._directions, residual)
+        multipliers = np.linalg.solve(self._covariance, misses)
+        move = multipliers @ self._directions
+        missed = np.sqrt(self._variance) * multipliers * (self._comm.rank == 0)
+        residual = np.append(response.residual - self._whitened(move), missed)
+        return Response(response.move - move, residual)
 
 
 class BorderColumns:

@@ -11,9 +11,9 @@ from sympy import Expr, Symbol
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
+from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.candidates import Density
 from gpmpi.geometry.region import Region
-from gpmpi.geometry.sampling import Selector
 from gpmpi.inputs.problem import Problem
 from gpmpi.language.formula import Formula
 from gpmpi.language.scope import Scope, reading

@@ -8,11 +8,13 @@ import numpy as np
 from sympy import Expr, S, Symbol
 
 from gpmpi.arrays import Flags, Floats
+from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.candidates import Density
+from gpmpi.geometry.quadrature import Tiling
 from gpmpi.geometry.region import Region
-from gpmpi.geometry.sampling import Selector
 from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Problem
+from gpmpi.language.algebra import Value
 from gpmpi.language.jumps import refuse_jumps
 from gpmpi.language.scope import Scope, reading
 from gpmpi.language.symbols import Jet, jets_in, normal, substitute
@@ -59,6 +61,7 @@ class Model:
     guess: Mapping[str, Expr]
     exact: Mapping[str, Expr]
     observations: tuple[Observed, ...]
+    outputs: Mapping[str, Value]  # In terms of the scope's reductions.
 
     _rules: dict[Kind, Rule] = field(default_factory=dict, init=False)
 
@@ -85,6 +88,11 @@ class Model:
             floating=floating,
             constants=(*parameters, *(source_of(self.unknowns[k]) for k in floating)),
         )
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        """The region as cells, for quadrature and for graded points."""
+        return Tiling(self.region, self.selectors)
 
     @property
     def everything(self) -> list[Equation]:

@@ -20,6 +20,7 @@ from gpmpi.model.evolution import read_evolution
 from gpmpi.model.floating import floating_unknowns
 from gpmpi.model.model import Model
 from gpmpi.model.observations import read_observations
+from gpmpi.model.outputs import read_outputs
 from gpmpi.model.sources import make_source
 
 _RESERVED = ("pi", "and", "or")  # Words that mean something else in an expression.
@@ -38,9 +39,7 @@ def _read_region(problem: Problem, files: Attachments) -> Region:
             raise InputError(
                 f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x."
             )
-    adapts = bool(problem.time and problem.time.adapt)
-    graded = adapts or problem.points.density is not None
-    return Region(problem.domain, files, problem.points.count, graded)
+    return Region(problem.domain, files, problem.points.even)
 
 
 def _read_scope(problem: Problem, region: Region, files: Attachments) -> Scope:
@@ -111,5 +110,6 @@ def read_model(problem: Problem, stored_files: dict[str, bytes] | None = None) -
         guess=guess,
         exact=exact,
         observations=observations,
+        outputs=read_outputs(problem, scope, region),
     )
     return model.with_floating(floating)

@@ -81,16 +81,17 @@ def _cells(cloud: Cloud, region: Region) -> tuple[Ghosts, Ints]:
     return halo, cells[inside]
 
 
-def _write_index(path: Path, kind: str, entries: list[_Entry], arrays: Sequence[str] = ()) -> None:
-    """Write a file that lists others. For pieces of one grid, it must name their ``arrays``."""
+def _write_index(path: Path, kind: str, entries: list[_Entry], arrays: dict[str, Floats]) -> None:
+    """Write a file that lists others. For pieces of one grid, it must describe their ``arrays``."""
     root = Element("VTKFile", type=kind, version="0.1")
     body = SubElement(root, kind)
     if arrays:
         points = SubElement(body, "PPoints")
         SubElement(points, "PDataArray", type="Float64", NumberOfComponents="3")
         point_data = SubElement(body, "PPointData")
-        for name in arrays:
-            SubElement(point_data, "PDataArray", type="Float64", Name=name)
+        for name, values in arrays.items():
+            width = {"NumberOfComponents": str(values.shape[1])} if values.ndim > 1 else {}
+            SubElement(point_data, "PDataArray", width, type="Float64", Name=name)
     body.extend(Element(tag, attributes) for tag, attributes in entries)
     ElementTree(root).write(path, "utf-8", xml_declaration=True)
 
@@ -120,8 +121,24 @@ def _write(
         if comm.size > 1 and comm.rank == 0:
             sources = [piece(rank).name for rank, count in enumerate(counts) if count]
             entries = [("Piece", {"Source": source}) for source in sources]
-            _write_index(whole, "PUnstructuredGrid", entries, list(arrays))
+            _write_index(whole, "PUnstructuredGrid", entries, arrays)
     return whole
+
+
+def _joined(solution: Solution, of: Sequence[str], arrays: dict[str, Floats]) -> dict[str, Floats]:
+    """Return the arrays with each vector and matrix as one, padded to the three axes of VTK."""
+    joined = dict(arrays)
+    for text in of:
+        sizes = solution.shape_of(text)
+        if sizes and max(sizes) <= 3:
+            titles = solution.components(text)
+            tensor = np.column_stack([arrays[title] for title in titles]).reshape(-1, *sizes)
+            padded = np.pad(tensor, [(0, 0), *((0, 3 - size) for size in sizes)])
+            joined = {
+                name: each for name, each in joined.items() if name in of or name not in titles
+            }
+            joined[text] = padded.reshape(len(padded), 3 ** len(sizes))
+    return joined
 
 
 def export(solution: Solution, path: Path, of: Sequence[str]) -> Path:
@@ -147,7 +164,8 @@ def export(solution: Solution, path: Path, of: Sequence[str]) -> Path:
             halo, cells = _cells(cloud, model.region)
         coordinates = snapshot.cloud.coordinates
         shown = quantities(solution, of, model.at_time(coordinates, snapshot.time))
-        arrays = {each.title: halo.extend(each.values) for each in shown}
+        scalars = {each.title: each.values for each in shown}
+        arrays = {name: halo.extend(each) for name, each in _joined(solution, of, scalars).items()}
         stem = f"{path.stem}-{number:04}" if several else path.stem
         file = _write(comm, path.with_name(f"{stem}.vtu"), halo.extend(coordinates), cells, arrays)
         time = float(snapshot.time or 0)
@@ -157,5 +175,5 @@ def export(solution: Solution, path: Path, of: Sequence[str]) -> Path:
     collection = path.with_suffix(".pvd")
     with together(comm), explained("write", path, "Choose another path."):
         if comm.rank == 0:
-            _write_index(collection, "Collection", written)
+            _write_index(collection, "Collection", written, {})
     return collection

@@ -35,12 +35,15 @@ def _error(solution: Solution, unknown: str, points: Floats, values: Floats) -> 
 
 
 def quantities(solution: Solution, of: Sequence[str], points: Floats) -> list[Quantity]:
-    """Return each expression at this rank's points, then its error and deviation if known."""
+    """Return each expression at this rank's points, then its error and deviation if known.
+
+    A vector or a matrix gives one for each of its components.
+    """
     values = solution.evaluate(points, of)
     has_samples = solution.snapshots[-1].fields[0].samples is not None
     spread = solution.evaluate(points, of, std=True) if has_samples else None
     found = []
-    for k, text in enumerate(of):
+    for k, text in enumerate(title for each in of for title in solution.components(each)):
         found.append(Quantity(text, "value", values[:, k]))
         # An [exact] that was a Python function is not stored with a result, and then there is no
         # error to show.

@@ -1,7 +1,7 @@
 """A solved problem, which can be evaluated anywhere in its domain."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,41 +10,48 @@ from sympy import Expr, Symbol
 
 from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError, excerpt
-from gpmpi.gp.kernels import Functional
-from gpmpi.gp.prediction import Field, predict
+from gpmpi.gp.kernels import Kernel
+from gpmpi.language.algebra import Value, entries, shape
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula, Values
 from gpmpi.language.symbols import Jet, jets_in
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm, Route, together
-from gpmpi.spatial.cloud import Cloud
+from gpmpi.model.outputs import read_output
+from gpmpi.parallel.collective import Comm, together
+from gpmpi.results.outputs import (
+    Output,
+    check_outputs,
+    component_titles,
+    flattened,
+    measured,
+    not_finite,
+)
+from gpmpi.results.snapshot import Comparison, Snapshot, check_orders, jets_by_unknown
 
 # As fractions of the run: how far short of its end the sum of the steps may fall by rounding, and
 # how far from a saved time a time may be, since users type it with fewer digits.
 _TIME_ROUNDING = 1e-9
 _TIME_MATCH = 1e-7
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The unknowns at one time, or at any time for a steady problem."""
-
-    cloud: Cloud
-    fields: list[Field]
-    time: float | None = None
-    state: Floats | None = None  # What time stepping needs to go on from here.
+_MOST_DIGITS = 13
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
 
 
+def _digits(value: float, error: float) -> int:
+    """Return how many significant digits show a value to two digits of its error."""
+    if not (0 < error < abs(value) < math.inf):
+        return 3 if error else _MOST_DIGITS
+    return min(max(math.ceil(math.log10(abs(value) / error)) + 2, 4), _MOST_DIGITS)
+
+
 class Solution:
     """What ``solve`` and ``load`` return: the unknowns, as functions on the domain.
 
     Each rank holds its own collocation ``points`` and the ``values`` there. ``evaluate`` gives the
-    unknowns, their derivatives and their uncertainty anywhere else, and is the only collective
-    method. Printing a solution describes the solve.
+    unknowns, their derivatives and their uncertainty anywhere else, and ``output`` gives integrals
+    and their kin. Only those two are collective. Printing a solution describes the solve.
 
     Attributes:
         comm: The ranks that share it.
@@ -52,16 +59,23 @@ class Solution:
         summary: The figures that ``gpmpi run --json`` prints, such as ``error_estimate`` and
             the inferred ``parameters``.
         snapshots: One for a steady problem, or else one for each of the saved ``times``.
+        comparisons: Coarser solutions of a steady problem, which give its outputs their errors.
     """
 
     def __init__(
-        self, comm: Comm, model: Model, snapshots: Sequence[Snapshot], summary: dict[str, Any]
+        self,
+        comm: Comm,
+        model: Model,
+        snapshots: Sequence[Snapshot],
+        summary: dict[str, Any],
+        comparisons: Sequence[Comparison] = (),
     ) -> None:
         self.comm = comm
         self.model = model
         self.problem = model.problem
         self.snapshots = snapshots
         self.summary = summary
+        self.comparisons = comparisons
 
     @property
     def points(self) -> Floats:
@@ -117,6 +131,12 @@ class Solution:
             lines.append(line)
         for name, found in self.summary["parameters"].items():
             lines.append(f"  {name} = {found['value']:.6g} ± {found['std']:.2g}")
+        if self.summary.get("imbalance"):
+            lines.append(
+                f"  sources and fluxes balance to {max(self.summary['imbalance'].values()):.0e}"
+            )
+        for name, (value, error) in flattened(self.model, self.summary.get("outputs", {})).items():
+            lines.append(f"  {name} = {value:.{_digits(value, error)}g} ± {error:.1e}")
         return "\n".join(lines)
 
     def _coordinates(self, points: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
@@ -166,55 +186,63 @@ class Solution:
             )
         return which
 
-    def _read(self, text: str) -> Expr:
+    def _read(self, text: str) -> Value:
         """Parse an expression, and refuse one that needs more than the result holds."""
         model = self.model
         model.scope.renew()
-        expression = model.scope.expression("the expression to evaluate", text)
-        model.interior("the expression to evaluate", text, [expression])
+        value = model.scope.tensor("the expression to evaluate", text)
+        expressions = entries(value)
+        model.interior("the expression to evaluate", text, expressions)
         model.refuse_jumps()
-        jets = jets_in([expression], model.unknowns)
+        jets = jets_in(expressions, model.unknowns)
         if any(any(jet.orders[model.dimension :]) for jet in jets):
             raise InputError(
                 f"{excerpt(text)} takes a time derivative, which is not saved. "
                 "Write it without one."
             )
-        for name, field in zip(model.unknowns, self.snapshots[-1].fields, strict=True):
-            order = max((sum(jet.orders) for jet in jets_in([expression], [name])), default=0)
-            if not field.kernel.admits(order):
-                raise InputError(
-                    f"{excerpt(text)} takes a derivative of order {order}, which the Matérn "
-                    f"kernel with nu = {field.kernel.nu} does not have. "
-                    f"Solve with kernel.nu of at least {order + 0.5}."
-                )
-        return expression
+        check_orders(model, self._kernels, expressions, excerpt(text))
+        return value
 
-    def _jets(
-        self, snapshot: Snapshot, jets: list[Jet], coordinates: Floats, spread: bool = False
-    ) -> Floats:
-        """Return derivatives of the unknowns, shape (points, jets). Collective.
+    @property
+    def _kernels(self) -> list[Kernel]:
+        return [field.kernel for field in self.snapshots[-1].fields]
 
-        ``jets`` must be grouped by unknown, in the model's order. With ``spread`` there is a third
-        axis: each posterior sample less the mean, and last the deviation of the interpolation.
+    def shape_of(self, text: str) -> tuple[int, ...]:
+        """Return () for a scalar expression, (n,) for a vector and (n, m) for a matrix."""
+        return shape(self._read(text))
+
+    def components(self, text: str) -> list[str]:
+        """Return a title for each column that ``evaluate`` gives an expression in a list."""
+        return component_titles(self.model, text, self.shape_of(text))
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        """The entries of [outputs], each with its ``value`` and its estimated ``error``."""
+        return {name: Output(**each) for name, each in self.summary.get("outputs", {}).items()}
+
+    def output(self, text: str) -> Output:
+        """Return one more output, written as in [outputs], with its estimated error. Collective.
+
+        For example, ``solution.output("integral(dn(u), x_max)")``. It may name the entries of
+        [outputs]. After time stepping it is taken at the last saved time. For a vector or a matrix,
+        the value and the error are lists.
+
+        Raises:
+            InputError: On every rank, if it is invalid, is not a number, or is not finite.
         """
-        cloud = snapshot.cloud
-        dense = snapshot.fields[0].weights is not None and not spread
-        if dense:  # A prediction uses all the points, so no rank is nearer to them than another.
-            home = np.full(len(coordinates), self.comm.rank)
-        else:
-            home = cloud.home(cloud.metric(coordinates))
-        route = Route(self.comm, home)
-        arrived = route.send(coordinates)
-        order = np.argsort(cloud.metric.curve.keys(cloud.metric(arrived)))
-        wanted = []
-        for name in self.model.unknowns:
-            orders = [jet.orders[: self.model.dimension] for jet in jets if jet.field == name]
-            wanted.append(tuple(map(Functional.derivative, orders)))
-        found = np.hstack(predict(cloud, snapshot.fields, wanted, arrived[order], spread))
-        return route.answer(found[np.argsort(order)])
+        model = self.model
+        with together(self.comm):
+            model.scope.renew()
+            value = read_output(model.scope, model.region, "the output", text, model.outputs)
+            model.refuse_jumps()
+            check_outputs(model, self._kernels, {text: value})
+        found = measured(model, self.snapshots[-1], self.comparisons, self.summary, {text: value})
+        if not np.isfinite(found[text]).all():
+            raise InputError(f"There is no value, because {not_finite(text)}.")
+        return found[text]
 
     def _jets_when_saved(self, jets: list[Jet], coordinates: Floats, which: Ints) -> Floats:
-        """Return ``_jets`` at each point from the snapshot ``which`` it has. Collective."""
+        """Return the jets at each point from the snapshot ``which`` it has. Collective."""
         found = np.empty((len(coordinates), len(jets)))
         if not jets:
             return found
@@ -222,7 +250,7 @@ class Solution:
         for k in np.unique(needed).tolist():
             then = which == k
             places = coordinates[then, : self.model.dimension]
-            found[then] = self._jets(self.snapshots[k], jets, places)
+            found[then] = self.snapshots[k].jets(self.model, jets, places)
         return found
 
     def _deviations(
@@ -243,7 +271,7 @@ class Solution:
         count = samples.shape[2]
         symbols = [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)]
         if jets:
-            jet_samples = self._jets(snapshot, jets, coordinates, spread=True)
+            jet_samples = snapshot.jets(self.model, jets, coordinates, spread=True)
         else:
             jet_samples = np.empty((len(coordinates), 0, count + 1))
         parameter_samples = np.reshape(self.summary.get("parameter_samples", []), (-1, count))
@@ -283,7 +311,8 @@ class Solution:
                 problem that was solved with ``solver.samples``.
 
         Returns:
-            Shape (points,) for one expression, or (points, expressions) for a list.
+            For one expression, shape (points,) and then the axes of a vector or a matrix. For a
+            list, a column for each scalar and each component, row by row.
 
         Raises:
             InputError: On every rank, if a point is outside the domain or at a time that was not
@@ -295,10 +324,11 @@ class Solution:
             of = unknowns[0] if len(unknowns) == 1 else unknowns
         texts = [of] if isinstance(of, str) else of
         with together(self.comm):
-            expressions = [self._read(text) for text in texts]
+            tensors = [self._read(text) for text in texts]
+            expressions = [entry for tensor in tensors for entry in entries(tensor)]
             coordinates = self._coordinates(points)
             which = self._saved(coordinates)
-        jets = [jet for name in unknowns for jet in jets_in(expressions, [name])]
+        jets = jets_by_unknown(self.model, expressions)
         found = self._jets_when_saved(jets, coordinates, which)
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
@@ -307,7 +337,7 @@ class Solution:
             values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
         if std:
             values = self._deviations(expressions, jets, coordinates, given)
-        return values[:, 0] if isinstance(of, str) else values
+        return values.reshape(len(values), *shape(tensors[0])) if isinstance(of, str) else values
 
 
 class OutsideDomain(InputError):

@@ -29,7 +29,8 @@ from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import logger
 from gpmpi.results.claims import NO_SPACE, Claim, PathLike, claimed
-from gpmpi.results.solution import Snapshot, Solution
+from gpmpi.results.snapshot import Comparison, Snapshot
+from gpmpi.results.solution import Solution
 from gpmpi.spatial.cloud import Cloud, Metric
 
 FORMAT_VERSION = 1
@@ -131,6 +132,14 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
         group[f"fields/{k}"].attrs.update(attributes | asdict(field.kernel))
 
 
+def _groups(solution: Solution) -> dict[str, Snapshot]:
+    """Return everything that is stored as a snapshot is, by the path of its group."""
+    groups = {f"snapshots/{k}": each for k, each in enumerate(solution.snapshots)}
+    return groups | {
+        f"comparisons/{k}": each.snapshot for k, each in enumerate(solution.comparisons)
+    }
+
+
 def _texts(solution: Solution) -> dict[str, Any]:
     versions = {
         "gpmpi": __version__,
@@ -163,9 +172,11 @@ def _reserve(scratch: Path, solution: Solution, with_inputs: bool) -> None:
                 file[name] = np.bytes_(json.dumps(value))
             if with_inputs:
                 _attach(file, solution.model)
-            for k, snapshot in enumerate(solution.snapshots):
+            for group, snapshot in _groups(solution).items():
                 stream.check()
-                _lay_out(file.create_group(f"snapshots/{k}"), snapshot, solution.model.unknowns)
+                _lay_out(file.create_group(group), snapshot, solution.model.unknowns)
+            for k, comparison in enumerate(solution.comparisons):
+                file[f"comparisons/{k}"].attrs["share"] = comparison.share
         stream.check()
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(stream.fileno(), 0, scratch.stat().st_size)
@@ -184,9 +195,9 @@ def write(solution: Solution, claim: Claim, path: Path, with_inputs: bool = True
                 _reserve(scratch, solution, with_inputs)
         options = {"driver": "mpio", "comm": comm} if comm.size > 1 else {"locking": False}
         with h5py.File(scratch, "r+", **options) as file:
-            for k, snapshot in enumerate(solution.snapshots):
+            for group, snapshot in _groups(solution).items():
                 arrays = _arrays(snapshot)
-                datasets = {name: file[f"snapshots/{k}/{name}"] for name in arrays}
+                datasets = {name: file[f"{group}/{name}"] for name in arrays}
                 first = snapshot.cloud.start
                 with together(comm), explained("write", path, NO_SPACE):
                     if len(snapshot.cloud):
@@ -254,14 +265,14 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
 
 
 def read_snapshot(
-    comm: Comm, path: PathLike, number: int, model: Model, last: Snapshot | None
+    comm: Comm, path: PathLike, name: str, model: Model, last: Snapshot | None
 ) -> Snapshot:
-    """Read this rank's share of one snapshot. Collective.
+    """Read this rank's share of the snapshot in the group of this ``name``. Collective.
 
     It shares the cloud of the ``last`` if their points are the same.
     """
     with _opened(comm, path) as file:
-        group = file[f"snapshots/{number}"]
+        group = file[name]
         rows = share(comm, len(group["points"]))
         keys = group["points"].attrs
         metric = Metric(
@@ -290,11 +301,16 @@ def read(comm: Comm, path: PathLike) -> Solution:
         keys["define"] |= _attached(file, "arrays")
         model = read_model(Problem(**keys), files)
         count = len(file["snapshots"])
+        shares = [float(group.attrs["share"]) for group in file.get("comparisons", {}).values()]
     snapshots: list[Snapshot] = []
     for k in range(count):
         last = snapshots[-1] if snapshots else None
-        snapshots.append(read_snapshot(comm, path, k, model, last))
-    return Solution(comm, model, snapshots, summary)
+        snapshots.append(read_snapshot(comm, path, f"snapshots/{k}", model, last))
+    comparisons = [
+        Comparison(read_snapshot(comm, path, f"comparisons/{k}", model, None), share)
+        for k, share in enumerate(shares)
+    ]
+    return Solution(comm, model, snapshots, summary, comparisons)
 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:

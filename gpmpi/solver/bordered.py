@@ -19,6 +19,7 @@ from gpmpi.timing import phase
 
 # Of a constant's response, under multigrid. It multiplies that constant's change, which tends to 0.
 _RESPONSE_ACCURACY = 1e-8
+_STEERING_REDUCTION = 1e-4
 
 
 def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unknowns:
@@ -49,6 +50,7 @@ class Bordered:
         self._rows: BorderRows | None = None
         self._columns: BorderColumns | None = None
         self._border_lasts = False
+        self._directions: Floats | None = None  # The w for each constraint.
         self._last_responses: dict[int, Floats] = {}  # The w for each constant.
         with phase("products"):
             self._jacobian = Jacobian.of_local(prior.rows, prior.labels, elimination.basis)
@@ -83,11 +85,18 @@ class Bordered:
         return Response(load.move + move, load.residual + self._prior @ move)
 
     def _border_rows(self, constraints: Constraints) -> BorderRows:
+        """Rows with some slack only steer the solution, so their directions may be rough and old."""
         basis = self.elimination.basis
-        no_load = np.zeros(len(self._prior.labels))
-        pulls = constraints.on_entries @ basis
-        directions = [basis @ self._free_part(no_load, 0.0, REDUCTION, pull) for pull in pulls]
-        return BorderRows(self._comm, constraints.on_entries, np.array(directions))
+        rows = constraints.on_entries
+        if self._directions is None or not constraints.slack:
+            no_load = np.zeros(len(self._prior.labels))
+            reduction = _STEERING_REDUCTION if constraints.slack else REDUCTION
+            pulls = np.ascontiguousarray(rows @ basis)
+            self._directions = np.array(
+                [self._free_part(no_load, 0.0, reduction, p) for p in pulls]
+            )
+        directions = (basis @ self._directions.T).T
+        return BorderRows(self._comm, rows, directions, self._prior.__matmul__, constraints.slack)
 
     def _response_to(
         self, constant: int, linearisation: Linearisation, reduction: float

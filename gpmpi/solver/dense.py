@@ -54,7 +54,7 @@ def _stacked(level: Level, linearisation: Linearisation, elimination: Eliminatio
     nothing = np.zeros((pins.shape[0], len(level.model.constants)))
     parts.append(_exact(pins, nothing, np.zeros(pins.shape[0])))
     if linearisation.constraints is not None:
-        parts.append(_exact(*linearisation.constraints))
+        parts.append(_exact(*linearisation.constraints[:-1]))
     if linearisation.readings is not None:
         noisy = np.ones(len(linearisation.readings.residual), bool)
         parts.append(_Rows(*linearisation.readings[:3], noisy))
@@ -186,6 +186,10 @@ class DenseMethod:
             )
             for k, kernel in enumerate(self._kernels)
         ]
+
+    def roughness(self, state: State) -> Floats:
+        """It has no columns to tell this by."""
+        return np.zeros(len(state.values))
 
     def close(self) -> None:
         self._grams.clear()

@@ -24,6 +24,7 @@ from gpmpi.solver.plan import Plan
 from gpmpi.solver.singularities import singular_distance
 from gpmpi.spatial.cloud import Partition
 from gpmpi.spatial.ordering import maximin
+from gpmpi.spatial.spacing import Spacing
 from gpmpi.timing import phase
 
 # Of the run: where coefficients are checked. They are uneven, so as not to miss a periodic one.
@@ -54,7 +55,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         model = read_model(problem)
         model.refuse_jumps()
     plan = Plan.of(comm, model)
-    plan.memory.check(problem.points.count, plan.solver_for(problem.points.count))
+    plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
     samples = sample(comm, model.region, problem.points, model.density, model.selectors)
     on_part = count_by_part(comm, model, samples)
     if comm.allreduce(int((samples.parts[:, 0] < 0).sum())) == 0:
@@ -106,13 +107,17 @@ def _lost_in_coefficients(level: Level) -> float:
     return largest(level.comm, np.array(shares))
 
 
-def discretise(
-    comm: Comm, model: Model, plan: Plan, samples: Samples, density: Density | None = None
+def ordered(
+    comm: Comm,
+    model: Model,
+    plan: Plan,
+    samples: Samples,
+    placed_by: Density | Spacing | None = None,
 ) -> Level:
     """Share out the points, order them, and evaluate the data at them.
 
-    They were placed with ``density``, by default the model's. Raises InputError if the data are
-    not finite there, or change too fast for the points.
+    They were placed by a density, by default the model's, or by the spacing of a refinement. Raises
+    InputError if the data are not finite there.
     """
     with phase("partition"):
         ranks = 1 if plan.dense else comm.size
@@ -122,8 +127,22 @@ def discretise(
         groups = make_groups(comm, model, samples)
     with phase("ordering"):
         ordering = maximin(partition.cloud)
-        grading = grade(model.region, density or model.density, partition.cloud, ordering)
+        grading = grade(model.region, placed_by or model.density, partition.cloud, ordering)
         level = Level.of(model, partition.cloud, ordering, grading, groups)
-        distance = singular_distance(level, samples)
-    lost = max(_lost_in_coefficients(level), missed_share(level))
-    return replace(level, singular_distance=distance, lost=lost)
+        if isinstance(placed_by, Spacing):
+            level = replace(level, is_refined=True)
+            if model.dimension < 3:  # An edge cannot be graded deeply enough to do without weights.
+                return level
+        return replace(level, singular_distance=singular_distance(level, samples))
+
+
+def with_losses(level: Level) -> Level:
+    """Note how much of the data falls between the points, or raise InputError if that is much."""
+    return replace(level, lost=max(_lost_in_coefficients(level), missed_share(level)))
+
+
+def discretise(
+    comm: Comm, model: Model, plan: Plan, samples: Samples, density: Density | None = None
+) -> Level:
+    """Return the level on points that stay as they are. It raises as ``with_losses`` does."""
+    return with_losses(ordered(comm, model, plan, samples, density))

@@ -6,17 +6,14 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
-from gpmpi.geometry.region import Region
-from gpmpi.geometry.sequences import kronecker
+from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field, predict
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Route, mean, share, total
+from gpmpi.parallel.collective import mean, total
 from gpmpi.solver.level import Level
 
-_MOST_NODES = 20_000
-_NODES_A_POINT = 8  # For quasi-Monte Carlo. Gauss's rule needs only as many nodes as points.
-_MOST_GAUSS_NODES = 200  # Along an axis.
+_MOST_NODES = 20_000  # Points' worth, for a mean.
 NEGLIGIBLE = 1e-4  # A mismatch below this, beside the equation's terms, is rounding in the data.
 _SURE = 2.0  # A mismatch must be so many times what levels disagree about it.
 
@@ -25,37 +22,19 @@ class NoSolution(ConvergenceError):
     """No number of points and no length of step would help."""
 
 
-def _nodes(region: Region, points: int) -> tuple[Floats, Floats]:
-    """Return nodes in the unit cube and their weights, by Gauss's rule or quasi-Monte Carlo."""
-    dimension = len(region.names)
-    if not region.is_box or region.holes:
-        count = min(_MOST_NODES, _NODES_A_POINT * points)
-        return kronecker(np.arange(count), dimension), np.ones(count)
-    side = min(round(min(_MOST_NODES, points) ** (1 / dimension)) + 1, _MOST_GAUSS_NODES)
-    line, weights = np.polynomial.legendre.leggauss(side)
-    nodes = np.indices([side] * dimension).reshape(dimension, -1).T
-    return (line[nodes] + 1) / 2, weights[nodes].prod(axis=1)
-
-
 def zero_mean(level: Level, state: State, fields: list[Field]) -> State:
     """Return the state with zero mean over the domain for each floating unknown. Collective."""
     floating = list(level.model.floating)
     if not floating:
         return state
-    region = level.model.region
-    comm = level.comm
-    fractions, weights = _nodes(region, level.cloud.count)
-    mine = share(comm, len(weights))
-    nodes = region.low + fractions[mine] * (region.high - region.low)
-    inside = region.contains(nodes)
-    route = Route(comm, level.cloud.home(level.cloud.metric(nodes[inside])))
-    nodes = route.send(nodes[inside])
-    weights = route.send(weights[mine][inside])
+    coarseness = max(level.cloud.count / _MOST_NODES, 1.0) ** (1 / level.model.dimension)
+    nodes = Quadrature(level.model.tiling, level.cloud, coarseness * level.spacing).volume
     fields = [fields[k] for k in floating]
-    values = predict(level.cloud, fields, [field.functionals[:1] for field in fields], nodes)
+    wanted = [field.functionals[:1] for field in fields]
+    values = np.hstack(predict(level.cloud, fields, wanted, nodes.coordinates))
     means = np.zeros(len(level.model.unknowns))
-    means[floating] = total(comm, weights @ np.hstack(values)) / comm.allreduce(weights.sum())
-    return state.shifted(-means)
+    means[floating] = total(level.comm, nodes.weights @ values)
+    return state.shifted(-means / level.comm.allreduce(nodes.weights.sum()))
 
 
 class Imbalance(NamedTuple):

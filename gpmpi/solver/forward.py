@@ -7,6 +7,7 @@ the error.
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from gpmpi.parallel.collective import anywhere
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.approach import Approach, Rule
+from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.defect import defect
 from gpmpi.solver.failures import NewtonFailure, OutOfReach
 from gpmpi.solver.floating import check_compatible, zero_mean
@@ -91,6 +93,27 @@ class Solved:
         size = np.linalg.norm((self.level.variation(self.state) / amplitudes)[firm])
         return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, np.finfo(float).tiny))
 
+    def shares(self, error: Floats) -> Floats:
+        """Return each unknown's error as a share of its variation, which a tolerance bounds.
+
+        Beside other unknowns, one that floats counts for nothing, and one that is all but zero is
+        measured by its amplitude.
+        """
+        model = self.level.model
+        sizes = self.level.variation(self.state)
+        if len(sizes) > 1:
+            unset = [
+                model.problem.kernel.for_unknown(n).given("amplitude") is None
+                for n in model.unknowns
+            ]
+            sizes = np.maximum(
+                sizes, [kernel.amplitude for kernel in self.kernels] * np.array(unset)
+            )
+        shares = error / np.maximum(sizes, np.finfo(float).tiny)
+        if len(model.floating) < len(sizes):
+            shares[model.floating] = 0.0
+        return shares
+
 
 @dataclass(frozen=True)
 class Refined(Solved):
@@ -101,6 +124,8 @@ class Refined(Solved):
 
     limit: State
     moved: Floats | None
+    roughness: Floats  # Of each point, as ``Method.roughness`` gives it.
+    imbalance: dict[int, float]  # By the number of each equation that has a flux, if measured.
 
 
 def make_method(level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
@@ -144,6 +169,7 @@ def solve_level(
     rule: Rule,
     progress: Progress,
     approach: Approach | None = None,
+    conservation: Conservation | None = None,
 ) -> Refined:
     """Solve on one level, starting from the solution on another if there is such a ``source``.
 
@@ -160,7 +186,11 @@ def solve_level(
         kernels = balanced(level, plan, near or usual_start(level, plan.guess), solved)
     with closing(make_method(level, kernels, plan, progress)) as method:
         system = Discretisation(level, method)
-        outcome = approach(system, near, rule)
+        if conservation is None:
+            outcome = approach(system, near, rule)
+            imbalance = {}
+        else:
+            system, outcome, imbalance = conservation.solved(system, plan, approach, near, rule)
         if level.model.floating:
             outcome = _centred(system, outcome, progress)
         fields = method.fields(outcome.state)
@@ -169,7 +199,8 @@ def solve_level(
             remaining, limit = _followed_up(system, outcome)
             outcome = replace(outcome, remaining=remaining)
         moved = None if near is None else level.norms(limit - near)
-        return Refined(level, outcome, fields, method.nonzeros, limit, moved)
+        roughness = method.roughness(outcome.state)
+        return Refined(level, outcome, fields, method.nonzeros, limit, moved, roughness, imbalance)
 
 
 def _coarse_counts(level: Level) -> list[int]:
@@ -211,7 +242,7 @@ def _rough(plan: Plan, count: int, loosest: float) -> Converged:
     return Converged(count, None, max_steps, _WORTHWHILE, loosest)
 
 
-def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Solved]:
+def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Refined]:
     """Return the difference from a solve on most of the points, and that solve."""
     level = fine.level
     count = int(CLOSE_LEVEL * level.cloud.count)
@@ -219,7 +250,10 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
     with suppress(ConvergenceError):
         rule = _rough(plan, count, _ROUGH)
         from_fine = Approach(None, progress)
-        close = solve_level(level.coarsened(count), fine, plan, rule, progress, from_fine)
+        conservation = Conservation.of(level.model, plan)
+        close = solve_level(
+            level.coarsened(count), fine, plan, rule, progress, from_fine, conservation
+        )
         difference = level.norms(close.on(level, derivatives=False) - fine.limit)
         relative = fine.relative(difference)
         if relative <= UNSETTLED:
@@ -247,46 +281,82 @@ def _check_defect(fine: Solved, coarser: Solved) -> None:
         )
 
 
-def solve_steady(
-    level: Level,
-    plan: Plan,
-    progress: Progress,
-    before_checking: Callable[[Refined], None] = lambda _: None,
-) -> tuple[Refined, Floats]:
-    """Return the solution on all the points, and the estimated RMS error of each unknown.
+class Climb(NamedTuple):
+    """A ``fine`` solution, those on fewer points that led to it, and its error if they tell it."""
 
-    ``before_checking`` gets the solution first, if its estimate takes a further solve. Raises
-    ConvergenceError if no solution is found, or if it does not settle as points are added.
-    """
+    fine: Refined
+    coarser: list[Refined]  # The last two, rising.
+    error: Floats | None
+
+
+def final_rule(plan: Plan, count: int, has_start: bool) -> Rule:
+    """Return when Gauss-Newton stops on a level that may be the last."""
     settings = plan.settings
-    approach = Approach(plan.guess, progress, persists=not settings.steps)
+    if settings.steps:
+        return FixedSteps(settings.steps)
+    loosest = _LOOSEST if has_start else Converged.loosest
+    return Converged(count, settings.tolerance, settings.max_steps, _WORTHWHILE, loosest)
+
+
+def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservation | None) -> Climb:
+    """Solve on ever more of the points. Raises ConvergenceError if that fails on all of them."""
+    approach = Approach(plan.guess, progress, persists=not plan.settings.steps)
     # An earlier result needs no help from coarser levels, which serve only for the estimate.
     hasty = approach if plan.guess is None else Approach(plan.guess, progress)
     coarse: Refined | None = None
-    constants: list[Floats] = []  # Of the last two coarse levels.
+    coarser: list[Refined] = []
     for count in [] if plan.dense else _coarse_counts(level):
         try:
             rough = _rough(plan, count, _ROUGH)
             coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress, hasty)
-            constants = [*constants[-1:], coarse.state.constants]
+            coarser = [*coarser[-1:], coarse]
         except ConvergenceError:
             progress.say("  did not converge there; going on to more points")
             coarse = None
 
-    loosest = Converged.loosest if coarse is None else _LOOSEST
-    count = level.cloud.count
-    rule: Rule = Converged(count, settings.tolerance, settings.max_steps, _WORTHWHILE, loosest)
-    if settings.steps:
-        rule = FixedSteps(settings.steps)
-    fine = solve_level(level, coarse, plan, rule, progress, approach)
-    error = _extrapolated_error(fine, coarse)
-    check_compatible(level, fine.limit, constants)
-    if error is None or (fine.relative(error) > _DOUBTFUL and not settings.steps):
+    rule = final_rule(plan, level.cloud.count, coarse is not None)
+    fine = solve_level(level, coarse, plan, rule, progress, approach, conservation)
+    check_compatible(level, fine.limit, [each.state.constants for each in coarser])
+    return Climb(fine, coarser, _extrapolated_error(fine, coarse))
+
+
+def whole_error(fine: Refined, error: Floats) -> Floats:
+    """Add to the ``error`` that levels show what Gauss-Newton left, and what they cannot show."""
+    parts = [error, fine.outcome.remaining, unseen_error(fine.level, fine.state)]
+    return np.linalg.norm(parts, axis=0)
+
+
+def checked(
+    climbed: Climb,
+    plan: Plan,
+    progress: Progress,
+    before_checking: Callable[[Refined], None] = lambda _: None,
+) -> Climb:
+    """Return it with a closer error, from a further solve, if that is unknown or large.
+
+    ``before_checking`` then gets the solution first. Raises ConvergenceError if the solution does
+    not settle as points are added.
+    """
+    fine, coarser, error = climbed
+    if error is None or (fine.relative(error) > _DOUBTFUL and not plan.settings.steps):
         before_checking(fine)
         difference, close = _check_closely(fine, plan, progress)
         error = difference if error is None else np.minimum(error, _CLOSE_MARGIN * difference)
-        check_compatible(level, fine.limit, [*constants, close.state.constants])
+        check_compatible(
+            fine.level, fine.limit, [each.state.constants for each in (*coarser, close)]
+        )
         if not plan.dense:
-            _check_defect(fine, coarse or close)
-    parts = [error, fine.outcome.remaining, unseen_error(level, fine.state)]
-    return fine, np.linalg.norm(parts, axis=0)
+            _check_defect(fine, coarser[-1] if coarser and fine.moved is not None else close)
+        coarser = [*coarser[-1:], close]
+    return Climb(fine, coarser, error)
+
+
+def solve_steady(level: Level, plan: Plan, progress: Progress) -> tuple[Refined, Floats]:
+    """Return the solution on these points, and the estimated RMS error of each unknown.
+
+    Raises ConvergenceError if no solution is found, or if it does not settle as points are added.
+    """
+    climbed = climb(level, plan, progress, Conservation.of(level.model, plan))
+    fine, _, error = checked(climbed, plan, progress)
+    assert error is not None
+    return fine, whole_error(fine, error)

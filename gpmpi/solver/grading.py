@@ -12,6 +12,7 @@ from gpmpi.parallel.sorting import sorted_places
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.ordering import Ordering
+from gpmpi.spatial.spacing import Spacing
 from gpmpi.spatial.visibility import hidden
 
 _LARGE = 100_000  # Points. Above this a rougher start costs less than a closer level does.
@@ -40,16 +41,23 @@ def _twinned(cloud: Cloud, scale: Floats) -> Floats:
     return np.maximum(scale, across * ghosts.extend(scale)[ghosts.sites])
 
 
-def grade(region: Region, density: Density | None, cloud: Cloud, ordering: Ordering) -> Grading:
-    """Return the grading of points that were placed with this ``density``."""
-    has_gaps = cloud.metric.barrier is not None
-    if density is None and not has_gaps:
-        return Grading(ordering.place, np.ones(len(cloud)))
+def _pitch(region: Region, placed_by: Density | Spacing | None, cloud: Cloud) -> Floats:
+    if isinstance(placed_by, Spacing):
+        return placed_by(cloud.coordinates)
     with together(cloud.comm):
-        if density is None:
-            pitch = region.pitch(cloud.coordinates)
-        else:
-            pitch = density(cloud.coordinates) ** (-1 / len(region.names))
+        if placed_by is None:
+            return region.pitch(cloud.coordinates)
+        return placed_by(cloud.coordinates) ** (-1 / len(region.names))
+
+
+def grade(
+    region: Region, placed_by: Density | Spacing | None, cloud: Cloud, ordering: Ordering
+) -> Grading:
+    """Return the grading of points that were placed by this density or spacing, or evenly."""
+    has_gaps = cloud.metric.barrier is not None
+    if placed_by is None and not has_gaps:
+        return Grading(ordering.place, np.ones(len(cloud)))
+    pitch = _pitch(region, placed_by, cloud)
     scale = _twinned(cloud, ordering.scale) if has_gaps else ordering.scale
     coarseness = np.where(ordering.place == 0, np.inf, scale / pitch)
     tier = sorted_places(cloud.comm, -coarseness, ordering.place)

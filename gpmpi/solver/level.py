@@ -1,6 +1,7 @@
 """The equations on one set of points: F(z) = 0, and its linearisation there."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -140,6 +141,7 @@ class Level:
     support_sizes: Floats  # For each unknown, its points on all ranks.
     singular_distance: Floats
     lost: float = 0.0
+    is_refined: bool = False  # If so, its points count by the volumes that they stand for.
 
     @classmethod
     def of(
@@ -177,7 +179,9 @@ class Level:
             self.grading.subset(keep),
             [group.subset(keep) for group in self.groups],
         )
-        return replace(level, singular_distance=self.singular_distance[keep])
+        return replace(
+            level, singular_distance=self.singular_distance[keep], is_refined=self.is_refined
+        )
 
     def coarsened(self, count: int) -> "Level":
         """Return the level on the first ``count`` points by tier. Collective."""
@@ -216,11 +220,18 @@ class Level:
         """Return the size of each entry of z, for half a sine wave across the domain."""
         return self.sizes(self.cloud.metric.side / np.pi, amplitudes)
 
+    @cached_property
+    def shares(self) -> Floats:
+        """How much each point counts in each field's mean: shape (points, fields). Collective."""
+        volumes = self.grading.pitch ** (self.model.dimension * self.is_refined)
+        volumes = volumes[:, None] * self.layout.support
+        return volumes / total(self.comm, volumes.sum(axis=0))
+
     def rms(self, values: Floats) -> Floats:
         """Return each field's RMS, given values of shape (..., points, fields). Collective."""
         with np.errstate(over="ignore"):
-            squares = np.einsum("...pk,...pk->...k", values, values)
-        return np.sqrt(total(self.comm, squares) / self.support_sizes)
+            squares = np.einsum("...pk,...pk->...k", values * self.shares, values)
+        return np.sqrt(total(self.comm, squares))
 
     def norms(self, state: State) -> Floats:
         """Return the RMS of each unknown's values. Collective."""
@@ -228,7 +239,7 @@ class Level:
 
     def centred(self, state: State) -> Floats:
         """Return the values less nearly all of their means. Collective."""
-        means = total(self.comm, state.values.sum(axis=0)) / self.support_sizes
+        means = total(self.comm, (state.values * self.shares).sum(axis=0))
         return state.values - (1 - _OFFSET_COUNTS) * means * self.layout.support
 
     def variation(self, state: State) -> Floats:

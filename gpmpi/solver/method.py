@@ -34,12 +34,14 @@ class Constraints(NamedTuple):
     """A few exact rows, which may each read all of z, as a balance or an integral does.
 
     They demand residual + on_entries · δ + on_constants · (their change) = 0. Every rank has all
-    the rows, with its own columns of ``on_entries``.
+    the rows, with its own columns of ``on_entries``. With some ``slack``, each may be missed as if
+    its variance were that share of their prior variances' sum, so they need not be independent.
     """
 
     on_entries: Floats
     on_constants: Floats
     residual: Floats
+    slack: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ class Method(Protocol):
 
     def fields(self, state: State) -> list[Field]:
         """Return what predicts each unknown between the points."""
+
+    def roughness(self, state: State) -> Floats:
+        """Return, in amplitudes, the squared misfit of each point to those before it."""
 
     def close(self) -> None:
         """Free the factor and the solvers."""

@@ -1,6 +1,6 @@
 """The settings of a solve, with every default filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from gpmpi.spatial.cloud import Metric
 
 FITTED_ON = 700  # Points, for the kernels of an inverse problem.
 _SMOOTHEST = 6.5  # The ν beyond which the default patterns are too small, if the order allows.
+_HIGHEST_NU = 9.5  # With more neighbours. Beyond it the Gram matrices defeat double-double.
+_MORE_NEIGHBOURS = 1.2  # Along each axis, for a ν that is higher by 2.
 _ROUGHEST = 2.5
 _GAUSSIAN_LENGTH = 0.2  # Of the domain's size, as in the papers.
 _MULTIGRID_FROM = {2: 30_000, 3: 15_000}  # Points. Below these the direct solver is as quick.
@@ -114,6 +116,23 @@ class Plan:
         reach = max(study.reach, pattern.typical(model.dimension))
         memory = Memory.of(comm, model, pattern, reach, study.folds)
         return cls(settings, study, dense, keys, kernels, metric, pattern, reach, memory)
+
+    def smoother(self) -> "Plan | None":
+        """Return the plan of the next higher order, unless there is none or the user has set it."""
+        settings = self.settings
+        is_set = settings.rho or settings.neighbours or any(keys.nu for keys in self.keys)
+        if is_set or self.dense or max(kernel.nu for kernel in self.kernels) > _HIGHEST_NU - 2:
+            return None
+        growth = _MORE_NEIGHBOURS ** len(self.metric.unit)
+        neighbours = round(growth * self.pattern.typical(len(self.metric.unit)))
+        pattern = replace(self.pattern, neighbours=neighbours)
+        return replace(
+            self,
+            kernels=[replace(kernel, nu=kernel.nu + 2) for kernel in self.kernels],
+            pattern=pattern,
+            reach=round(growth * self.reach),
+            memory=replace(self.memory, pattern=pattern),
+        )
 
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""

@@ -7,7 +7,7 @@ from gpmpi.arrays import Floats, SparseRows
 from gpmpi.gp.factor import factor_columns, scale_rows
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.sparsity import Sparsity
-from gpmpi.parallel.collective import anywhere
+from gpmpi.parallel.collective import anywhere, mean
 from gpmpi.parallel.matrices import apply, local_rows
 from gpmpi.parallel.split import SplitMatrix
 from gpmpi.solver.level import Level
@@ -40,6 +40,8 @@ class Prior:
             weights *= capped(level.layout, columns.diagonal * weights, floors)
         scale_rows(columns.rows, weights)
         self.log_diagonal = float(np.log((columns.diagonal * weights)[measurement.measured]).sum())
+        self._diagonal = (columns.diagonal * weights)[level.layout.value_index[:, 0]]
+        self._level = level
         self.nonzeros = len(columns.rows.entries)
         self.labels = columns.supernode
         self.rows = SplitMatrix(self._comm, columns.rows, self._size)
@@ -69,6 +71,16 @@ class Prior:
 
     def __matmul__(self, measurements: Floats) -> Floats:
         return apply(self.rows.mat, measurements)
+
+    def roughness(self, entries: Floats) -> Floats:
+        """Return the mean square of each point's whitened residuals, in the first field's units."""
+        level = self._level
+        measured = self.measurement.measured
+        squares = np.square(self @ self.measurement.of(entries))[: self._size]
+        index = np.hstack(level.layout.index)
+        added, count = (np.append(each, 0.0)[index].sum(axis=1) for each in (squares, measured))
+        is_fine = level.ordering.scale <= level.spacing
+        return added / count * np.exp(-2 * mean(self._comm, np.log(self._diagonal[is_fine])))
 
     def close(self) -> None:
         self.rows.mat.destroy()

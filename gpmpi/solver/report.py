@@ -1,5 +1,6 @@
 """The figures that a solve reports. All is collective."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,12 @@ from gpmpi.errors import InputError
 from gpmpi.gp.prediction import Field
 from gpmpi.language.formula import Formula
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm, largest, mean, rms, together
+from gpmpi.parallel.collective import Comm, largest, together
 from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.progress import Progress
-from gpmpi.results.solution import Snapshot
+from gpmpi.results.outputs import measured, not_finite
+from gpmpi.results.snapshot import Snapshot
+from gpmpi.results.solution import Solution
 from gpmpi.solver.forward import Solved
 from gpmpi.solver.plan import kernel_keys
 from gpmpi.solver.singularities import DISAGREEMENT
@@ -38,16 +41,21 @@ def exact_values(
     return values
 
 
-def _errors(model: Model, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+def _errors(
+    model: Model, snapshot: Snapshot, volumes: Floats | None
+) -> dict[str, dict[str, float]]:
     comm = snapshot.cloud.comm
+    if volumes is None:
+        volumes = np.full(len(snapshot.cloud), 1 / snapshot.cloud.count)
     truths = exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time)
     errors = {}
     for name, truth in zip(model.exact, truths.T, strict=True):
         k = model.unknowns.index(name)
         error = snapshot.fields[k].values[:, 0] - truth
         if k in model.floating:
-            error -= mean(comm, error)
-        errors[name] = {"rms": rms(comm, error), "max": largest(comm, np.abs(error))}
+            error -= comm.allreduce(volumes @ error)
+        rms = math.sqrt(comm.allreduce(volumes @ np.square(error)))
+        errors[name] = {"rms": rms, "max": largest(comm, np.abs(error))}
     return errors
 
 
@@ -78,12 +86,14 @@ class Findings(NamedTuple):
     krylov_iterations: list[int]
     nonzeros: int
     extra: dict[str, Any]
+    volumes: Floats | None = None  # Each point's share of the domain, unless they count alike.
 
     @classmethod
     def of(cls, solved: Solved, estimate: Floats, **extra: Any) -> "Findings":
         steps = len(solved.outcome.strides)
         iterations = solved.outcome.krylov_iterations
-        return cls(solved.fields, estimate, steps, iterations, solved.nonzeros, extra)
+        volumes = solved.level.shares[:, 0]
+        return cls(solved.fields, estimate, steps, iterations, solved.nonzeros, extra, volumes)
 
 
 def summarise(
@@ -99,10 +109,26 @@ def summarise(
         "krylov_iterations": list(found.krylov_iterations),
         "nonzeros": comm.allgather(found.nonzeros),
         "error_estimate": dict(zip(model.unknowns, found.estimate.tolist(), strict=True)),
-        **({"errors": _errors(model, snapshot)} if model.exact else {}),
+        **({"errors": _errors(model, snapshot, found.volumes)} if model.exact else {}),
         "kernel": kernel_keys(model, [field.kernel for field in snapshot.fields]),
         "parameters": {},
         "seconds": stopwatch.slowest(comm),
         "peak_memory_mb": comm.allgather(peak_memory_mb()),
         **found.extra,
     }
+
+
+def with_outputs(solution: Solution, progress: Progress) -> Solution:
+    """Add [outputs] to the solution's summary, and return it. One that is not finite is None."""
+    model = solution.model
+    if not model.outputs:
+        return solution
+    last = solution.snapshots[-1]
+    found = measured(model, last, solution.comparisons, solution.summary, model.outputs)
+    outputs = solution.summary["outputs"] = {}
+    for name, output in found.items():
+        outputs[name] = output._asdict()
+        if not np.isfinite(output).all():
+            outputs[name] = dict.fromkeys(output._fields)
+            progress.note(not_finite(name))
+    return solution

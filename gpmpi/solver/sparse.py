@@ -14,7 +14,7 @@ from gpmpi.gp.prediction import Field
 from gpmpi.gp.sparsity import Sparsity
 from gpmpi.linear.border import Response
 from gpmpi.linear.least_squares import REDUCTION, Choice, LeastSquares
-from gpmpi.parallel.collective import total
+from gpmpi.parallel.collective import anywhere, total
 from gpmpi.progress import Progress
 from gpmpi.solver.bordered import Bordered
 from gpmpi.solver.elimination import eliminate, log_pivots
@@ -25,9 +25,24 @@ from gpmpi.solver.plan import Plan
 from gpmpi.solver.prior import Prior
 from gpmpi.timing import phase
 
+_TIGHTER = (
+    0.01  # For each unit of ν. From 0.1 to 0.001, flow past a cylinder gains tenfold or more.
+)
 _MOST_DRIFT = 0.1  # Beyond this, the steps that an old factor adds cost more than a new one.
 _DRIFT_REDUCTION = 0.1  # Times the drift. A step that is so far off needs no closer solve.
 _DRAW_REDUCTION = 1e-3  # A hundred draws give a deviation only to 7 %.
+
+
+def _tightened(kernels: list[Kernel]) -> list[Kernel]:
+    """Shrink the amplitude of a field with a lower ν than the others, such as a pressure.
+
+    At the scale of the points it would otherwise be so free that it took up the equations' errors.
+    """
+    smoothest = max(kernel.nu for kernel in kernels)
+    return [
+        replace(kernel, amplitude=kernel.amplitude * _TIGHTER ** (smoothest - kernel.nu))
+        for kernel in kernels
+    ]
 
 
 class SparseMethod:
@@ -60,7 +75,8 @@ class SparseMethod:
         folds = plan.study.folds
         self._sparsity = sparsity if folds else None  # Otherwise it would never be used again.
         measurement = Measurement(level, linearisation.tangents, self._local_sizes, folds)
-        prior = Prior(level, sparsity, measurement, self._kernels, plan.floors)
+        kernels = _tightened(self._kernels) if level.is_refined else self._kernels
+        prior = Prior(level, sparsity, measurement, kernels, plan.floors)
         self.nonzeros = prior.nonzeros
         return prior
 
@@ -88,7 +104,12 @@ class SparseMethod:
         """Tell whether anything reads the derivatives that are not measured."""
         level = self._level
         checked = level.model.floating or level.model.evolution  # For whether a solution exists.
-        is_read = bool(checked or linearisation.constraints or not level.is_linear)
+        is_read = bool(checked or not level.is_linear)
+        if linearisation.constraints is not None and not is_read:
+            reads = np.delete(
+                linearisation.constraints.on_entries, level.layout.value_index, axis=1
+            )
+            is_read = anywhere(level.comm, reads.any())
         return self._plan.study.folds and is_read
 
     def _on_measurements(
@@ -104,9 +125,10 @@ class SparseMethod:
             linearisation = replace(linearisation, tangents=tangents)
         if linearisation.constraints is None:
             return linearisation
-        rows, on_constants, residual = linearisation.constraints
+        rows, on_constants, residual, slack = linearisation.constraints
         on_y = np.array([measurement.pulled_back(row, self._derivatives) for row in rows])
-        constraints = Constraints(on_y, on_constants, residual + total(level.comm, rows @ jump))
+        residual = residual + total(level.comm, rows @ jump)
+        constraints = Constraints(on_y, on_constants, residual, slack)
         return replace(linearisation, constraints=constraints)
 
     def _bordered_for(self, linearisation: Linearisation, prior: Prior) -> Bordered:
@@ -197,6 +219,10 @@ class SparseMethod:
             functionals = tuple(level.layout.functionals[k][f] for f in kept)
             fields.append(Field(kernel, functionals, table[:, kept], self._plan.reach))
         return fields
+
+    def roughness(self, state: State) -> Floats:
+        assert self._prior is not None
+        return self._prior.roughness(state.entries) / self.amplitudes[0] ** 2
 
     def _discard_products(self) -> None:
         self._solver.forget()

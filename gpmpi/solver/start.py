@@ -99,7 +99,7 @@ def _guessed(level: Level, earlier: Solution | None, others: list[Expr]) -> Stat
     return level.state(level.layout.entries(tables), constants)
 
 
-def _boundary_means(level: Level) -> Floats:
+def boundary_means(level: Level) -> Floats:
     """Return, for each unknown, the mean of the constants that would meet its conditions."""
     sums = np.zeros((2, len(level.model.unknowns)))
     for group, tangent in zip(level.groups, level.tangents(level.state()), strict=True):
@@ -117,7 +117,7 @@ def _boundary_means(level: Level) -> Floats:
 
 def usual_start(level: Level, earlier: Solution | None) -> State:
     """Return the guess, with its mean boundary value for each unknown that has none. Collective."""
-    return _guessed(level, earlier, [Float(mean) for mean in _boundary_means(level)])
+    return _guessed(level, earlier, [Float(mean) for mean in boundary_means(level)])
 
 
 def at_rest(level: Level, earlier: Solution | None) -> State:
@@ -134,7 +134,7 @@ def other_starts(level: Level, earlier: Solution | None) -> Iterator[Start]:
     centre = model.region.low + _OFF_CENTRE * extents
     axes = zip(model.scope.coordinates, centre, extents, strict=False)
     offsets = [(x - middle) / extent for x, middle, extent in axes]
-    means = _boundary_means(level)
+    means = boundary_means(level)
     shapes = {
         "a positive constant": 1,
         "a convex bowl": Add(*(offset**2 for offset in offsets)),

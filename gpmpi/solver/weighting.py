@@ -18,6 +18,9 @@ from gpmpi.solver.level import Level
 _HEAVIEST = 10.0  # Times the typical weight. Very close points give more, which swamps the rest.
 _RELIEF_REACH = 0.5  # Of the domain's size: how far a singularity lightens the columns.
 _PITCH_RELIEF = 1.5  # Finer points shorten that reach by this power of the pitch.
+# The power of the pitch that refined points are weighted down by, beyond what evens out their
+# entries. A corner then pulls less on the rest, which gains three to ten times in 2-D.
+_LIGHTER = 0.5
 _THIN_LAYER = 4.0  # A column counts as at most so many times coarser than any point that it reads.
 
 
@@ -49,6 +52,8 @@ def _for_grading(level: Level, layout: Layout, kernels: list[Kernel], rows: Spar
         ghosts.extend(pitch)[ghosts.sites], rows.starts[:-1][filled]
     )
     nu = layout.entries([np.array(kernel.nu) for kernel in kernels])
+    if level.is_refined:  # A pressure, with its lower ν, is as much larger as the spacing is small.
+        nu[:] = max(kernel.nu for kernel in kernels) + _LIGHTER
     return np.minimum(pitch, _THIN_LAYER * finest) ** nu
 
 

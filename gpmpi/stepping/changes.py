@@ -53,11 +53,13 @@ def _changed_functions(stored: Solution, model: Model) -> list[str]:
 def differences(stored: Solution, model: Model) -> list[str]:
     """Return the keys in which ``model`` differs from a stored run's, or else the files and data.
 
-    time.end and time.checkpoint_seconds are left out, since a resumed run may change them.
+    time.end, time.checkpoint_seconds and [outputs] are left out, since a resumed run may change them.
     """
     before = stored.problem.as_keys("json")
     after = model.problem.as_keys("json")
-    for keys in (before, after):
+    for keys, points in ((before, stored.problem.points), (after, model.problem.points)):
+        keys["points"] |= {"count": points.even, "layout": points.layout or "even"}
+        keys["outputs"] = None
         keys["time"] = keys.get("time", {}) | {"end": None, "checkpoint_seconds": None}
     changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
     if changed:

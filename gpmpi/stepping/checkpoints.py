@@ -15,7 +15,8 @@ from gpmpi.errors import InputError, explained
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import together
 from gpmpi.results.claims import NO_SPACE, Claim
-from gpmpi.results.solution import Snapshot, Solution
+from gpmpi.results.snapshot import Snapshot
+from gpmpi.results.solution import Solution
 from gpmpi.results.storage import read, read_snapshot, write
 from gpmpi.stepping.changes import differences
 
@@ -84,7 +85,11 @@ class Checkpoints:
         with self._readable():
             for number in range(self._written):
                 previous = saved[-1] if saved else None
-                saved.append(read_snapshot(self._comm, self._snapshot(number), 0, model, previous))
+                saved.append(
+                    read_snapshot(
+                        self._comm, self._snapshot(number), "snapshots/0", model, previous
+                    )
+                )
         return saved, stored.snapshots[0], stored.summary
 
     def _snapshot(self, number: int) -> Path:

@@ -18,13 +18,14 @@ from gpmpi.gp.prediction import predict
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere
 from gpmpi.progress import Progress
-from gpmpi.results.solution import Snapshot, Solution
+from gpmpi.results.snapshot import Snapshot
+from gpmpi.results.solution import Solution
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.discretise import discretise
 from gpmpi.solver.floating import NoSolution, zero_mean
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
-from gpmpi.solver.report import Findings, summarise
+from gpmpi.solver.report import Findings, summarise, with_outputs
 from gpmpi.stepping.accuracy import estimated_error, resolution_checked
 from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
 from gpmpi.stepping.changes import fingerprints
@@ -106,7 +107,7 @@ class Run:
     def _adapted_level(self, marks: Marks) -> Level:
         model = self._model
         points = model.problem.points
-        density = density_from(model.region, points.count, np.array(marks))
+        density = density_from(model.region, points.even, np.array(marks))
         samples = sample(self._comm, model.region, points, density, model.selectors)
         return discretise(self._comm, model, self._plan, samples, density)
 
@@ -218,7 +219,8 @@ class Run:
     def _solution(self, moment: Moment) -> Solution:
         last = self._snapshot(moment)
         earlier = [replace(each, state=None) for each in self._saved if each.time != last.time]
-        return Solution(self._comm, self._model, [*earlier, last], self._summary(moment, last))
+        solution = Solution(self._comm, self._model, [*earlier, last], self._summary(moment, last))
+        return with_outputs(solution, self._progress)
 
     def _checkpoint(self, moment: Moment) -> None:
         if self._control.checkpoints is not None:

@@ -6,7 +6,7 @@ from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
 from gpmpi.parallel.collective import anywhere
-from gpmpi.results.solution import Snapshot
+from gpmpi.results.snapshot import Snapshot
 from gpmpi.solver.level import Level
 from gpmpi.stepping.moment import Clock, Moment
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpmpi.pictures.curves import draw_sweep
 from gpmpi.results.sheets import write_rows
 from gpmpi.sweep.tasks import Outcome, Point
@@ -18,6 +20,11 @@ def _figures(summary: dict[str, Any]) -> dict[str, Any]:
     for name, parameter in summary["parameters"].items():
         for statistic, value in parameter.items():
             figures[f"{statistic}({name})"] = value
+    for name, output in summary.get("outputs", {}).items():
+        for key, title in (("value", "output"), ("error", "output_error")):
+            for index, figure in np.ndenumerate(np.array(output[key], float)):
+                component = f"[{', '.join(str(k + 1) for k in index)}]" if index else ""
+                figures[f"{title}({name}{component})"] = float(figure)
     for path, value in summary.get("learning", {}).get("values", {}).items():
         figures[f"learnt({path})"] = value
     return figures | {"seconds": summary["seconds"]["solve"]}

@@ -1,0 +1,58 @@
+"""Equations with their outermost derivatives left standing, as they were written."""
+
+from typing import NamedTuple
+
+from sympy import Expr, Symbol
+
+from gpmpi.language import algebra
+from gpmpi.language.algebra import Value, each
+from gpmpi.language.parser import parse_equation
+from gpmpi.language.scope import Scope
+from gpmpi.language.symbols import jets_in, substitute
+
+
+class Standing(NamedTuple):
+    """The derivative ``of`` something along an ``axis``."""
+
+    of: Expr
+    axis: int
+
+
+class Unexpanded(Scope):
+    """Reads what a ``scope`` has read already, with a symbol for each derivative in space.
+
+    ``standing`` says what each symbol is the derivative of. That holds no such symbols itself.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        vars(self).update(vars(scope))
+        self.standing: dict[Symbol, Standing] = {}
+        self._symbols: dict[Standing, Symbol] = {}
+        self._functions = self._builtins()
+        self._names = dict(self._names)
+        for name, tree in self._definitions.items():
+            if jets_in(algebra.entries(self._names[name]), self.unknowns):
+                self._names[name] = self._build(tree)
+
+    def expanded(self, expression: Expr) -> Expr:
+        """Return the expression with its standing derivatives carried out."""
+        carried_out = {
+            symbol: self._along[axis](of) for symbol, (of, axis) in self.standing.items()
+        }
+        return substitute([expression], carried_out)[0]
+
+    def derivative(self, value: Value, axis: int) -> Value:
+        def left_standing(entry: Expr) -> Expr:
+            entry = self.expanded(entry)
+            if axis not in self._across or not jets_in([entry], self.unknowns):
+                return self._along[axis](entry)
+            derivative = Standing(entry, axis)
+            symbol = self._symbols.setdefault(derivative, Symbol(f"standing:{len(self._symbols)}"))
+            self.standing[symbol] = derivative
+            return symbol
+
+        return each(left_standing, value)
+
+    def residuals(self, text: str) -> list[Expr]:
+        """Return left - right for each component of an equation, row by row."""
+        return algebra.entries(self._build(parse_equation(text)))

@@ -1,0 +1,81 @@
+"""Reading [outputs]: numbers that are made of the solution. Not collective."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from gpmpi.errors import InputError, excerpt, suggest
+from gpmpi.geometry.region import Region
+from gpmpi.inputs.problem import Problem
+from gpmpi.language.algebra import Value, entries
+from gpmpi.language.scope import Scope, reading
+from gpmpi.language.symbols import Jet, Reduction, jets_in, normal, symbols_in
+
+
+def reductions_in(scope: Scope, expressions: Iterable[Expr]) -> dict[Symbol, Reduction]:
+    """Return the reductions that the expressions need, with inner ones first."""
+    needed = symbols_in(expressions)
+    for symbol, reduction in reversed(scope.reductions.items()):
+        if symbol in needed:
+            needed |= symbols_in([reduction.of])
+    return {symbol: each for symbol, each in scope.reductions.items() if symbol in needed}
+
+
+def _check_part(region: Region, part: str) -> None:
+    if part not in region.groups and part not in ("default", "boundary"):
+        known = [*region.groups, "default", "boundary"]
+        raise InputError(f"{excerpt(part)} is not a part of the boundary. {suggest(part, known)}")
+    if region.is_cloud:
+        raise InputError("a point cloud gives no areas on its boundary. Use a shape, or at().")
+    if part in region.joined:
+        raise InputError(f"{part} is no boundary, because that direction is periodic.")
+
+
+def _check_reduction(scope: Scope, region: Region, reduction: Reduction) -> None:
+    dimension = len(region.names)
+    if reduction.part is not None:
+        _check_part(region, reduction.part)
+    elif symbols_in([reduction.of]) & {normal(axis) for axis in range(dimension)}:
+        raise InputError(
+            "dn() and the normal have a meaning only on a part, as in integral(dn(u), x_max). "
+            "Elsewhere write the derivative with diff()."
+        )
+    if any(any(jet.orders[dimension:]) for jet in jets_in([reduction.of], scope.unknowns)):
+        raise InputError("it takes a time derivative, which is not saved. Write it without one.")
+    if reduction.place and not region.contains(np.array([reduction.place]))[0]:
+        raise InputError(
+            f"the point {region.describe(np.array(reduction.place))} is outside the domain."
+        )
+
+
+def read_output(
+    scope: Scope, region: Region, label: str, text: str, earlier: Mapping[str, Value]
+) -> Value:
+    """Return a scalar, vector or matrix in terms of reductions, or raise InputError."""
+    value = scope.output(label, text, earlier)
+    in_space = {*scope.coordinates[: len(region.names)], *map(normal, range(len(region.names)))}
+    with reading(label, text):
+        for symbol in symbols_in(entries(value)):
+            jet = Jet.of(symbol)
+            source = scope.sources.get(jet.field) if jet else None
+            is_uniform = source is not None and min(source.axes, default=np.inf) >= len(
+                region.names
+            )
+            if symbol in in_space or (jet and not is_uniform):
+                raise InputError(
+                    "it varies from place to place. Make a number of it with integral(), mean(), "
+                    "maximum(), minimum() or at()."
+                )
+        for reduction in reductions_in(scope, entries(value)).values():
+            _check_reduction(scope, region, reduction)
+    return value
+
+
+def read_outputs(problem: Problem, scope: Scope, region: Region) -> Mapping[str, Value]:
+    """Return the entries of [outputs]. Each may name those before it."""
+    outputs: dict[str, Value] = {}
+    for name, text in problem.outputs.items():
+        outputs[name] = read_output(scope, region, f"outputs.{name}", text, outputs)
+    return MappingProxyType(outputs)

@@ -1,0 +1,1 @@
+"""Placing the points where they are needed, until the error is within a tolerance."""

@@ -1,0 +1,118 @@
+"""Levels whose points are placed where they are needed. All is collective."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from gpmpi.arrays import Floats
+from gpmpi.geometry.graded import Graded
+from gpmpi.model.model import Model
+from gpmpi.parallel.collective import Comm, largest, mean, share
+from gpmpi.refinement.corners import Tips, find_tips, small_features
+from gpmpi.refinement.data import narrow_data
+from gpmpi.refinement.indicator import Indicator, Wanted
+from gpmpi.solver.discretise import ordered
+from gpmpi.solver.forward import Refined
+from gpmpi.solver.level import Level
+from gpmpi.solver.plan import Plan
+from gpmpi.spatial.neighbours import nearest
+from gpmpi.spatial.spacing import Marks, Spacing
+from gpmpi.timing import phase
+
+# By dimension: the most that the spacing grows for each unit of distance. A stencil then spans
+# about a factor of two, and a re-entrant corner in 2-D costs 200 points for each factor e.
+SLOPE = {1: 0.08, 2: 0.15, 3: 0.3}
+_FIRST_TIP = 0.01  # Of the even spacing, at a corner that is likely to be singular.
+_FIRST_EDGE = 0.6  # Likewise along an edge in 3-D, where each halving doubles the cost.
+_DEEPEST = 1e-7  # Of the domain: the least spacing. Rounding in the geometry is a hundredth of it.
+_OWN_CELL = 0.7  # Spacings: how far from a point the spacing that it wants holds.
+_NEAR_A_SINGULARITY = 2.5  # Spacings.
+_SPACING_BIAS = 1.15  # The distance to the last of a point's near neighbours, over the spacing.
+_NOTICEABLE = 0.5  # Of the even spacing. A feature that asks for more does not unsettle it.
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A level, with the ``spacing`` that was meant at each of its points and the ``tips``."""
+
+    level: Level
+    spacing: Floats
+    tips: Tips
+
+
+class Placer:
+    """Knows what the geometry and the data ask for, given a level of ``even`` points."""
+
+    def __init__(self, even: Level, plan: Plan) -> None:
+        self._comm: Comm = even.comm
+        self._model: Model = even.model
+        self._plan = plan
+        self._metric = metric = even.cloud.metric
+        self.slope = SLOPE[even.model.dimension]
+        boundary = even.model.tiling.boundary
+        assert boundary is not None
+        self._boundary = boundary
+        self._even = even
+        self._widest = mean(self._comm, even.spacing) / _SPACING_BIAS
+        features = [
+            small_features(self._comm, boundary, metric, _NOTICEABLE * self._widest, self.slope),
+            *narrow_data(self._comm, even.model, metric, self._widest, self.slope),
+        ]
+        self._features = [marks for marks in features if marks.cloud.count]
+        self._tips = find_tips(self._comm, boundary, metric)
+        self.is_plain = (
+            not self._features and largest(self._comm, -even.singular_distance) == -np.inf
+        )
+
+    @property
+    def even(self) -> Placed:
+        return Placed(self._even, np.full(len(self._even.cloud), self._widest), self._tips)
+
+    def _singular_tips(self) -> Tips:
+        even = self._even
+        cloud = even.cloud
+        own = self._tips.coordinates[share(self._comm, len(self._tips.spacing))]
+        ghosts = cloud.ghosts(nearest(cloud, cloud.metric(own), 1).indices)
+        is_near = even.singular_distance <= _NEAR_A_SINGULARITY * even.spacing
+        singular = np.concatenate(self._comm.allgather(ghosts.extend(is_near)[ghosts.sites]))
+        return self._tips.at_most(np.where(singular, _FIRST_TIP * self._widest, np.inf))
+
+    def first(self, count: int, most: int) -> Placed:
+        """Return about ``count`` even points, with more at features, up to ``most`` in all."""
+        even = self._even
+        widest = self._widest * (even.cloud.count / count) ** (1 / self._model.dimension)
+        marks = list(self._features)
+        if self._model.dimension == 3:
+            edges = even.cloud.subset(even.singular_distance == 0)
+            spacing = np.full(len(edges), _FIRST_EDGE * widest)
+            marks.append(Marks(edges, spacing, np.full(len(edges), self._widest / 2), self.slope))
+        return self._placed(marks, self._singular_tips(), widest, 0, most)
+
+    def following(self, last: Placed, wanted: Wanted, fewest: int, most: int) -> Placed:
+        """Return points with the ``wanted`` spacing, scaled if their count is beyond the bounds."""
+        cloud = last.level.cloud
+        marks = Marks(cloud, wanted.spacing, _OWN_CELL * last.spacing, self.slope).limited()
+        tips = replace(last.tips, spacing=wanted.tips)
+        widest = largest(self._comm, marks.spacing)
+        return self._placed([*self._features, marks], tips, widest, fewest, most)
+
+    def indicator(self, placed: Placed, solved: Refined) -> Indicator:
+        return Indicator(solved, placed.spacing, placed.tips, self.slope)
+
+    def _placed(
+        self, marks: list[Marks], tips: Tips, widest: float, fewest: int, most: int
+    ) -> Placed:
+        comm = self._comm
+        every = [*marks, tips.marks(comm, self._metric, self.slope)]
+        asking = tuple(each for each in every if each.cloud.count)
+        spacing = Spacing(asking, _DEEPEST * self._metric.side, widest)
+        with phase("points"):
+            graded = Graded(comm, self._boundary, self._metric, spacing)
+            goal = float(np.clip(graded.count(), fewest, most))
+            factor = float(np.exp(brentq(lambda x: graded.count(np.exp(x)) - goal, -20, 20)))
+            factor = round(factor, 6)  # So that the order of a sum over ranks does not show.
+            samples = graded.samples(factor, self._model.problem.points.seed)
+        spacing = replace(spacing, factor=factor)
+        level = ordered(comm, self._model, self._plan, samples, spacing)
+        return Placed(level, spacing(level.cloud.coordinates), tips)

@@ -1,0 +1,175 @@
+"""Balance rows: each conservation law in its weak form, against a few smooth test functions ψ.
+
+    ∫ (ψ source - ∇ψ · flux) + ∮ ψ flux · n = 0.
+
+Where the points miss a detail, least squares answers with a faint false source all over the body,
+and a weakly cooled or slender one answers that enormously. These rows forbid it. The fields at the
+quadrature nodes come from stencils on their values. All is collective.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpmpi.arrays import Flags, Floats
+from gpmpi.geometry.quadrature import Quadrature
+from gpmpi.gp.kernels import Functional, Kernel
+from gpmpi.gp.layout import State
+from gpmpi.gp.prediction import Stencils
+from gpmpi.parallel.collective import together, total
+from gpmpi.solver.laws import Laws
+from gpmpi.solver.level import Level
+from gpmpi.solver.method import Constraints, Linearisation
+from gpmpi.solver.weak_tests import Modes, Richness, Stiffness, polynomials
+from gpmpi.timing import phase
+
+# Of the domain's size: the length over which a value counts as much as a slope does, when the
+# conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
+_STIFF = 1e-3
+_FAINTEST = 1e-3  # Of what the unknowns' sizes could make an equation's terms, which may all be 0.
+_SLACK = 1e-13  # Of the rows' largest response. It lets a row that reads no value fix a constant.
+
+
+class _Sums(NamedTuple):
+    """The weak form of each law against each of its modes.
+
+    ``residuals`` and ``terms`` have shape (laws, modes). ``tables`` is what was integrated.
+    """
+
+    residuals: Floats
+    terms: Floats
+    inside: Floats
+    outflows: Floats
+
+
+class Design(NamedTuple):
+    """The stencils have this ``kernel`` and read so many points as they ``reach``.
+
+    The nodes suit a spacing that is wider than the level's by this ``coarseness``.
+    """
+
+    kernel: Kernel
+    reach: int
+    coarseness: float
+    richness: Richness
+
+
+class Balance:
+    """The weak forms on one level. It amends a linearisation with the rows that may be held."""
+
+    def __init__(
+        self, level: Level, laws: Laws, design: Design, amplitudes: Floats, state: State
+    ) -> None:
+        """The ``state`` should be near the solution. It tells where conditions give the flux."""
+        self._level = level
+        self._laws = laws
+        region = level.model.region
+        dimension = level.model.dimension
+        quadrature = Quadrature(level.model.tiling, level.cloud, design.coarseness * level.spacing)
+        self.mismatch = quadrature.mismatch
+        self._volume = quadrature.volume
+        self._surface = quadrature.surface
+        self._make_stencils(design.kernel, design.reach)
+
+        across = level.cloud.metric.side * level.cloud.metric.unit
+        self._stiff_sizes = np.outer(amplitudes, np.append(1, 1 / (_STIFF * across))).ravel()
+        self._smooth = np.outer(level.variation(state), np.append(1, 1 / across)).ravel()
+        degree, count = design.richness
+        basis = polynomials(region, self._volume.coordinates, degree)
+        on_surface = polynomials(region, self._surface.coordinates, degree)[0]
+        stiffness = Stiffness(level.comm, region, self._volume, basis)
+        _, _, is_open = self._tables(state)
+        self._modes: list[Modes] = [
+            stiffness.softest(on_surface[held], count) for held in is_open.T
+        ]
+        self.held = np.array([modes.held for modes in self._modes])
+
+        signs = np.append(1.0, -np.ones(dimension))[:, None, None]
+        basis *= signs * self._volume.weights[:, None]
+        on_surface *= self._surface.weights[:, None]
+        self._inner_tests = np.array([basis @ modes.coefficients for modes in self._modes])
+        self._outer_tests = np.array([on_surface @ modes.coefficients for modes in self._modes])
+        self._rows: tuple[Floats, Floats, Floats] | None = None
+
+    def _make_stencils(self, kernel: Kernel, reach: int) -> None:
+        level = self._level
+        dimension = level.model.dimension
+        orders = np.eye(1 + dimension, dimension, -1, dtype=int).tolist()
+        wanted = tuple(Functional.derivative(tuple(each)) for each in orders)
+        nodes = np.concatenate([self._volume.coordinates, self._surface.coordinates])
+        stencils = Stencils(level.cloud, nodes, reach)
+        self._ghosts = stencils.ghosts
+        columns = np.arange(len(self._ghosts), dtype=np.int32)[:, None]
+        with together(level.comm):
+            self._stencils, _ = stencils.weights(kernel, wanted[:1], columns, wanted, len(columns))
+
+    def _tables(self, state: State) -> tuple[Floats, Floats, Flags]:
+        fields = state.values.shape[1]
+        per_field = 1 + self._level.model.dimension
+        found = self._stencils @ self._ghosts.extend(state.values)
+        jets = found.reshape(-1, per_field, fields).swapaxes(1, 2).reshape(-1, fields * per_field)
+        inner, outer = np.split(jets, [len(self._volume.weights)])
+        with together(self._level.comm):
+            inside = self._laws.inside(self._volume, inner, state.constants)
+            outflows, is_open = self._laws.outflows(
+                self._surface, outer, state.constants, self._stiff_sizes
+            )
+        return inside, outflows, is_open
+
+    def _integrated(self, inside: Floats, outflows: Floats, absolute: bool = False) -> Floats:
+        """Return the sums of (nodes, laws, 1 + d) and (nodes, laws) terms: shape (laws, modes)."""
+        inner = np.abs(self._inner_tests) if absolute else self._inner_tests
+        outer = np.abs(self._outer_tests) if absolute else self._outer_tests
+        own = (inside.transpose(1, 2, 0)[:, :, None] @ inner).sum(axis=1) + outflows.T[
+            :, None
+        ] @ outer
+        return total(self._level.comm, own[:, 0])
+
+    def _sums(self, state: State) -> _Sums:
+        inside, outflows, _ = self._tables(state)
+        sizes = np.zeros(inside.shape[-1])
+        sizes[0] = 1.0
+        sizes[1 : 1 + len(self._smooth)] = _FAINTEST * self._smooth
+        terms = self._integrated(np.abs(inside) @ sizes, np.abs(outflows) @ sizes, absolute=True)
+        terms = terms.max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+        return _Sums(self._integrated(inside[..., 0], outflows[..., 0]), terms, inside, outflows)
+
+    def imbalances(self, state: State) -> Floats:
+        """Return what each weak form misses, as a share of its law's terms: shape (laws, modes)."""
+        with phase("balance"):
+            sums = self._sums(state)
+        return np.abs(sums.residuals) / sums.terms
+
+    def _slopes(self, sums: _Sums) -> tuple[Floats, Floats]:
+        """Return the held rows' slopes in z and in the constants."""
+        layout = self._level.layout
+        fields = len(layout.index)
+        jets = len(self._smooth)
+        on_entries = np.zeros((self.held.sum(), layout.size))
+        on_constants = []
+        for row, (law, mode) in zip(on_entries, np.argwhere(self.held), strict=True):
+            inner = np.einsum(
+                "njs,jn->ns", sums.inside[:, law], self._inner_tests[law, ..., mode].copy()
+            )
+            outer = sums.outflows[:, law] * self._outer_tests[law, :, mode, None]
+            slopes = np.concatenate([inner, outer])[:, 1:]
+            by_field = slopes[:, :jets].reshape(-1, fields, jets // fields).swapaxes(1, 2)
+            on_values = self._stencils.T @ by_field.reshape(-1, fields)
+            row[layout.value_index] = self._ghosts.collect(np.ascontiguousarray(on_values))
+            on_constants.append(slopes[:, jets:].sum(axis=0))
+        return on_entries, total(self._level.comm, np.array(on_constants))
+
+    def __call__(self, linearisation: Linearisation) -> Linearisation:
+        with phase("balance"):
+            return self._amended(linearisation)
+
+    def _amended(self, linearisation: Linearisation) -> Linearisation:
+        sums = self._sums(linearisation.state)
+        if self._rows is None or not self._level.is_linear:
+            scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
+            on_entries, on_constants = self._slopes(sums)
+            self._rows = (on_entries / scales[:, None], on_constants / scales[:, None], scales)
+        on_entries, on_constants, scales = self._rows
+        rows = Constraints(on_entries, on_constants, sums.residuals[self.held] / scales, _SLACK)
+        return replace(linearisation, constraints=rows)

@@ -1,0 +1,126 @@
+"""When balance rows are held, and how well a solution balances. All is collective."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpmpi.gp.layout import State
+from gpmpi.model.model import Model
+from gpmpi.solver.approach import Approach, Rule
+from gpmpi.solver.balance import Balance, Design
+from gpmpi.solver.failures import NewtonFailure
+from gpmpi.solver.globalisers import whole_steps
+from gpmpi.solver.laws import Laws
+from gpmpi.solver.level import Level
+from gpmpi.solver.newton import Discretisation, Outcome, gauss_newton
+from gpmpi.solver.plan import Plan
+from gpmpi.solver.weak_tests import RICH, USUAL, Richness
+from gpmpi.timing import phase
+
+# Rows are held once a solution misses them by this share of its difference from a coarser one. With
+# less, the error that they would remove is well within what that difference gives as its estimate.
+_NOTICEABLE = 0.02
+_NEGLIGIBLE = 1e-9  # Of the terms: the least imbalance that is mended,
+_WITHOUT_A_START = 1e-6  # and the least if there is no coarser solution.
+_ALWAYS = 1e-4  # An imbalance that is mended however far off the coarser solution was.
+_SURE = 3.0  # Times the quadrature's own mismatch, likewise.
+_GROSS = 0.01  # An imbalance that shows an unresolved singularity.
+_STURDY_NU = 2.5  # For the stencils beside one. Smoother ones overshoot.
+_COARSENESS = {1: 1.0, 2: 1.0, 3: 1.4}  # By dimension, so that there are 1 to 3 nodes a point.
+_MOST_TO_MEASURE = 2500  # Points' worth of nodes, for a first look at the balance.
+
+
+class Balanced(NamedTuple):
+    """An ``outcome`` of this ``system``, and what each law misses, by its equation's number."""
+
+    system: Discretisation
+    outcome: Outcome
+    imbalance: dict[int, float]
+
+
+class Conservation:
+    """Holds the rows only where a balance fails, since each costs a solve.
+
+    One serves all the levels of a solve. Once it has held them, it does so from the first step.
+    """
+
+    def __init__(self, laws: Laws) -> None:
+        self._laws = laws
+        self._failed_by = 0.0  # What the last level missed, if it needed the rows.
+
+    @classmethod
+    def of(cls, model: Model, plan: Plan) -> "Conservation | None":
+        """Return None if nothing can be balanced. Not collective."""
+        if plan.dense or plan.settings.steps or model.dimension > 3 or model.region.is_cloud:
+            return None
+        with phase("balance"):
+            laws = Laws(model)
+        return cls(laws) if laws.laws else None
+
+    def _design(self, level: Level, plan: Plan) -> Design:
+        dimension = level.model.dimension
+        kernel = max(plan.kernels, key=lambda kernel: kernel.nu)
+        coarseness = _COARSENESS[dimension]
+        richness = USUAL[dimension]
+        if not self._failed_by:
+            coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
+        if dimension == 3 and self._failed_by > _GROSS:
+            kernel = replace(kernel, nu=_STURDY_NU)
+            richness = Richness(RICH.degree, RICH.held // len(self._laws.laws))
+        return Design(kernel, plan.reach, coarseness, richness)
+
+    def _balance(self, system: Discretisation, plan: Plan, state: State) -> Balance:
+        level = system.level
+        with phase("balance"):
+            design = self._design(level, plan)
+            return Balance(level, self._laws, design, system.method.amplitudes, state)
+
+    def _failure(
+        self, system: Discretisation, balance: Balance, state: State, near: State | None
+    ) -> float:
+        """Return the largest imbalance that the rows could mend, or 0 if it is too small to."""
+        least = _WITHOUT_A_START
+        if near is not None:
+            level = system.level
+            moved, size = (
+                np.linalg.norm(each / system.method.amplitudes)
+                for each in (level.norms(state - near), level.variation(state))
+            )
+            least = min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
+        missed = float(balance.imbalances(state)[balance.held].max(initial=0.0))
+        return missed if missed > max(least, _SURE * balance.mismatch) else 0.0
+
+    def solved(
+        self, system: Discretisation, plan: Plan, approach: Approach, near: State | None, rule: Rule
+    ) -> Balanced:
+        """Reach a solution as ``approach`` does, and make it balance."""
+        if self._failed_by and near is not None:
+            balance = self._balance(system, plan, near)
+            if balance.held.any():
+                system = replace(system, amended=balance)
+            outcome = approach(system, near, rule)
+        else:
+            self._failed_by = 0.0
+            outcome = approach(system, near, rule)
+            balance = self._balance(system, plan, outcome.state)
+            self._failed_by = self._failure(system, balance, outcome.state, near)
+            if self._failed_by:  # The fault may have been the first look's.
+                balance = self._balance(system, plan, outcome.state)
+                self._failed_by = self._failure(system, balance, outcome.state, near)
+            if self._failed_by:
+                system, outcome = _mended(system, outcome, balance, rule)
+        missed = balance.imbalances(outcome.state).max(axis=1).tolist()
+        rows = [law.row for law in self._laws.laws]
+        return Balanced(system, outcome, dict(zip(rows, missed, strict=True)))
+
+
+def _mended(
+    system: Discretisation, outcome: Outcome, balance: Balance, rule: Rule
+) -> tuple[Discretisation, Outcome]:
+    """Go on with the rows. A line search would refuse, since the equations are met already."""
+    held = replace(system, amended=balance)
+    try:
+        return held, gauss_newton(held, outcome.state, whole_steps, rule)
+    except NewtonFailure:
+        return system, outcome

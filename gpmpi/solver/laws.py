@@ -1,0 +1,90 @@
+"""Conservation laws and boundary conditions at quadrature nodes, with their slopes."""
+
+import numpy as np
+from sympy import Add, Expr, Symbol
+
+from gpmpi.arrays import Flags, Floats
+from gpmpi.geometry.quadrature import Nodes
+from gpmpi.language.calculus import partial
+from gpmpi.language.formula import Formula
+from gpmpi.language.symbols import Jet, normal
+from gpmpi.model.fluxes import Law, conservation_laws
+from gpmpi.model.model import Model
+
+_UNCANCELLED = 0.1  # Of the flux's dependence on the normal slope. With more left, it is not given.
+_INDEPENDENT = 1e-8  # Conditions that differ by less at a node count as one.
+
+
+class Laws:
+    """A model's conservation laws and conditions, with their slopes. Not collective.
+
+    They are functions of each unknown's value and gradient, and of the constants.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.laws: list[Law] = conservation_laws(model)
+        coordinates = len(model.scope.coordinates)
+        orders = np.eye(1 + model.dimension, coordinates, -1, dtype=int).tolist()
+        jets = [Jet(name, tuple(each)) for name in model.unknowns for each in orders]
+        self._symbols: list[Symbol] = [*(jet.symbol for jet in jets), *model.constants]
+        self._inside = self._with_slopes([t for law in self.laws for t in (law.source, *law.flux)])
+        outflows = [
+            Add(*(normal(axis) * term for axis, term in enumerate(law.flux))) for law in self.laws
+        ]
+        self._on_boundary = [
+            self._with_slopes([*outflows, *(c.residual for c in each if model.order([c]) < 2)])
+            for each in model.conditions
+        ]
+
+    def _with_slopes(self, terms: list[Expr]) -> Formula:
+        slopes = [partial(terms, symbol) for symbol in self._symbols]
+        return Formula(each for row in zip(terms, *slopes, strict=True) for each in row)
+
+    def _evaluate(self, formula: Formula, nodes: Nodes, jets: Floats, constants: Floats) -> Floats:
+        given = dict(zip(self._symbols, [*jets.T, *constants], strict=True))
+        given |= {normal(axis): column for axis, column in enumerate(nodes.normals.T)}
+        table = self._model.scope.evaluate(formula, nodes.coordinates, given)
+        width = 1 + len(self._symbols)
+        # A node may lie just within a round hole, or on a singularity of the data.
+        table[~np.isfinite(table).all(axis=1)] = 0.0
+        return table.reshape(len(table), table.shape[1] // width, width)
+
+    def inside(self, nodes: Nodes, jets: Floats, constants: Floats) -> Floats:
+        """Return each law's source and flux: shape (nodes, laws, 1 + d, 1 + slopes)."""
+        table = self._evaluate(self._inside, nodes, jets, constants)
+        return table.reshape(len(table), len(self.laws), 1 + self._model.dimension, table.shape[2])
+
+    def outflows(
+        self, nodes: Nodes, jets: Floats, constants: Floats, sizes: Floats
+    ) -> tuple[Floats, Flags]:
+        """Return each law's flux · n, shape (nodes, laws, 1 + slopes), and where it is not given.
+
+        From each is taken the multiple of the conditions that best cancels its slopes, where the
+        jets have these ``sizes``. So the conditions' data stand in for the stencils if they can.
+        """
+        count = len(self.laws)
+        outflows = np.zeros((len(jets), count, 1 + len(self._symbols)))
+        is_open = np.zeros((len(jets), count), bool)
+        entries = np.array(self._model.conditions_of)[nodes.parts]
+        for entry in np.unique(entries[entries >= 0]):
+            here = entries == entry
+            on_part = nodes.subset(here)
+            table = self._evaluate(self._on_boundary[entry], on_part, jets[here], constants)
+            flux, conditions = np.split(table, [count], axis=1)
+            scaled = conditions[..., 1 : 1 + len(sizes)] * sizes
+            lengths = np.linalg.norm(scaled, axis=2, keepdims=True).clip(np.finfo(float).tiny)
+            inverse = np.linalg.pinv(scaled / lengths, _INDEPENDENT)
+            multiples = (flux[..., 1 : 1 + len(sizes)] * sizes) @ inverse
+            outflows[here] = flux - (multiples / lengths.swapaxes(1, 2)) @ conditions
+            before, after = (_across(each, on_part, sizes) for each in (flux, outflows[here]))
+            is_open[here] = after > _UNCANCELLED * before
+        return outflows, is_open
+
+
+def _across(flux: Floats, nodes: Nodes, sizes: Floats) -> Floats:
+    """Return how strongly a flux depends on the unknowns' normal slopes: shape (nodes, laws)."""
+    dimension = nodes.normals.shape[1]
+    slopes = flux[..., 1 : 1 + len(sizes)].reshape(*flux.shape[:2], -1, 1 + dimension)[..., 1:]
+    along_normal = np.einsum("nlkd,nd->nlk", slopes, nodes.normals)
+    return np.linalg.norm(along_normal * sizes[:: 1 + dimension], axis=2)

@@ -29,6 +29,7 @@ dependencies:
   - setuptools >=77
   - pytest
   - pytest-mpi
+  - pytest-xdist
   - hypothesis
   - bokeh >=3.1
   - ruff

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpmpi.arrays import Flags, Floats, Ints, starts
+from gpmpi.arrays import Flags, Floats, Ints, scramble, starts
 from gpmpi.geometry.cells import Cells
+from gpmpi.geometry.gauss import Pieces
 from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.shapes import Rim, Skin, Solid
@@ -45,6 +46,14 @@ def labelled(
     return samples.tidied()
 
 
+def branch_codes(branches: Sequence[Selector], points: Floats) -> Ints:
+    """Return a hash of which of the conditions hold at each point."""
+    codes = np.zeros(len(points), np.int64)
+    for branch in branches:
+        codes = scramble(codes + branch(points))
+    return codes
+
+
 def simplex_cells(corners: Floats) -> Floats:
     """Return the corners of cells, given those of segments or triangles: shape (n, 2 or 3, d).
 
@@ -53,7 +62,7 @@ def simplex_cells(corners: Floats) -> Floats:
     if corners.shape[1] < 3:
         return corners
     shortest = np.linalg.norm(np.roll(corners, -1, axis=1) - corners, axis=2).argmin(axis=1)
-    order = (shortest[:, None] + [0, 2, 1, 2]) % 3
+    order = (shortest[:, None] + np.array([0, 2, 1, 2])) % 3
     return np.take_along_axis(corners, order[..., None], axis=1)
 
 
@@ -129,6 +138,17 @@ class Boundary:
             result.parts[rows] = found.parts
             result.normals[rows] = found.normals
         return result
+
+    def pieces(self, branches: Sequence[Selector]) -> Pieces | None:
+        """Return what numbers the pieces that parts and ``branches`` cut the cells into, if any."""
+        if not (self.selectors or branches):
+            return None
+
+        def numbered(points: Floats, facets: Ints) -> Ints:
+            samples = self.samples(points, facets)
+            return samples.parts[:, 0] + branch_codes(branches, samples.coordinates)
+
+        return numbered
 
     def shadows(self, points: Floats, facets: Ints) -> tuple[Floats, Floats, Floats]:
         """For points on facets that stand for a sphere, return how they are cast onto it.

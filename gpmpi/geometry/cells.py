@@ -6,7 +6,7 @@ graded points, and the search for narrow features in the data.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -17,11 +17,6 @@ from gpmpi.geometry.sequences import kronecker, random_fractions
 from gpmpi.parallel.collective import Comm, anywhere, share
 from gpmpi.spatial.cloud import Metric, Partition
 
-# Gauss's rule with n nodes serves a side of up to entry n - 1, in spacings. On a wave of 30
-# spacings each is then right to about 1e-9, and so well within the collocation's own error.
-_GAUSS_REACH = np.array([0.003, 0.25, 1.2, 3.0, 5.0, 8.0])
-WIDEST_FOR_GAUSS = float(_GAUSS_REACH[-1])
-_MOST_NODES_A_CELL = 2**16  # Which lowers the order above six dimensions.
 _MOST_ROUNDS = 45  # Of halving. A side is then within a few hundred roundings of nothing.
 
 
@@ -94,12 +89,12 @@ class Cells(NamedTuple):
         return origins + _factors(fractions).prod(axis=-1) @ (self.corners - origins)
 
     def stretch(self, fractions: Floats, unit: Floats | float = 1.0) -> Floats:
-        """Return the k-dimensional measure per unit of the cube's, at (m, k) points: (cells, m)."""
+        """Return the k-dimensional measure per unit of the cube's, at such points: (cells, m)."""
         factors = _factors(fractions)
         offsets = (self.corners - self.corners[:, :1]) / unit
-        tangents = np.empty((len(offsets), len(fractions), self.dimension, offsets.shape[2]))
+        tangents = np.empty((len(offsets), fractions.shape[-2], self.dimension, offsets.shape[2]))
         for axis, signs in enumerate(2 * _cube(self.dimension).T - 1):
-            slopes = signs * np.delete(factors, axis, axis=2).prod(axis=2)
+            slopes = signs * np.delete(factors, axis, axis=-1).prod(axis=-1)
             tangents[:, :, axis] = slopes @ offsets
         if self.dimension == offsets.shape[2]:
             return np.abs(np.linalg.det(tangents))
@@ -156,7 +151,7 @@ def subdivided(comm: Comm, metric: Metric, cells: Cells, judge: Judge) -> Leaves
     for number in range(_MOST_ROUNDS + 1):
         if comm.size > 1:
             partition = Partition(comm, metric, cells.centres, cells.identity)
-            cells = Cells(*(partition.move(np.asarray(column)) for column in cells))
+            cells = Cells._make(partition.move(np.asarray(column)) for column in cells)
         axes, spacing = judge(cells)
         is_cut = axes.any(axis=1) & (number < _MOST_ROUNDS)
         is_leaf = ~is_cut & np.isfinite(spacing)
@@ -173,36 +168,6 @@ def grid(lines: list[Floats]) -> Floats:
     if not lines:
         return np.empty((1, 0))
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
-
-
-@cache
-def _gauss_rule(orders: tuple[int, ...]) -> tuple[Floats, Floats]:
-    rules = [np.polynomial.legendre.leggauss(order) for order in orders]
-    nodes = grid([(line + 1) / 2 for line, _ in rules])
-    return nodes, grid([weights / 2 for _, weights in rules]).prod(axis=1)
-
-
-def gauss_nodes(leaves: Leaves, unit: Floats) -> tuple[Floats, Floats, Ints]:
-    """Return nodes, their weights and their cells' tags. A longer side gets a higher order."""
-    cells = leaves.cells
-    highest = min(len(_GAUSS_REACH), int(_MOST_NODES_A_CELL ** (1 / max(cells.dimension, 1))))
-    spacings = cells.sides(unit) / leaves.spacing[:, None]
-    orders = np.minimum(1 + np.searchsorted(_GAUSS_REACH, spacings), highest)
-    codes = orders @ (highest + 1) ** np.arange(cells.dimension)
-
-    def by_order() -> Iterator[tuple[Floats, Floats, Ints]]:
-        yield np.empty((0, len(unit))), np.empty(0), cells.tags[:0]
-        for code, example in zip(*np.unique(codes, return_index=True), strict=True):
-            alike = cells.subset(codes == code)
-            fractions, weights = _gauss_rule(tuple(orders[example].tolist()))
-            yield (
-                alike.at(fractions).reshape(-1, len(unit)),
-                (alike.stretch(fractions) * weights).ravel(),
-                np.repeat(alike.tags, len(weights)),
-            )
-
-    nodes, weights, tags = (np.concatenate(column) for column in zip(*by_order(), strict=True))
-    return nodes, weights, tags
 
 
 def scattered(cells: Cells, counts: Floats, seed: int) -> tuple[Floats, Ints, Ints]:

@@ -26,6 +26,7 @@ _EXCESS = 5  # Candidates for each point wanted, so that thinning leaves no bare
 _CLEARANCE = {1: (0.4, 0.55, 0.78, 0.72), 2: (0.4, 0.55, 0.78, 0.75), 3: (0.4, 0.55, 0.78, 0.79)}
 _WALL_MARGIN = 0.45  # Spacings that interior points keep from the boundary.
 _BOUNDARY_GAIN = 0.55  # As in sampling.py.
+_FLOOR_STEP = 1.1  # Between the least spacings that are tried.
 _FIRST_STEPS = 8  # Along a path, before it is measured more finely where the spacing is small.
 _LONGEST_STEP = 1.0  # Spacings, along which the spacing is close to linear.
 _MOST_PIECES = 8  # That a step is cut into at once.
@@ -89,7 +90,7 @@ class Graded:
         self._boundary = boundary
         self._region = region = boundary.region
         self._metric = metric
-        self._spacing = spacing
+        self.spacing = spacing
         self._dimension = len(region.names)
         by_surface = [solid.paths() for solid in boundary.solids]
         self._surface_of = [k for k, paths in enumerate(by_surface) for _ in paths]
@@ -100,7 +101,7 @@ class Graded:
     def _judge(self, cells: Cells, prunes: bool) -> Verdict:
         region = self._region
         centres = cells.centres
-        spacing = self._spacing(centres)
+        spacing = self.spacing(centres)
         if prunes:
             radius = np.linalg.norm(cells.corners[:, 0] - centres, axis=1)
             may_meet = region.inside(centres, np.outer(radius, np.ones(self._dimension)), True)
@@ -130,6 +131,21 @@ class Graded:
         volume, surface = self._counts
         return (volume / factor + _BOUNDARY_GAIN * surface) / factor ** (self._dimension - 1)
 
+    def finest_for(self, most: float) -> float:
+        """Return the least spacing that would leave about ``most`` points, or 0 if any does."""
+        inner = self._inner
+        points = self._points_in(inner) * self._region.contains(inner.cells.centres)
+        allowed = most * self._counts[0] / self.count()
+        finest = self.spacing.finest
+        if self.count() <= most:
+            return 0.0
+        while finest < self.spacing.widest:
+            finest *= _FLOOR_STEP
+            thinning = np.minimum(inner.spacing / finest, 1.0) ** self._dimension
+            if self._comm.allreduce(float(points @ thinning)) <= allowed:
+                break
+        return finest
+
     def _on_rims(self, factor: float) -> list[tuple[int, Samples]]:
         comm = self._comm
         rims = []
@@ -142,7 +158,7 @@ class Graded:
         ]
         places = np.concatenate([rim.samples.coordinates for _, _, rim in rims])
         cuts = np.cumsum([len(rim.probes) for _, _, rim in rims])[:-1]
-        reaches = np.split(_PROBE_REACH * self._spacing(places), cuts)
+        reaches = np.split(_PROBE_REACH * self.spacing(places), cuts)
         pieces = []
         with together(comm):
             for number, ((kind, k, rim), reach) in enumerate(zip(rims, reaches, strict=True)):
@@ -178,5 +194,5 @@ class Graded:
         samples = Samples.joined([piece for _, piece in pieces])
         kinds = np.concatenate([np.full(len(piece.identity), kind) for kind, piece in pieces])
         clearance = np.array(_CLEARANCE[self._dimension])[kinds]
-        radius = clearance * factor * self._spacing(samples.coordinates)
+        radius = clearance * factor * self.spacing(samples.coordinates)
         return thin(self._comm, region, samples, kinds, radius)

@@ -1,40 +1,31 @@
 """Gauss quadrature over a region and its boundary, as fine as some spacing. All is collective.
 
 Flat facets and spheres are followed exactly. A point cloud, or a solid with very many facets, is
-filled with cubes instead, whose nodes are kept if they are inside.
+filled with cubes instead, of which those on the boundary are cut along it.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Indices, Ints
-from gpmpi.geometry.boundary import Boundary, Selector
-from gpmpi.geometry.cells import (
-    WIDEST_FOR_GAUSS,
-    Cells,
-    Judge,
-    Leaves,
-    Verdict,
-    gauss_nodes,
-    grid,
-    subdivided,
-)
+from gpmpi.geometry.boundary import Boundary, Selector, branch_codes
+from gpmpi.geometry.cells import Cells, Leaves, Verdict, subdivided
 from gpmpi.geometry.columns import columns
+from gpmpi.geometry.gauss import WIDEST_FOR_GAUSS, Pieces, divided_nodes, gauss_nodes, seams_along
 from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import Comm, Route, together, total
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 
 _ACROSS_A_CAP = 2  # Nodes between a facet and its sphere, which are a fraction of a spacing apart.
-_WIDEST_CUBE = 2.0  # Spacings. The boundary cuts them, so a high order would be wasted.
 _ON_A_SPHERE = 0.15  # Radii: the widest spacing that counts there, so that its curve is followed.
-# By the dimension of the boundary: how far, in spacings, a cell is cut where two parts meet in it.
-_SEAM = {0: np.inf, 1: 1e-7, 2: 0.1}
+_BESIDE_A_SEAM = 3.0  # Spacings: the widest cell, if there are seams, so that its probes find them.
+# By the dimension of a cell: its width, in spacings, if a seam runs aslant or turns in it.
+_AT_A_BEND = {2: 1 / 8, 3: 1.0}
 _IN_A_REACH = 6  # Spacings, for a closer look.
-_SEAM_PROBES = np.array([1e-6, 0.25, 0.5, 0.75, 1 - 1e-6])  # Along each axis of a cell.
 
 
 class Nodes(NamedTuple):
@@ -52,18 +43,10 @@ class Nodes(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: list["Nodes"]) -> "Nodes":
-        return cls(*(np.concatenate(column) for column in zip(*pieces, strict=True)))  # type: ignore[arg-type]
+        return cls._make(np.concatenate(column) for column in zip(*pieces, strict=True))
 
     def subset(self, keep: Flags | slice) -> "Nodes":
-        return Nodes(*(column[keep] for column in self))  # type: ignore[arg-type]
-
-
-def changes_part(boundary: Boundary, cells: Cells) -> Flags:
-    """Tell which cells of the boundary [domain.parts] divides. Not collective."""
-    probes = grid([_SEAM_PROBES] * cells.dimension)
-    points = cells.at(probes).reshape(-1, cells.corners.shape[2])
-    parts = boundary.samples(points, np.repeat(cells.tags, len(probes))).parts[:, 0]
-    return np.ptp(parts.reshape(-1, len(probes)), axis=1) > 0
+        return Nodes._make(column[keep] for column in self)
 
 
 class Tiling:
@@ -103,13 +86,16 @@ class Quadrature:
     """Rules that suit a ``cloud`` of points, given the ``spacing`` in its metric at each.
 
     They have about one node for each point, if that is the points' own spacing. Each node is on the
-    rank that is its home in the cloud.
+    rank that is its home in the cloud. An integrand may jump where one of the ``branches`` changes.
     """
 
-    def __init__(self, tiling: Tiling, cloud: Cloud, spacing: Floats) -> None:
+    def __init__(
+        self, tiling: Tiling, cloud: Cloud, spacing: Floats, branches: Sequence[Selector] = ()
+    ) -> None:
         self._tiling = tiling
         self._cloud = cloud
         self._spacing = spacing
+        self._branches = branches if len(cloud.metric.unit) <= 3 else ()
         self._comm: Comm = cloud.comm
         self._unit = cloud.metric.unit
         self._window: tuple[Floats, float] | None = None
@@ -145,38 +131,52 @@ class Quadrature:
         ghosts = cloud.ghosts(nearest(cloud, cloud.metric(coordinates), 1).indices)
         return ghosts.extend(self._spacing)[ghosts.sites]
 
-    def _by_spacing(self, cells: Cells, widest: float = WIDEST_FOR_GAUSS) -> Verdict:
+    def _on_boundary(self, cells: Cells) -> Floats:
+        """Return the spacing for cells of the boundary, which must follow a sphere's curve too."""
         spacing = self._spacing_in(cells)
-        return Verdict(cells.sides(self._unit) > widest * spacing[:, None], spacing)
-
-    def _on_boundary(self, cells: Cells) -> Verdict:
-        boundary = self._tiling.boundary
-        assert boundary is not None
-        spacing = self._spacing_in(cells)
-        if boundary.skin is not None:
-            radii = boundary.skin.radii[cells.tags]
+        skin = self._tiling.boundary and self._tiling.boundary.skin
+        if skin:
+            radii = skin.radii[cells.tags]
             is_curved = (radii > 0) & np.isfinite(spacing)
             spacing[is_curved] = np.minimum(spacing, _ON_A_SPHERE * radii)[is_curved]
-        spacings = cells.sides(self._unit) / spacing[:, None]
-        axes = spacings > WIDEST_FOR_GAUSS
-        if boundary.selectors:
-            with together(self._comm):
-                is_divided = changes_part(boundary, cells)
-            axes |= is_divided[:, None] & (spacings > _SEAM.get(cells.dimension, 1.0))
-        return Verdict(axes, spacing)
+        return spacing
 
-    def _leaves(self, cells: Cells, judge: Judge) -> Leaves:
-        return subdivided(self._comm, self._cloud.metric, cells.shared(self._comm), judge)
+    def _nodes(
+        self, cells: Cells, spacing_of: Callable[[Cells], Floats], pieces: Pieces | None
+    ) -> tuple[Floats, Floats, Ints]:
+        """Cut the cells to suit the spacing and the seams. Return nodes, weights and tags."""
+        comm = self._comm
+
+        def judge(cells: Cells) -> Verdict:
+            spacing = spacing_of(cells)
+            spacings = cells.sides(self._unit) / spacing[:, None]
+            if pieces is None:
+                return Verdict(spacings > WIDEST_FOR_GAUSS, spacing)
+            with together(comm):
+                crossed = (seams_along(cells, pieces) > 0).sum(axis=1)
+            widest = np.array([_BESIDE_A_SEAM, 1.0, _AT_A_BEND.get(cells.dimension, 1.0)])
+            return Verdict(spacings > widest[crossed.clip(max=2), None], spacing)
+
+        cells, spacing = subdivided(comm, self._cloud.metric, cells.shared(comm), judge)
+        if pieces is None:
+            return gauss_nodes(Leaves(cells, spacing), self._unit)
+        with together(comm):
+            is_divided = seams_along(cells, pieces).any(axis=1)
+            divided = divided_nodes(cells.subset(is_divided), pieces)
+        whole = gauss_nodes(Leaves(cells.subset(~is_divided), spacing[~is_divided]), self._unit)
+        points, weights, tags = (np.concatenate(pair) for pair in zip(whole, divided, strict=True))
+        return points, weights, tags
 
     def _at_home(self, nodes: Nodes) -> Nodes:
         cloud = self._cloud
         route = Route(self._comm, cloud.home(cloud.metric(nodes.coordinates)))
-        return Nodes(*map(route.send, nodes))  # type: ignore[arg-type]
+        return Nodes._make(route.send(np.asarray(column)) for column in nodes)
 
     @cached_property
     def _on_facets(self) -> tuple[Floats, Floats, Ints]:
-        assert self._tiling.boundary is not None
-        return gauss_nodes(self._leaves(self._tiling.boundary.cells, self._on_boundary), self._unit)
+        boundary = self._tiling.boundary
+        assert boundary is not None
+        return self._nodes(boundary.cells, self._on_boundary, boundary.pieces(self._branches))
 
     @cached_property
     def surface(self) -> Nodes:
@@ -197,8 +197,9 @@ class Quadrature:
         boundary = self._tiling.boundary
         if boundary is None or boundary.skin is None or not boundary.skin.radii.any():
             return []
-        curved = boundary.skin.radii[self._on_facets[2]] > 0
-        points, weights, facets = (column[curved] for column in self._on_facets)
+        points, weights, facets = self._on_facets
+        curved = boundary.skin.radii[facets] > 0
+        points, weights, facets = points[curved], weights[curved], facets[curved]
         spokes, growth, cosines = boundary.shadows(points, facets)
         weights = weights * cosines * np.linalg.norm(spokes, axis=1) * (growth - 1) / 2
         layers = []
@@ -213,12 +214,13 @@ class Quadrature:
         """The rule in the region. Near a round hole some weights are negative."""
         region = self._tiling.region
         cells = self._tiling.volume
+        branches = [*self._branches, *([region.contains] if cells is None else [])]
+        pieces = (lambda points, _: branch_codes(branches, points)) if branches else None
         if cells is None:
             box = Cells.of_box(region.low, region.high)
-            cubes = self._leaves(box, partial(self._by_spacing, widest=_WIDEST_CUBE))
-            points, weights, _ = gauss_nodes(cubes, self._unit)
+            points, weights, _ = self._nodes(box, self._spacing_in, pieces)
             return self._at_home(Nodes.inside(points, weights).subset(region.contains(points)))
-        points, weights, windings = gauss_nodes(self._leaves(cells, self._by_spacing), self._unit)
+        points, weights, windings = self._nodes(cells, self._spacing_in, pieces)
         nodes = Nodes.joined([Nodes.inside(points, weights * windings), *self._caps()])
         return self._at_home(nodes.subset(nodes.weights != 0))
 

@@ -134,7 +134,7 @@ class Tabulated(Table):
 
 
 class Points(Table):
-    """[points]: about how many there are or the ``tolerance`` that they must meet, and their lie."""
+    """[points]: about how many there are or the ``tolerance`` to meet, and how they lie."""
 
     count: Count | None = None
     tolerance: Annotated[Positive, Field(ge=1e-12, lt=1)] | None = None
@@ -248,6 +248,7 @@ class Solver(Table):
     max_steps: Count = 50
     steps: Count | None = None
     samples: Annotated[Count, Field(ge=10, le=10_000)] | None = None
+    balance: bool = True
     petsc: Options = ""
 
     @model_validator(mode="after")

@@ -46,9 +46,12 @@ class BorderRows:
         self._directions = directions
         self._whitened = whitened
         covariance = total(comm, rows @ directions.T)
-        self._variance = slack * np.abs(covariance.diagonal()).sum()
-        self._covariance = covariance + self._variance * np.eye(len(rows))
-        if not slack and np.linalg.matrix_rank(covariance / covariance.diagonal()) < len(rows):
+        own = np.abs(covariance.diagonal())
+        self._variance = slack * np.where(own > 0, own, own.max() or 1.0)
+        self._covariance = covariance + np.diag(self._variance)
+        if not slack and np.linalg.matrix_rank(covariance / own.clip(np.finfo(float).tiny)) < len(
+            rows
+        ):
             raise ConvergenceError(
                 "The constraints repeat each other or the equations. Remove one."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from sympy import Expr, S, Symbol
@@ -15,9 +15,10 @@ from gpmpi.geometry.region import Region
 from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Problem
 from gpmpi.language.algebra import Value
+from gpmpi.language.formula import Formula
 from gpmpi.language.jumps import refuse_jumps
 from gpmpi.language.scope import Scope, reading
-from gpmpi.language.symbols import Jet, jets_in, normal, substitute
+from gpmpi.language.symbols import Jet, Positive, jets_in, nodes, normal, substitute, symbols_in
 from gpmpi.model.checks import refuse_normals
 from gpmpi.model.equations import Equations, in_force, spatial_order
 from gpmpi.model.evolution import RATE, Evolution, past
@@ -25,6 +26,7 @@ from gpmpi.model.floating import source_of, with_sources
 from gpmpi.model.observations import Observed
 from gpmpi.model.rules import Equation, Rule
 
+_MOST_BRANCHES = 200  # That quadrature follows. Each is evaluated many times at every seam.
 _USUAL_SAMPLES = 100  # They give a standard deviation to about 7 %.
 
 # For each side that a point lies on: the place of its conditions in Model.conditions, and which
@@ -127,6 +129,19 @@ class Model:
     def contains(self, coordinates: Floats) -> Flags:
         """Tell which rows lie in the region. A column for a stepped time is ignored."""
         return self.region.contains(coordinates[:, : self.dimension])
+
+    def branches(self, expressions: Iterable[Expr], time: float | None = None) -> list[Selector]:
+        """Return the comparisons of coordinates at which the expressions may jump or kink."""
+        coordinates = set(self.scope.coordinates)
+        tests = [node for node in nodes(expressions) if isinstance(node, Positive)]
+        return [
+            partial(self._holds, Formula([test]), time)
+            for test in tests[:_MOST_BRANCHES]
+            if symbols_in([test]) <= coordinates
+        ]
+
+    def _holds(self, test: Formula, time: float | None, points: Floats) -> Flags:
+        return self.scope.evaluate(test, self.at_time(points, time))[:, 0] == 1
 
     def refuse_jumps(self) -> None:
         """Raise InputError if an expression is differentiated across a jump in the region."""

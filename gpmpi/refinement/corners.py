@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpmpi.arrays import Floats, scramble
-from gpmpi.geometry.boundary import Boundary
+from gpmpi.geometry.boundary import Boundary, Selector
 from gpmpi.geometry.cells import Cells, Verdict, subdivided
-from gpmpi.geometry.quadrature import changes_part
+from gpmpi.geometry.gauss import Pieces, seams_along
 from gpmpi.geometry.sequences import kronecker
 from gpmpi.parallel.collective import Comm, share, together
 from gpmpi.spatial.cloud import Metric
@@ -21,8 +21,8 @@ _ALONG_A_PATH = 16  # Marks.
 # The fewest spacings along a closed path, by dimension, and along one between corners.
 _ROUND_A_LOOP = {2: 32, 3: 16}
 _BETWEEN_CORNERS = {2: 3, 3: 1.5}
-_ACROSS_A_HOLE = 5  # Spacings, in 3-D.
-_ON_A_HOLE = 100  # Marks.
+_ACROSS_A_HOLE = 9  # Spacings, in 3-D.
+_ON_A_HOLE = 200  # Marks.
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Tips:
         return Marks.of(comm, metric, self.coordinates[own], rows, own, slope)
 
 
-def _seams(comm: Comm, boundary: Boundary, metric: Metric) -> Floats:
-    """Return the places on a 2-D boundary where [domain.parts] divides it."""
+def _seams(comm: Comm, boundary: Boundary, metric: Metric, pieces: Pieces) -> Floats:
+    """Return the places on a 2-D boundary where its ``pieces`` meet."""
 
     def judge(cells: Cells) -> Verdict:
         with together(comm):
-            is_divided = changes_part(boundary, cells)
+            is_divided = seams_along(cells, pieces).any(axis=1)
         shares = cells.sides(metric.unit) / metric.side
         axes = (shares > 1 / _FIRST_PIECES) | (is_divided[:, None] & (shares > _SEAM_SIZE))
         return Verdict(axes, np.where(is_divided, 1.0, np.inf))
@@ -61,16 +61,16 @@ def _seams(comm: Comm, boundary: Boundary, metric: Metric) -> Floats:
     return np.unique(np.concatenate(comm.allgather(places)), axis=0)
 
 
-def find_tips(comm: Comm, boundary: Boundary, metric: Metric) -> Tips:
-    """Return the places where the boundary turns or changes its part. None asks for anything."""
+def find_tips(comm: Comm, boundary: Boundary, metric: Metric, branches: list[Selector]) -> Tips:
+    """Return the places where the boundary turns, or changes its part or its data's branch."""
     places = [np.empty((0, len(metric.unit)))]
     if len(metric.unit) == 2:
         with together(comm):
             for k, solid in enumerate(boundary.solids):
                 corners = boundary.on(k, solid.corners())
                 places.append(corners.coordinates[corners.parts[:, 1] >= 0])
-        if boundary.selectors:
-            places.append(_seams(comm, boundary, metric))
+        if pieces := boundary.pieces(branches):
+            places.append(_seams(comm, boundary, metric, pieces))
     coordinates = np.concatenate(places)
     return Tips(coordinates, np.full(len(coordinates), np.inf))
 

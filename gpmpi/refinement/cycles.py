@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.inputs.problem import USUAL_COUNT
 from gpmpi.parallel.collective import largest
 from gpmpi.progress import Progress
-from gpmpi.refinement.goal import USUAL_TOLERANCE, Goal
+from gpmpi.refinement.goal import USUAL_TOLERANCE, WORST_ACCEPTED, Goal, shares_of_the_rise
 from gpmpi.refinement.indicator import Indicator
 from gpmpi.refinement.placement import Placed, Placer
 from gpmpi.solver.approach import Approach
@@ -24,7 +25,7 @@ from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 
 _STARTER = 625  # Even points, whose solution starts a nonlinear problem on the first graded ones.
-_FIRST_OF_A_COUNT = 3  # With a count, the first cycle has so many times fewer points, or more.
+_FIRST_OF_A_COUNT = 4  # With a count, the first cycle has so many times fewer points, or more.
 _LEAST_GROWTH = 1.6  # Of the points, in a cycle. With less, two cycles would share their error.
 _MOST_GROWTH = 3.0
 _COARSEST = 0.92  # Of the spacing, so that a cycle's change shows the error everywhere.
@@ -36,6 +37,7 @@ _WITHIN = 0.96  # Of the most points, since their number is foreseen only to a f
 _SAFETY = 2.0  # The error may contract so many times less than the indicator does.
 _FASTEST_CREDIBLE = 0.15  # The error, as a share of the change from the cycle before,
 _SLOWEST = 2.0  # and the most that it is taken to be.
+_BY_CHANCE = 0.3  # Of the estimate before, contracted: the least that is believed.
 _AIM = 0.5  # Of the tolerance, so that one more cycle is seldom needed for a near miss.
 _PATIENCE = 3  # Cycles in which the estimate must fall,
 _PROGRESS = 0.5  # to this share.
@@ -58,7 +60,7 @@ class Reached(NamedTuple):
 
 @dataclass(frozen=True)
 class _Cycle:
-    """``likely`` is the best guess at the relative error, where the estimate errs on the high side."""
+    """``likely`` is the best guess at the relative error, since the estimate errs high."""
 
     placed: Placed
     plan: Plan
@@ -89,7 +91,9 @@ class Refinement:
         self._goal = goal
         self._progress = progress
         self._watch = watch
+        self._can_move = True  # Unless a given count is too few to grade.
         self._placer = Placer(even, plan)
+        self._may_stay_even = goal.count is not None and not self._placer.has_features
         self._conservation = Conservation.of(even.model, plan)
         self._approach = Approach(None, progress, persists=True)
 
@@ -101,11 +105,13 @@ class Refinement:
             contraction = indicator.norm() / last.indicator.norm()
             left = contraction / max(1 - contraction, np.finfo(float).tiny)
             factor = float(np.clip(_SAFETY * left, _FASTEST_CREDIBLE, _SLOWEST))
-            climbed = climbed._replace(error=factor * fine.moved)
+            error = factor * fine.moved
+            if last.climbed.error is not None:  # Two cycles may agree by chance.
+                error = np.maximum(error, _BY_CHANCE * min(contraction, 1.0) * last.climbed.error)
+            climbed = climbed._replace(error=error)
             optimism = min(left / factor, 1.0)
-        share = np.inf
+        share = climbed.share
         if climbed.error is not None:
-            share = float(fine.shares(whole_error(fine, climbed.error)).max())
             self._progress.say(f"  estimated error {share:.1e} of the variation")
             if share <= self._goal.tolerance and not self._goal.count:
                 share = max(share, self._watch(climbed))
@@ -124,22 +130,39 @@ class Refinement:
         climbed = climb(with_losses(placed.level), self._plan, self._progress, self._conservation)
         return self._assessed(placed, self._plan, climbed, None)
 
-    def _starter(self) -> Refined | None:
-        """Return a rough solution on even points, which Gauss-Newton finds more surely there."""
-        if not self._even.is_linear and self._plan.guess is None:
-            with suppress(ConvergenceError):
-                return climb(self._even.coarsened(_STARTER), self._plan, self._progress, None).fine
+    def _trial(self) -> Climb | None:
+        """Return a solution on a few even points, if it is needed and can be found.
+
+        Gauss-Newton reaches one more surely there. It may also show that the corners are harmless.
+        """
+        if self._may_stay_even:
+            level = self._even.coarsened(USUAL_COUNT)
+            conservation = copy(self._conservation)
+        elif not self._even.is_linear and self._plan.guess is None:
+            level = self._even.coarsened(_STARTER)
+            conservation = None
+        else:
+            return None
+        with suppress(ConvergenceError):
+            return climb(level, self._plan, self._progress, conservation)
         return None
 
-    def _on_graded_points(self) -> _Cycle:
+    def _first(self) -> _Cycle:
         goal = self._goal
+        if self._placer.is_plain:
+            return self._on_even_points()
         most = round(goal.most / _LEAST_GROWTH)
-        count = self._even.cloud.count
+        count = min(self._even.cloud.count, round(most / _LEAST_GROWTH))
         if goal.count:
-            most = goal.count // 2
             count = min(goal.count // _FIRST_OF_A_COUNT, USUAL_COUNT)
-        placed = self._placer.first(min(count, most), most)
-        fine = self._solved(placed, self._plan, self._starter())
+        placed = self._placer.first(count, most)
+        if placed is None:
+            self._can_move = False
+            return self._on_even_points()
+        trial = self._trial()
+        if trial is not None and self._may_stay_even and trial.share <= goal.tolerance:
+            return self._on_even_points()
+        fine = self._solved(placed, self._plan, trial and trial.fine)
         return self._assessed(placed, self._plan, Climb(fine, [], None), None)
 
     def _order_for(self, last: _Cycle) -> Plan:
@@ -154,21 +177,30 @@ class Refinement:
             plan = plan.smoother() or plan
         return plan
 
+    def _budget(self, last: _Cycle) -> int:
+        """Return the most points. A modest budget is stretched for a result that would fail."""
+        goal = self._goal
+        error = last.climbed.error
+        if error is None or shares_of_the_rise(last.climbed.fine, error).max() <= WORST_ACCEPTED:
+            return goal.most
+        return goal.utmost
+
     def _following(self, last: _Cycle) -> _Cycle:
         goal = self._goal
         plan = self._order_for(last)
         if goal.count:
             count = min(goal.count, round(_MOST_GROWTH * _LEAST_GROWTH * last.count))
-            wanted = last.indicator.for_count(count, _COARSEST_FOR_A_COUNT)
-            placed = self._placer.following(last.placed, wanted, count, count)
+            coarsest = _COARSEST_FOR_A_COUNT
         else:
             # The next estimate will be a share of the error that there is now.
             excess = _FASTEST_CREDIBLE * last.likely / (_AIM * goal.tolerance)
             order = min(kernel.nu for kernel in plan.kernels)
             growth = excess ** (self._even.model.dimension / order) if plan is last.plan else 0.0
             growth = np.clip(growth if last.share < np.inf else 0.0, _LEAST_GROWTH, _MOST_GROWTH)
-            wanted = last.indicator.for_count(min(growth * last.count, goal.most), _COARSEST)
-            placed = self._placer.following(last.placed, wanted, 0, round(_WITHIN * goal.most))
+            count = min(round(growth * last.count), self._budget(last))
+            coarsest = _COARSEST
+        most = round(_WITHIN * self._budget(last))
+        placed = self._placer.following(last.placed, last.indicator, count, coarsest, most)
         fine = self._solved(placed, plan, last.climbed.fine)
         coarser = [*last.climbed.coarser[-1:], last.climbed.fine]
         check_compatible(fine.level, fine.limit, [each.state.constants for each in coarser])
@@ -186,15 +218,16 @@ class Refinement:
     def _goes_on(self, last: _Cycle, moves: int) -> bool:
         goal = self._goal
         if not goal.count:
-            has_room = _ROOM * last.count <= goal.most or last.climbed.error is None
+            has_room = _ROOM * last.count <= self._budget(last) or last.climbed.error is None
             return last.share > goal.tolerance and has_room
         if _ROOM * last.count <= goal.count and last.placed.level.is_refined:
             return True
-        return last.share > goal.tolerance and moves < _MOST_MOVES and last.gain > _WORTH_MOVING
+        may_move = self._can_move and moves < _MOST_MOVES
+        return may_move and last.share > goal.tolerance and last.gain > _WORTH_MOVING
 
     def __call__(self) -> Reached:
         """Raises ConvergenceError if there is no solution on the first points."""
-        last = self._on_even_points() if self._placer.is_plain else self._on_graded_points()
+        last = self._first()
         shares = [last.share]
         moves = 0  # Of a given count of points, once they are all in use.
         is_stuck = False

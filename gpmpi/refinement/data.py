@@ -31,6 +31,9 @@ _UNRESOLVED = 0.35
 _FELT = 0.01  # Likewise. With less, cells twice as long would have done.
 # By the dimension of the cells: the share of a datum's integral that one may miss.
 _MATTERS = {1: 1e-3, 2: 1e-3, 3: 3e-3}
+# Terms that cancel leave rounding, which changes as much when the samples move by this share of a
+_JIGGLE = 1e-6  # cell. Anything that is real changes
+_NOISE = 300  # so many times less than its highest difference.
 _SMALLEST = 1e-7  # Of the domain: the least side of a cell.
 _MOST_SEARCHED = 2000  # Cells at once, in which bounds alone suggest a peak. They may be loose.
 
@@ -68,10 +71,10 @@ class _Survey:
         self._settled = np.zeros(len(data))  # Each datum's integral over the cells that are done.
         self._highest = np.zeros(len(data))  # Its largest size so far.
 
-    def _values(self, cells: Cells) -> Floats:
+    def _values(self, cells: Cells, shift: float = 0.0) -> Floats:
         """Return the data at each cell's samples, with NaN where they are not read."""
         model = self._model
-        fractions = grid([_LINE] * cells.dimension)
+        fractions = grid([_LINE + shift] * cells.dimension)
         points = cells.at(fractions).reshape(-1, model.dimension)
         normals = np.zeros_like(points)
         if self._entry is None:
@@ -94,6 +97,9 @@ class _Survey:
         differences = [np.nan_to_num(np.diff(values, _SAMPLES - 1, axis)) for axis in axes]
         difference = np.max([np.abs(each).max(axis=axes) for each in differences], axis=0)
         sizes = np.abs(np.nan_to_num(values))
+        rough = np.flatnonzero((difference > _FELT * sizes.max(axis=axes)).any(axis=1))
+        jitter = np.nan_to_num(self._values(cells.subset(rough), _JIGGLE) - values[rough])
+        difference[rough] *= _NOISE * np.abs(jitter).max(axis=axes) < difference[rough]
         return _Sampled(sizes.max(axis=axes), sizes.mean(axis=axes), difference)
 
     def _bounds(self, cells: Cells) -> Floats:

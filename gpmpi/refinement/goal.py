@@ -1,9 +1,14 @@
-"""What a steady solve aims at, and how many points it may spend on that. Not collective."""
+"""What a steady solve aims at, and how many points it may spend on that."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from gpmpi.arrays import Floats
 from gpmpi.model.model import Model
+from gpmpi.solver.forward import Refined
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.start import boundary_means
 
 USUAL_TOLERANCE = 1e-4
 WORST_ACCEPTED = 1e-2  # With no tolerance and no count, a larger error is a failure.
@@ -13,8 +18,20 @@ _MODEST = {1: 20_000, 2: 40_000, 3: 12_000}
 _SPARED = (
     1.5  # The memory is for so many times the points, since quadrature and graded ones need more.
 )
+_STRETCHED = {1: 1, 2: 2, 3: 4}  # By dimension: times the modest budget, rather than fail.
 _BRACKET = 1.2  # The factor within which the most points that fit are found.
 _MOST_POINTS = 10**8
+
+
+def shares_of_the_rise(fine: Refined, error: Floats) -> Floats:
+    """Return the errors beside the variation or, if larger, the rise over the boundary's values.
+
+    A well-conducting part is nearly even, and what matters is how far it is above the ambient.
+    Collective.
+    """
+    level = fine.level
+    rise = level.rms(fine.state.values - boundary_means(level))
+    return np.minimum(fine.shares(error), error / np.maximum(rise, np.finfo(float).tiny))
 
 
 def _most_that_fit(plan: Plan, least: int) -> int:
@@ -41,6 +58,7 @@ class Goal:
     count: int | None
     modest: int
     most: int
+    utmost: int  # For a result that would otherwise fail.
     placed: bool
 
     @classmethod
@@ -54,5 +72,9 @@ class Goal:
         modest = max(min(round(modest), fitting), 2 * keys.even)
         count = None if keys.tolerance else keys.count
         most = count or keys.max or (fitting if keys.tolerance else modest)
+        is_bounded = count or keys.max or keys.tolerance
+        utmost = (
+            most if is_bounded else max(most, min(_STRETCHED[min(dimension, 3)] * modest, fitting))
+        )
         tolerance = keys.tolerance or USUAL_TOLERANCE
-        return cls(tolerance, keys.tolerance is not None, count, modest, most, placed)
+        return cls(tolerance, keys.tolerance is not None, count, modest, most, utmost, placed)

@@ -8,18 +8,13 @@ from gpmpi.refinement.cycles import Reached
 from gpmpi.refinement.goal import Goal
 from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.discretise import discretise, with_losses
-from gpmpi.solver.forward import Climb, checked, climb, whole_error
+from gpmpi.solver.forward import checked, climb
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 
 _GROWTH = 3  # Of the points, in a round.
 _ROOM = 1.25  # Times the points: a smaller budget is not worth another round.
 _PROGRESS = 0.7  # Of the estimate: what a round must bring it below.
-
-
-def _share(climbed: Climb) -> float:
-    fine, _, error = climbed
-    return np.inf if error is None else float(fine.shares(whole_error(fine, error)).max())
 
 
 def grown(level: Level, plan: Plan, goal: Goal, progress: Progress) -> Reached:
@@ -34,7 +29,7 @@ def grown(level: Level, plan: Plan, goal: Goal, progress: Progress) -> Reached:
             return Reached(climbed, plan)
         if climbed.error is None:
             climbed = checked(climbed, plan, progress)
-        before, share = share, _share(climbed)
+        before, share = share, climbed.share
         count = level.cloud.count
         is_stuck = share > _PROGRESS * before
         if share <= goal.tolerance or _ROOM * count > goal.most or is_stuck:

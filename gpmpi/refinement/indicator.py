@@ -78,7 +78,7 @@ class Indicator:
     def worst_place(self) -> Floats:
         """Return the coordinates of the point at which it is largest."""
         cloud = self._level.cloud
-        own = (-np.inf, [])
+        own: tuple[float, list[float]] = (-np.inf, [])
         if len(cloud):
             own = (self.local.max(), cloud.coordinates[self.local.argmax()].tolist())
         return np.array(max(cloud.comm.allgather(own))[1])
@@ -118,6 +118,6 @@ def _averaged(level: Level, squares: Floats) -> Floats:
     ghosts = cloud.ghosts(near.indices)
     added, count = (
         np.bincount(near.queries, ghosts.extend(each)[ghosts.sites], len(cloud))
-        for each in (squares * is_finest, is_finest)
+        for each in (squares * is_finest, is_finest.astype(float))
     )
     return np.sqrt(added / np.maximum(count, 1))

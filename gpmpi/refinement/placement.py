@@ -11,7 +11,7 @@ from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, largest, mean, share
 from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
-from gpmpi.refinement.indicator import Indicator, Wanted
+from gpmpi.refinement.indicator import Indicator
 from gpmpi.solver.discretise import ordered
 from gpmpi.solver.forward import Refined
 from gpmpi.solver.level import Level
@@ -22,10 +22,17 @@ from gpmpi.timing import phase
 
 # By dimension: the most that the spacing grows for each unit of distance. A stencil then spans
 # about a factor of two, and a re-entrant corner in 2-D costs 200 points for each factor e.
-SLOPE = {1: 0.08, 2: 0.15, 3: 0.3}
+SLOPE = {1: 0.08, 2: 0.15, 3: 0.2}
 _FIRST_TIP = 0.01  # Of the even spacing, at a corner that is likely to be singular.
 _FIRST_EDGE = 0.6  # Likewise along an edge in 3-D, where each halving doubles the cost.
 _DEEPEST = 1e-7  # Of the domain: the least spacing. Rounding in the geometry is a hundredth of it.
+# By dimension, of the even spacing: grading that cannot go below this is worse than none.
+_SHALLOWEST = {1: 0.5, 2: 0.1, 3: 0.7}
+_MOST_SURVEYS = 3
+_OVERSHOOT = 1.5  # Times the points that a cycle asks for.
+_STRETCH = 1.15  # So many points too many are removed by widening all spacings, and so the slope.
+_LOG_FACTORS = (-20.0, 20.0)
+_DIGITS = 6  # Of that widening, so that the order of a sum over ranks does not show.
 _OWN_CELL = 0.7  # Spacings: how far from a point the spacing that it wants holds.
 _NEAR_A_SINGULARITY = 2.5  # Spacings.
 _SPACING_BIAS = 1.15  # The distance to the last of a point's near neighbours, over the spacing.
@@ -60,7 +67,9 @@ class Placer:
             *narrow_data(self._comm, even.model, metric, self._widest, self.slope),
         ]
         self._features = [marks for marks in features if marks.cloud.count]
-        self._tips = find_tips(self._comm, boundary, metric)
+        conditions = [each.residual for entry in self._model.conditions for each in entry]
+        self.has_features = bool(self._features)
+        self._tips = find_tips(self._comm, boundary, metric, self._model.branches(conditions))
         self.is_plain = (
             not self._features and largest(self._comm, -even.singular_distance) == -np.inf
         )
@@ -78,8 +87,11 @@ class Placer:
         singular = np.concatenate(self._comm.allgather(ghosts.extend(is_near)[ghosts.sites]))
         return self._tips.at_most(np.where(singular, _FIRST_TIP * self._widest, np.inf))
 
-    def first(self, count: int, most: int) -> Placed:
-        """Return about ``count`` even points, with more at features, up to ``most`` in all."""
+    def first(self, count: int, most: int) -> Placed | None:
+        """Return about ``count`` even points with more at features, or None if ``most`` are few.
+
+        The finest features are left for later cycles, if there are too many.
+        """
         even = self._even
         widest = self._widest * (even.cloud.count / count) ** (1 / self._model.dimension)
         marks = list(self._features)
@@ -87,32 +99,60 @@ class Placer:
             edges = even.cloud.subset(even.singular_distance == 0)
             spacing = np.full(len(edges), _FIRST_EDGE * widest)
             marks.append(Marks(edges, spacing, np.full(len(edges), self._widest / 2), self.slope))
-        return self._placed(marks, self._singular_tips(), widest, 0, most)
+        tips = self._singular_tips()
+        survey = self._surveyed(marks, tips, widest)
+        finest = survey.finest_for(most)
+        if finest > _SHALLOWEST[self._model.dimension] * widest:
+            return None
+        if finest > survey.spacing.finest:
+            survey = self._surveyed(marks, tips, widest, finest)
+        return self._placed(survey, tips, 1.0)
 
-    def following(self, last: Placed, wanted: Wanted, fewest: int, most: int) -> Placed:
-        """Return points with the ``wanted`` spacing, scaled if their count is beyond the bounds."""
+    def following(
+        self, last: Placed, indicator: Indicator, count: float, coarsest: float, most: int
+    ) -> Placed:
+        """Return about ``count`` points that would even out the error, and at ``most`` so many.
+
+        Their spacing is nowhere above ``coarsest`` times the last. If that is above 1, the count is
+        met closely.
+        """
         cloud = last.level.cloud
-        marks = Marks(cloud, wanted.spacing, _OWN_CELL * last.spacing, self.slope).limited()
-        tips = replace(last.tips, spacing=wanted.tips)
-        widest = largest(self._comm, marks.spacing)
-        return self._placed([*self._features, marks], tips, widest, fewest, most)
+        asked = count
+        for _ in range(_MOST_SURVEYS):
+            wanted = indicator.for_count(asked, coarsest)
+            marks = Marks(cloud, wanted.spacing, _OWN_CELL * last.spacing, self.slope).limited()
+            tips = replace(last.tips, spacing=wanted.tips)
+            widest = largest(self._comm, marks.spacing)
+            survey = self._surveyed([*self._features, marks], tips, widest)
+            allowed = count if coarsest > 1 else min(most, _OVERSHOOT * count)
+            if survey.finest_for(allowed * _STRETCH) <= survey.spacing.finest:
+                break
+            asked *= allowed / survey.count()  # The limit on the slope has added the rest.
+        else:
+            finest = min(survey.finest_for(allowed * _STRETCH), widest)
+            survey = self._surveyed([*self._features, marks], tips, widest, finest)
+        goal = count if coarsest > 1 else min(survey.count(), most)
+        factor = np.exp(brentq(lambda x: survey.count(np.exp(x)) - goal, *_LOG_FACTORS))
+        return self._placed(survey, tips, round(factor, _DIGITS))
 
     def indicator(self, placed: Placed, solved: Refined) -> Indicator:
         return Indicator(solved, placed.spacing, placed.tips, self.slope)
 
-    def _placed(
-        self, marks: list[Marks], tips: Tips, widest: float, fewest: int, most: int
-    ) -> Placed:
-        comm = self._comm
-        every = [*marks, tips.marks(comm, self._metric, self.slope)]
-        asking = tuple(each for each in every if each.cloud.count)
-        spacing = Spacing(asking, _DEEPEST * self._metric.side, widest)
+    def _surveyed(
+        self, marks: list[Marks], tips: Tips, widest: float, finest: float = 0.0
+    ) -> Graded:
         with phase("points"):
-            graded = Graded(comm, self._boundary, self._metric, spacing)
-            goal = float(np.clip(graded.count(), fewest, most))
-            factor = float(np.exp(brentq(lambda x: graded.count(np.exp(x)) - goal, -20, 20)))
-            factor = round(factor, 6)  # So that the order of a sum over ranks does not show.
-            samples = graded.samples(factor, self._model.problem.points.seed)
-        spacing = replace(spacing, factor=factor)
-        level = ordered(comm, self._model, self._plan, samples, spacing)
-        return Placed(level, spacing(level.cloud.coordinates), tips)
+            every = [*marks, tips.marks(self._comm, self._metric, self.slope)]
+            asking = tuple(each for each in every if each.cloud.count)
+            spacing = Spacing(asking, max(finest, _DEEPEST * self._metric.side), widest)
+            return Graded(self._comm, self._boundary, self._metric, spacing)
+
+    def _placed(self, survey: Graded, tips: Tips, factor: float) -> Placed:
+        with phase("points"):
+            samples = survey.samples(factor, self._model.problem.points.seed)
+        spacing = replace(survey.spacing, factor=factor)
+        level = ordered(self._comm, self._model, self._plan, samples, spacing)
+        pitch = level.grading.pitch
+        return Placed(
+            level, pitch * largest(self._comm, spacing(level.cloud.coordinates[pitch == 1])), tips
+        )

@@ -4,26 +4,15 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.refinement.cycles import Reached
-from gpmpi.refinement.goal import WORST_ACCEPTED, Goal
+from gpmpi.refinement.goal import WORST_ACCEPTED, Goal, shares_of_the_rise
 from gpmpi.results.outputs import measured
 from gpmpi.results.snapshot import Comparison, Snapshot
-from gpmpi.solver.forward import Climb, Refined, whole_error
-from gpmpi.solver.start import boundary_means
+from gpmpi.solver.forward import Climb
 
 _FOR_AN_OUTPUT = 2.0  # One number's error falls less surely than an RMS does.
 _MOST_SHARE = 4.0  # Of a difference, which may be nothing but rounding.
 _ZERO = 3.0  # Errors.
 _OUTPUT_ALLOWANCE = 10.0  # Times the tolerance. Outputs take derivatives, and cancel.
-
-
-def _shares_of_the_rise(fine: Refined, error: Floats) -> Floats:
-    """Return the errors beside the variation or, if larger, the rise over the boundary's values.
-
-    A well-conducting part is nearly even, and what matters is how far it is above the ambient.
-    """
-    level = fine.level
-    rise = level.rms(fine.state.values - boundary_means(level))
-    return np.minimum(fine.shares(error), error / np.maximum(rise, np.finfo(float).tiny))
 
 
 def shortfall(reached: Reached, error: Floats, goal: Goal) -> str | None:
@@ -35,7 +24,7 @@ def shortfall(reached: Reached, error: Floats, goal: Goal) -> str | None:
         bound = goal.tolerance
         opening = f"The tolerance of {bound:g} was not met"
     elif goal.placed and not goal.count:
-        shares = _shares_of_the_rise(fine, error)
+        shares = shares_of_the_rise(fine, error)
         bound = WORST_ACCEPTED
         opening = "The solution does not settle under refinement"
     else:
@@ -74,7 +63,7 @@ def comparisons(climbed: Climb) -> list[Comparison]:
     fine, coarser, error = climbed
     if error is None or fine.moved is None:
         return []
-    whole = fine.shares(whole_error(fine, error)).max()
+    whole = climbed.share
     found = []
     apart = 0.0
     for each, finer in zip(coarser[::-1], [fine, *coarser[:0:-1]], strict=False):

@@ -51,7 +51,7 @@ def component_titles(model: Model, title: str, sizes: tuple[int, ...]) -> list[s
 
 def flattened(model: Model, outputs: Mapping[str, Mapping[str, Any]]) -> dict[str, Output]:
     """Return a summary's outputs with an entry for each component."""
-    flat = {}
+    flat: dict[str, Output] = {}
     for name, output in outputs.items():
         titles = component_titles(model, name, np.shape(output["value"]))
         figures = (np.array(output[key], float).ravel().tolist() for key in Output._fields)
@@ -98,8 +98,10 @@ def _stand_ins(snapshot: Snapshot, estimates: Sequence[float]) -> list[Compariso
 def _samples(snapshot: Snapshot, summary: Mapping[str, Any]) -> list[Variant]:
     draws = np.reshape(summary["parameter_samples"], (len(summary["parameters"]), -1))
     variants = []
-    for k in range(min(_MOST_SAMPLES, snapshot.fields[0].samples.shape[2])):
-        fields = [_changed(field, field.samples[..., k]) for field in snapshot.fields]
+    drawn = [field.samples for field in snapshot.fields if field.samples is not None]
+    for k in range(min(_MOST_SAMPLES, drawn[0].shape[2])):
+        pairs = zip(snapshot.fields, drawn, strict=True)
+        fields = [_changed(field, samples[..., k]) for field, samples in pairs]
         numbers = {
             Symbol(name): parameter["value"] + draw[k]
             for (name, parameter), draw in zip(summary["parameters"].items(), draws, strict=True)
@@ -125,11 +127,12 @@ def measured(
     The ``summary`` gives the error estimate, and any fitted parameters.
     """
     numbers = {Symbol(name): each["value"] for name, each in summary["parameters"].items()}
-    if model.observations:
+    is_sampled = bool(model.observations) and snapshot.fields[0].samples is not None
+    if is_sampled:
         others = _samples(snapshot, summary)
     else:
         comparisons = comparisons or _stand_ins(snapshot, list(summary["error_estimate"].values()))
-        others = [Variant(comparison.snapshot, {}) for comparison in comparisons]
+        others = [Variant(comparison.snapshot, dict(numbers)) for comparison in comparisons]
     variants = [Variant(snapshot, numbers), *others]
     expressions = [entry for value in outputs.values() for entry in entries(value)]
     reducer = Reducer(model, variants)
@@ -148,7 +151,7 @@ def measured(
         table = np.array([_combined(model, expressions, each) for each in [*variants, *nudged]])
     with np.errstate(invalid="ignore"):
         by_others, by_rules = np.split(np.abs(table[1:] - table[0]), [len(others)])
-    if model.observations:
+    if is_sampled:
         error = np.sqrt(np.square(by_others).mean(axis=0))
     else:
         error = np.max(by_others.T * [comparison.share for comparison in comparisons], axis=1)

@@ -11,7 +11,7 @@ from gpmpi.arrays import Floats
 from gpmpi.geometry.quadrature import Nodes, Quadrature
 from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Formula
-from gpmpi.language.symbols import Reduction, Where, nodes, normal
+from gpmpi.language.symbols import Reduction, normal
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, together, total
 from gpmpi.results.snapshot import Snapshot, jets_by_unknown
@@ -20,11 +20,6 @@ from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 # and the others its error. One alone might agree with it by chance.
 _RULES = (1.0, 1.3, 1.7)
 _MOST_NODES = 100_000  # Points' worth. A smooth integrand needs no more, however many there are.
-_ACROSS_A_JUMP = {
-    1: 0.01,
-    2: 0.2,
-    3: 0.6,
-}  # By dimension: how much finer an integrand with one is taken.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -107,9 +102,14 @@ class Reducer:
     def _integral(self, reduction: Reduction) -> Reduced:
         dimension = self._model.dimension
         coarseness = max(self._cloud.count / _MOST_NODES, 1.0) ** (1 / dimension)
-        if any(isinstance(node, Where) for node in nodes([reduction.of])):
-            coarseness *= _ACROSS_A_JUMP.get(dimension - (reduction.part is not None), 1.0)
         rules = [self._rule(coarseness * each) for each in _RULES]
+        if branches := self._model.branches([reduction.of], self._variants[0].snapshot.time):
+            rules = [
+                Quadrature(
+                    self._model.tiling, self._cloud, coarseness * each * self._spacing, branches
+                )
+                for each in _RULES
+            ]
         finest, *others = (self._nodes(rule, reduction.part) for rule in rules)
         sums = np.array([self._sums(reduction, finest, variant) for variant in self._variants])
         value, size = sums[0]

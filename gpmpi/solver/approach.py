@@ -62,7 +62,8 @@ class Approach:
         ends = self._dead_ends
         return len(ends) > 1 and ends[-1] <= _FURTHER * ends[-2]
 
-    def _finished(self, system: Discretisation, close: State | None, rule: Rule) -> Outcome | None:
+    def finished(self, system: Discretisation, close: State | None, rule: Rule) -> Outcome | None:
+        """Return the solution that plain Gauss-Newton reaches from a ``close`` state, if any."""
         if close is not None:
             with suppress(NewtonFailure):
                 return self._iterate(system, close, rule)
@@ -74,12 +75,12 @@ class Approach:
         way = by_continuation(system, at_rest(system.level, self._guess), progress)
         if way.share == 0:  # The equations degenerate at rest.
             way = by_continuation(system, start, progress)
-        outcome = self._finished(system, way.state if way.share == 1 else None, rule)
+        outcome = self.finished(system, way.state if way.share == 1 else None, rule)
         if outcome is None and way.share == 0:
             outcome = self._from_others(system, rule, [])
         if outcome is None:
             progress.say("  continuation failed; going on in pseudo-time")
-            outcome = self._finished(system, by_pseudo_time(system, start, progress), rule)
+            outcome = self.finished(system, by_pseudo_time(system, start, progress), rule)
         if outcome is None:
             self._dead_ends.append(way.share)
         return outcome
@@ -101,7 +102,7 @@ class Approach:
         iterates_freely = isinstance(rule, Converged)
         # A coarser level may have lost the branch that an earlier result is on.
         near_first = self._guess is None and iterates_freely
-        outcome = self._finished(system, near, rule) if near_first else None
+        outcome = self.finished(system, near, rule) if near_first else None
         if outcome is not None:
             return outcome
         if near_first and near is not None:

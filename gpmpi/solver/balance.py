@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats
+from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import State
@@ -28,7 +29,8 @@ from gpmpi.timing import phase
 # conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
 _STIFF = 1e-3
 _FAINTEST = 1e-3  # Of what the unknowns' sizes could make an equation's terms, which may all be 0.
-_SLACK = 1e-13  # Of the rows' largest response. It lets a row that reads no value fix a constant.
+_SLACK = 1e-12  # It lets a row that reads no value fix a constant.
+_CANCELLED = 1e-11  # Of the longest row. A shorter one is what rounding left of no row at all.
 
 
 class _Sums(NamedTuple):
@@ -46,13 +48,15 @@ class _Sums(NamedTuple):
 class Design(NamedTuple):
     """The stencils have this ``kernel`` and read so many points as they ``reach``.
 
-    The nodes suit a spacing that is wider than the level's by this ``coarseness``.
+    The nodes suit a spacing that is wider than the level's by this ``coarseness``, and follow
+    these ``branches`` of the data.
     """
 
     kernel: Kernel
     reach: int
     coarseness: float
     richness: Richness
+    branches: list[Selector]
 
 
 class Balance:
@@ -66,7 +70,9 @@ class Balance:
         self._laws = laws
         region = level.model.region
         dimension = level.model.dimension
-        quadrature = Quadrature(level.model.tiling, level.cloud, design.coarseness * level.spacing)
+        quadrature = Quadrature(
+            level.model.tiling, level.cloud, design.coarseness * level.spacing, design.branches
+        )
         self.mismatch = quadrature.mismatch
         self._volume = quadrature.volume
         self._surface = quadrature.surface
@@ -169,6 +175,8 @@ class Balance:
         if self._rows is None or not self._level.is_linear:
             scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
             on_entries, on_constants = self._slopes(sums)
+            lengths = np.sqrt(total(self._level.comm, np.square(on_entries).sum(axis=1))) / scales
+            on_entries[lengths < _CANCELLED * lengths.max()] = 0.0
             self._rows = (on_entries / scales[:, None], on_constants / scales[:, None], scales)
         on_entries, on_constants, scales = self._rows
         rows = Constraints(on_entries, on_constants, sums.residuals[self.held] / scales, _SLACK)

@@ -85,7 +85,7 @@ class Bordered:
         return Response(load.move + move, load.residual + self._prior @ move)
 
     def _border_rows(self, constraints: Constraints) -> BorderRows:
-        """Rows with some slack only steer the solution, so their directions may be rough and old."""
+        """Rows with some slack only steer the solution, so their directions may be rough."""
         basis = self.elimination.basis
         rows = constraints.on_entries
         if self._directions is None or not constraints.slack:

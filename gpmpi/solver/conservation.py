@@ -1,5 +1,6 @@
 """When balance rows are held, and how well a solution balances. All is collective."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,14 +21,17 @@ from gpmpi.timing import phase
 
 # Rows are held once a solution misses them by this share of its difference from a coarser one. With
 # less, the error that they would remove is well within what that difference gives as its estimate.
-_NOTICEABLE = 0.02
+_NOTICEABLE = 0.1
 _NEGLIGIBLE = 1e-9  # Of the terms: the least imbalance that is mended,
 _WITHOUT_A_START = 1e-6  # and the least if there is no coarser solution.
 _ALWAYS = 1e-4  # An imbalance that is mended however far off the coarser solution was.
+# Times the local error. A difference between levels is a few hundred times it, unless a soft mode
+_SOFT = 3000.0  # magnifies some faint imbalance. Then any is mended,
+_ROUNDED = 1e-7  # if the difference is above this share of the solution.
 _SURE = 3.0  # Times the quadrature's own mismatch, likewise.
 _GROSS = 0.01  # An imbalance that shows an unresolved singularity.
 _STURDY_NU = 2.5  # For the stencils beside one. Smoother ones overshoot.
-_COARSENESS = {1: 1.0, 2: 1.0, 3: 1.4}  # By dimension, so that there are 1 to 3 nodes a point.
+_COARSENESS = {1: 1.0, 2: 1.0, 3: 1.7}  # By dimension, so that there are 1 to 3 nodes a point.
 _MOST_TO_MEASURE = 2500  # Points' worth of nodes, for a first look at the balance.
 
 
@@ -37,6 +41,19 @@ class Balanced(NamedTuple):
     system: Discretisation
     outcome: Outcome
     imbalance: dict[int, float]
+
+
+def _harmless(system: Discretisation, state: State, near: State) -> float:
+    """Return the imbalance that may be left, given the state that a coarser solution predicted."""
+    level = system.level
+    moved, size = (
+        float(np.linalg.norm(each / system.method.amplitudes))
+        for each in (level.norms(state - near), level.variation(state))
+    )
+    local = np.sqrt(level.comm.allreduce(system.method.roughness(state) @ level.shares[:, 0]))
+    if moved > max(_SOFT * local, _ROUNDED * size):
+        return 0.0
+    return min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
 
 
 class Conservation:
@@ -49,10 +66,15 @@ class Conservation:
         self._laws = laws
         self._failed_by = 0.0  # What the last level missed, if it needed the rows.
 
+    @property
+    def holds(self) -> bool:
+        return self._failed_by > 0
+
     @classmethod
     def of(cls, model: Model, plan: Plan) -> "Conservation | None":
         """Return None if nothing can be balanced. Not collective."""
-        if plan.dense or plan.settings.steps or model.dimension > 3 or model.region.is_cloud:
+        is_plain = plan.dense or plan.settings.steps or not plan.settings.balance
+        if is_plain or model.evolution or model.dimension > 3 or model.region.is_cloud:
             return None
         with phase("balance"):
             laws = Laws(model)
@@ -63,12 +85,14 @@ class Conservation:
         kernel = max(plan.kernels, key=lambda kernel: kernel.nu)
         coarseness = _COARSENESS[dimension]
         richness = USUAL[dimension]
+        branches = level.model.branches(equation.residual for equation in level.model.everything)
         if not self._failed_by:
+            branches = []
             coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
         if dimension == 3 and self._failed_by > _GROSS:
             kernel = replace(kernel, nu=_STURDY_NU)
             richness = Richness(RICH.degree, RICH.held // len(self._laws.laws))
-        return Design(kernel, plan.reach, coarseness, richness)
+        return Design(kernel, plan.reach, coarseness, richness, branches)
 
     def _balance(self, system: Discretisation, plan: Plan, state: State) -> Balance:
         level = system.level
@@ -82,45 +106,42 @@ class Conservation:
         """Return the largest imbalance that the rows could mend, or 0 if it is too small to."""
         least = _WITHOUT_A_START
         if near is not None:
-            level = system.level
-            moved, size = (
-                np.linalg.norm(each / system.method.amplitudes)
-                for each in (level.norms(state - near), level.variation(state))
-            )
-            least = min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
+            least = _harmless(system, state, near)
         missed = float(balance.imbalances(state)[balance.held].max(initial=0.0))
         return missed if missed > max(least, _SURE * balance.mismatch) else 0.0
+
+    def _held_at_once(
+        self, system: Discretisation, plan: Plan, approach: Approach, near: State, rule: Rule
+    ) -> tuple[Discretisation, Outcome | None, Balance]:
+        balance = self._balance(system, plan, near)
+        if balance.held.any():
+            system = replace(system, amended=balance)
+        return system, approach.finished(system, near, rule), balance
+
+    def _held_if_needed(
+        self, system: Discretisation, plan: Plan, approach: Approach, near: State | None, rule: Rule
+    ) -> tuple[Discretisation, Outcome, Balance]:
+        self._failed_by = 0.0
+        outcome = approach(system, near, rule)
+        for _ in range(2):  # The first look is coarse, and the fault may be its own.
+            balance = self._balance(system, plan, outcome.state)
+            self._failed_by = self._failure(system, balance, outcome.state, near)
+            if not self._failed_by:
+                return system, outcome, balance
+        held = replace(system, amended=balance)
+        with suppress(NewtonFailure):  # A line search would refuse, as the equations are met.
+            return held, gauss_newton(held, outcome.state, whole_steps, rule), balance
+        return system, outcome, balance
 
     def solved(
         self, system: Discretisation, plan: Plan, approach: Approach, near: State | None, rule: Rule
     ) -> Balanced:
         """Reach a solution as ``approach`` does, and make it balance."""
-        if self._failed_by and near is not None:
-            balance = self._balance(system, plan, near)
-            if balance.held.any():
-                system = replace(system, amended=balance)
-            outcome = approach(system, near, rule)
-        else:
-            self._failed_by = 0.0
-            outcome = approach(system, near, rule)
-            balance = self._balance(system, plan, outcome.state)
-            self._failed_by = self._failure(system, balance, outcome.state, near)
-            if self._failed_by:  # The fault may have been the first look's.
-                balance = self._balance(system, plan, outcome.state)
-                self._failed_by = self._failure(system, balance, outcome.state, near)
-            if self._failed_by:
-                system, outcome = _mended(system, outcome, balance, rule)
+        outcome = None
+        if self.holds and near is not None:
+            amended, outcome, balance = self._held_at_once(system, plan, approach, near, rule)
+        if outcome is None:
+            amended, outcome, balance = self._held_if_needed(system, plan, approach, near, rule)
         missed = balance.imbalances(outcome.state).max(axis=1).tolist()
         rows = [law.row for law in self._laws.laws]
-        return Balanced(system, outcome, dict(zip(rows, missed, strict=True)))
-
-
-def _mended(
-    system: Discretisation, outcome: Outcome, balance: Balance, rule: Rule
-) -> tuple[Discretisation, Outcome]:
-    """Go on with the rows. A line search would refuse, since the equations are met already."""
-    held = replace(system, amended=balance)
-    try:
-        return held, gauss_newton(held, outcome.state, whole_steps, rule)
-    except NewtonFailure:
-        return system, outcome
+        return Balanced(amended, outcome, dict(zip(rows, missed, strict=True)))

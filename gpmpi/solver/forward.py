@@ -6,6 +6,7 @@ the error.
 
 from collections.abc import Callable
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -50,7 +51,9 @@ _SLOWEST_POWER = 0.25  # with this power of their number. A crack in 2-D is no s
 _SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
 # A smooth error falls faster, but may hide a slower one, which then takes over.
 _FASTEST_CREDIBLE_CONTRACTION = 1 / 8
+_UNKNOWN_CONTRACTION = 1 / 4  # With only two levels, that of second order.
 _FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
+_ROUNDS_FROM = 100  # Points on a line.
 # Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
 _ROUNDING = 30 * np.finfo(float).eps
 
@@ -186,9 +189,9 @@ def solve_level(
         kernels = balanced(level, plan, near or usual_start(level, plan.guess), solved)
     with closing(make_method(level, kernels, plan, progress)) as method:
         system = Discretisation(level, method)
+        imbalance: dict[int, float] = {}
         if conservation is None:
             outcome = approach(system, near, rule)
-            imbalance = {}
         else:
             system, outcome, imbalance = conservation.solved(system, plan, approach, near, rule)
         if level.model.floating:
@@ -228,7 +231,13 @@ def _extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
     with np.errstate(all="ignore"):
         contraction = np.nan_to_num(_SAFETY * fine.moved / coarse.moved, nan=1.0)
     extrapolated = fine.moved * np.clip(contraction, _FASTEST_CREDIBLE_CONTRACTION, 1.0)
-    return np.maximum(extrapolated, np.minimum(fine.moved, _FLOOR * level.variation(fine.state)))
+    # An error that lies in one mode, as near a resonance, may agree on two levels by chance.
+    order = max(kernel.nu for kernel in fine.kernels) / level.model.dimension
+    by_theory = coarse.moved * (coarse.level.cloud.count / level.cloud.count) ** (2 * order)
+    floor = _FLOOR * level.variation(fine.state)
+    if level.model.dimension == 1:  # Rounding grows with the square of the points along a side.
+        floor *= max(level.cloud.count / _ROUNDS_FROM, 1.0) ** 2
+    return np.max([extrapolated, by_theory, np.minimum(fine.moved, floor)], axis=0)
 
 
 def unseen_error(level: Level, state: State) -> Floats:
@@ -288,6 +297,13 @@ class Climb(NamedTuple):
     coarser: list[Refined]  # The last two, rising.
     error: Floats | None
 
+    @property
+    def share(self) -> float:
+        """The worst unknown's whole error, as a share of its variation; infinite if unknown."""
+        if self.error is None:
+            return np.inf
+        return float(self.fine.shares(whole_error(self.fine, self.error)).max())
+
 
 def final_rule(plan: Plan, count: int, has_start: bool) -> Rule:
     """Return when Gauss-Newton stops on a level that may be the last."""
@@ -296,6 +312,19 @@ def final_rule(plan: Plan, count: int, has_start: bool) -> Rule:
         return FixedSteps(settings.steps)
     loosest = _LOOSEST if has_start else Converged.loosest
     return Converged(count, settings.tolerance, settings.max_steps, _WORTHWHILE, loosest)
+
+
+def _compared_in_balance(
+    fine: Refined, level: Level, plan: Plan, progress: Progress, conservation: Conservation
+) -> Climb:
+    """Solve again on a coarser level, whose solution lacked the balance rows that ``fine`` has."""
+    rule = _rough(plan, level.cloud.count, _ROUGH)
+    coarse = solve_level(
+        level, fine, plan, rule, progress, Approach(None, progress), copy(conservation)
+    )
+    moved = fine.level.norms(fine.limit - coarse.on(fine.level, derivatives=False))
+    error = moved if _may_be_rough(fine.level) else _UNKNOWN_CONTRACTION * moved
+    return Climb(replace(fine, moved=moved), [replace(coarse, moved=None)], error)
 
 
 def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservation | None) -> Climb:
@@ -317,6 +346,9 @@ def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservati
     rule = final_rule(plan, level.cloud.count, coarse is not None)
     fine = solve_level(level, coarse, plan, rule, progress, approach, conservation)
     check_compatible(level, fine.limit, [each.state.constants for each in coarser])
+    if coarse is not None and conservation is not None and conservation.holds:
+        with suppress(ConvergenceError):
+            return _compared_in_balance(fine, coarse.level, plan, progress, conservation)
     return Climb(fine, coarser, _extrapolated_error(fine, coarse))
 
 

@@ -35,7 +35,7 @@ class Constraints(NamedTuple):
 
     They demand residual + on_entries · δ + on_constants · (their change) = 0. Every rank has all
     the rows, with its own columns of ``on_entries``. With some ``slack``, each may be missed as if
-    its variance were that share of their prior variances' sum, so they need not be independent.
+    its variance were that share of its prior variance, so they need not be independent.
     """
 
     on_entries: Floats

@@ -38,7 +38,7 @@ RICH = Richness(6, 60)  # In 3-D, for all laws together, where singular edges st
 def _along(fractions: Floats, degree: int, periodic: bool) -> tuple[Floats, Floats]:
     """Return a basis on [0, 1] and its slopes, each of shape (points, degree + 1)."""
     if not periodic:
-        values = legendre.legvander(2 * fractions - 1, degree)
+        values = np.asarray(legendre.legvander(2 * fractions - 1, degree), float)
         return values, 2 * values[:, :-1] @ legendre.legder(np.eye(degree + 1))
     number = np.arange(degree + 1)
     wavenumbers = 2 * np.pi * ((number + 1) // 2)
@@ -85,7 +85,7 @@ class Stiffness:
         self._matrix = np.tensordot(scales, by_axis, axes=1)
 
     def softest(self, on_held_boundary: Floats, held: int) -> Modes:
-        """Return so many modes and a few more, given the basis at this rank's nodes on the held boundary.
+        """Return so many modes and a few more, given the basis at nodes on the held boundary.
 
         The nodes count alike, so that a corner to which they are graded counts for much.
         """

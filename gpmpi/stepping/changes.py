@@ -53,7 +53,7 @@ def _changed_functions(stored: Solution, model: Model) -> list[str]:
 def differences(stored: Solution, model: Model) -> list[str]:
     """Return the keys in which ``model`` differs from a stored run's, or else the files and data.
 
-    time.end, time.checkpoint_seconds and [outputs] are left out, since a resumed run may change them.
+    time.end, time.checkpoint_seconds and [outputs] are left out, since they may change.
     """
     before = stored.problem.as_keys("json")
     after = model.problem.as_keys("json")

@@ -194,13 +194,13 @@ def test_a_run_learns_on_a_coarse_subset(comm, folder):
 
 def test_the_subset_grows_until_it_resolves_the_solution():
     problem = manufactured(
-        dimension=1, truth="sin(1300*x)", points=6000, kernel={"lengthscale": "learn"}
+        dimension=1, truth="sin(2000*x)", points=6000, kernel={"lengthscale": "learn"}
     )
     assert gpmpi.solve(problem).summary["learning"]["points"] == 6000
 
 
 def test_lengthscales_by_coordinate_follow_the_solution():
-    problem = manufactured(truth="sin(14*x)*exp(y/2)", points=500)
+    problem = manufactured(truth="sin(14*x)*exp(y/2)", points=500, solver={"balance": False})
     learnt = gpmpi.solve(problem, kernel={"lengthscale": {"x": "learn", "y": "learn"}})
     lengths = learnt.summary["kernel"]["lengthscale"]
     assert lengths["y"] > 5 * lengths["x"] and error(learnt) < error(gpmpi.solve(problem)) / 5

@@ -28,7 +28,9 @@ def test_sparse_equals_dense_on_a_full_pattern(comm, ordering):
     problem = manufactured(points=100, kernel={"nu": 3.5, "lengthscale": 0.4, "nugget": 0})
     dense = gpmpi.solve(problem, comm, solver={"method": "dense", "tolerance": 1e-10})
     sparse = gpmpi.solve(
-        problem, comm, solver={"neighbours": 100, "ordering": ordering, "tolerance": 1e-10}
+        problem,
+        comm,
+        solver={"neighbours": 100, "ordering": ordering, "tolerance": 1e-10, "balance": False},
     )
     assert error(dense) > 1e-4  # So they agree far better than either does with the truth.
     for of in ("u", "diff(u, x, y)"):
@@ -38,7 +40,8 @@ def test_sparse_equals_dense_on_a_full_pattern(comm, ordering):
 
 
 def test_sparse_approaches_dense_with_rho():
-    problem = manufactured(points=500, kernel={"nu": 3.5, "lengthscale": 0.3, "nugget": 0})
+    kernel = {"nu": 3.5, "lengthscale": 0.3, "nugget": 0}
+    problem = manufactured(points=500, kernel=kernel, solver={"balance": False})
     dense = gpmpi.solve(problem, solver={"method": "dense"}).values["u"]
     gaps = [
         rms(gpmpi.solve(problem, solver={"rho": rho, "supernode": 1}).values["u"] - dense)

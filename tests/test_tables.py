@@ -79,7 +79,15 @@ def test_a_step_that_the_points_resolve_is_solved(tmp_path):
     assert solution.evaluate([0.6])[0] == pytest.approx(0.51 / 0.55, abs=3e-3)
 
 
-@pytest.mark.parametrize("width", [1e-9, 1e-3, 6e-3])
+def test_the_points_find_a_narrow_step_by_default(tmp_path):
+    rows = [0, 0.2, 0.5, 0.501, 0.8, 1]
+    solution = gpmpi.solve(wall(tmp_path, rows, [1, 1, 1, 10, 10, 10], {}))
+    resistance = solution.output("integral(1/k)").value
+    assert resistance == pytest.approx(0.55, abs=1e-3)
+    assert solution.evaluate([0.25])[0] == pytest.approx(0.25 / resistance, abs=1e-6)
+
+
+@pytest.mark.parametrize("width", [1e-9, 1e-3])
 def test_a_step_that_they_do_not_is_refused(tmp_path, width):
     with pytest.raises(gpmpi.InputError, match=r"jumps near x = 0\.[45]"):
         gpmpi.solve(wall(tmp_path, [0, 0.2, 0.5, 0.5 + width, 0.8, 1], [1, 1, 1, 10, 10, 10], 200))

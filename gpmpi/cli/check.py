@@ -11,6 +11,8 @@ from gpmpi.language.printing import derivative_text, equation_text
 from gpmpi.language.symbols import Jet
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, together
+from gpmpi.refinement.goal import Goal
+from gpmpi.results.outputs import check_outputs
 from gpmpi.solver.discretise import count_by_part, prepare
 from gpmpi.solver.level import make_groups
 from gpmpi.solver.plan import Plan, kernel_keys
@@ -49,6 +51,17 @@ def _boundary_lines(model: Model, on_part: Floats, names: list[str]) -> list[str
     return lines
 
 
+def _goal_lines(model: Model, plan: Plan) -> list[str]:
+    if model.evolution or model.observations:
+        return []
+    goal = Goal.of(model, plan)
+    if goal.count:
+        return ["They are then moved to where they are needed"] if goal.placed else []
+    if not goal.placed and not goal.is_asked:
+        return []
+    return [f"They are then refined to a tolerance of {goal.tolerance:g}, up to {goal.utmost:,}"]
+
+
 def command(comm: Comm, arguments: Namespace) -> None:
     """Print the problem as it was understood, and how it would be solved. Collective."""
     with together(comm):
@@ -56,6 +69,8 @@ def command(comm: Comm, arguments: Namespace) -> None:
     model, plan, samples = prepare(comm, problem)
     make_groups(comm, model, samples.map(np.copy))
     exact_values(comm, model, samples.coordinates)
+    with together(comm):
+        check_outputs(model, plan.kernels, model.outputs)
     names = [symbol.name for symbol in model.scope.coordinates]
     count = comm.allreduce(len(samples.parts))
     inside = comm.allreduce(int((samples.parts[:, 0] < 0).sum()))
@@ -63,8 +78,11 @@ def command(comm: Comm, arguments: Namespace) -> None:
         *_equation_lines(model, plan, names),
         f"Points: {count:,}, of which {inside:,} inside",
         *_boundary_lines(model, count_by_part(comm, model, samples), names),
+        *_goal_lines(model, plan),
         f"Kernel: {kernel_keys(model, plan.kernels)}",
     ]
+    if model.outputs:
+        lines.append(f"Outputs: {', '.join(model.outputs)}")
     if problem.kernel.unlearnt:
         lines.append(f"  of which these are learnt first: {', '.join(problem.kernel.unlearnt)}")
     lines += [

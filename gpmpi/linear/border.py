@@ -13,6 +13,7 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.parallel.collective import Comm, total
 
 _UNDETERMINED = 1e-10  # A combination of constants this much less precise than each is left alone.
+_LEAST_NOISE = 1e-12  # Of a row's variance. It lets a row that reads no value fix a constant.
 
 
 class Response(NamedTuple):
@@ -29,8 +30,8 @@ class BorderRows:
     """Rows C x + gap = 0, given this rank's columns of C and the ``directions`` H⁻¹ Cᵀ.
 
     Both have a row for each constraint. The rows are met even if the directions are rough or old.
-    ``whitened`` gives the residual that a move adds. Raises ConvergenceError if the rows are
-    dependent and have no ``slack``, which is as in ``Constraints``.
+    ``whitened`` gives the residual that a move adds. With a ``noise``, a variance for each,
+    they may be missed. Without one, raises ConvergenceError if they are dependent.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class BorderRows:
         rows: Floats,
         directions: Floats,
         whitened: Callable[[Floats], Floats],
-        slack: float,
+        noise: Floats | None,
     ) -> None:
         self._comm = comm
         self._rows = rows
@@ -47,11 +48,12 @@ class BorderRows:
         self._whitened = whitened
         covariance = total(comm, rows @ directions.T)
         own = np.abs(covariance.diagonal())
-        self._variance = slack * np.where(own > 0, own, own.max() or 1.0)
+        self._variance = np.zeros(len(rows))
+        if noise is not None:
+            self._variance = noise + _LEAST_NOISE * np.where(own > 0, own, own.max() or 1.0)
         self._covariance = covariance + np.diag(self._variance)
-        if not slack and np.linalg.matrix_rank(covariance / own.clip(np.finfo(float).tiny)) < len(
-            rows
-        ):
+        correlation = covariance / own.clip(np.finfo(float).tiny)
+        if noise is None and np.linalg.matrix_rank(correlation) < len(rows):
             raise ConvergenceError(
                 "The constraints repeat each other or the equations. Remove one."
             )

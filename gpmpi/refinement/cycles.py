@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,15 @@ from gpmpi.solver.approach import Approach
 from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.discretise import with_losses
 from gpmpi.solver.floating import NoSolution, check_compatible
-from gpmpi.solver.forward import Climb, Refined, climb, final_rule, solve_level, whole_error
+from gpmpi.solver.forward import (
+    Climb,
+    Refined,
+    check_defect,
+    climb,
+    final_rule,
+    solve_level,
+    whole_error,
+)
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 
@@ -32,7 +40,8 @@ _COARSEST = 0.92  # Of the spacing, so that a cycle's change shows the error eve
 _COARSEST_FOR_A_COUNT = 1.6
 _WORTH_MOVING = 3.0  # The least gain for which a given count of points is placed again.
 _MOST_MOVES = 3
-_ROOM = 1.25  # Times the points: a smaller budget is not worth another cycle.
+_ROOM = 1.5  # Times the points: a smaller budget is not worth another cycle,
+_SHORT = 1.25  # and with this many fewer than a count, it is not yet reached.
 _WITHIN = 0.96  # Of the most points, since their number is foreseen only to a few per cent.
 _SAFETY = 2.0  # The error may contract so many times less than the indicator does.
 _FASTEST_CREDIBLE = 0.15  # The error, as a share of the change from the cycle before,
@@ -41,6 +50,9 @@ _BY_CHANCE = 0.3  # Of the estimate before, contracted: the least that is believ
 _AIM = 0.5  # Of the tolerance, so that one more cycle is seldom needed for a near miss.
 _PATIENCE = 3  # Cycles in which the estimate must fall,
 _PROGRESS = 0.5  # to this share.
+_TELLING_GROWTH = 3.5  # Of the points, over which the defect of a true solution falls.
+# Times the points up to which the direct solver is used in 2-D. Multigrid is slower on graded ones,
+_GRADED_REUSE = 5  # and each balance row needs a solve of its own.
 _SMOOTH = 3.0  # A solution is smooth if moving its points would gain less than this,
 _EVEN = 8.0  # and if their spacing varies by less than this.
 _FAR = 100.0  # Times the tolerance. From there the order rises by two steps at once.
@@ -123,6 +135,8 @@ class Refinement:
         approach = self._approach
         if start is None and plan.guess is not None:
             approach = Approach(plan.guess, self._progress, persists=True)
+        if level.model.dimension == 2:
+            plan = replace(plan, study=replace(plan.study, reuse=_GRADED_REUSE))
         return solve_level(level, start, plan, rule, self._progress, approach, self._conservation)
 
     def _on_even_points(self) -> _Cycle:
@@ -215,12 +229,17 @@ class Refinement:
         has_stalled = len(cycles) > _PATIENCE and last.share > _PROGRESS * cycles[-1 - _PATIENCE]
         return has_stalled and last.count > self._goal.modest
 
+    def _check_exists(self, last: _Cycle, earlier: Refined) -> None:
+        """Least squares gives a nonlinear problem a false solution, which settles only slowly."""
+        if not self._even.is_linear and last.share > USUAL_TOLERANCE:
+            check_defect(last.climbed.fine, earlier)
+
     def _goes_on(self, last: _Cycle, moves: int) -> bool:
         goal = self._goal
         if not goal.count:
             has_room = _ROOM * last.count <= self._budget(last) or last.climbed.error is None
             return last.share > goal.tolerance and has_room
-        if _ROOM * last.count <= goal.count and last.placed.level.is_refined:
+        if _SHORT * last.count <= goal.count and last.placed.level.is_refined:
             return True
         may_move = self._can_move and moves < _MOST_MOVES
         return may_move and last.share > goal.tolerance and last.gain > _WORTH_MOVING
@@ -231,10 +250,11 @@ class Refinement:
         shares = [last.share]
         moves = 0  # Of a given count of points, once they are all in use.
         is_stuck = False
+        earlier = last.climbed.fine
         while self._goes_on(last, moves) and not is_stuck:
-            moves += _ROOM * last.count > self._goal.most
+            moves += _SHORT * last.count > self._goal.most
             try:
-                last = self._following(last)
+                following = self._following(last)
             except NoSolution:
                 raise
             except ConvergenceError:
@@ -243,6 +263,12 @@ class Refinement:
                 self._progress.say("  did not converge there; keeping the solution before")
                 is_stuck = True
                 break
+            if moves and self._goal.count and following.share > last.share:
+                break
+            last = following
             shares.append(last.share)
+            if last.count > _TELLING_GROWTH * earlier.level.cloud.count:
+                self._check_exists(last, earlier)
+                earlier = last.climbed.fine
             is_stuck = self._is_stuck(shares, last)
         return Reached(last.climbed, last.plan, last.indicator.worst_place(), is_stuck)

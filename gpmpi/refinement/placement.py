@@ -68,6 +68,7 @@ class Placer:
         ]
         self._features = [marks for marks in features if marks.cloud.count]
         conditions = [each.residual for entry in self._model.conditions for each in entry]
+        self._surplus = 1.0  # The points that the last survey gave, over those it was asked for.
         self.has_features = bool(self._features)
         self._tips = find_tips(self._comm, boundary, metric, self._model.branches(conditions))
         self.is_plain = (
@@ -117,13 +118,14 @@ class Placer:
         met closely.
         """
         cloud = last.level.cloud
-        asked = count
+        asked = count / self._surplus
         for _ in range(_MOST_SURVEYS):
             wanted = indicator.for_count(asked, coarsest)
             marks = Marks(cloud, wanted.spacing, _OWN_CELL * last.spacing, self.slope).limited()
             tips = replace(last.tips, spacing=wanted.tips)
             widest = largest(self._comm, marks.spacing)
             survey = self._surveyed([*self._features, marks], tips, widest)
+            self._surplus = min(max(survey.count() / asked, 1.0), _OVERSHOOT)
             allowed = count if coarsest > 1 else min(most, _OVERSHOOT * count)
             if survey.finest_for(allowed * _STRETCH) <= survey.spacing.finest:
                 break

@@ -29,7 +29,6 @@ from gpmpi.timing import phase
 # conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
 _STIFF = 1e-3
 _FAINTEST = 1e-3  # Of what the unknowns' sizes could make an equation's terms, which may all be 0.
-_SLACK = 1e-12  # It lets a row that reads no value fix a constant.
 _CANCELLED = 1e-11  # Of the longest row. A shorter one is what rounding left of no row at all.
 
 
@@ -96,7 +95,7 @@ class Balance:
         on_surface *= self._surface.weights[:, None]
         self._inner_tests = np.array([basis @ modes.coefficients for modes in self._modes])
         self._outer_tests = np.array([on_surface @ modes.coefficients for modes in self._modes])
-        self._rows: tuple[Floats, Floats, Floats] | None = None
+        self._rows: tuple[Constraints, Floats] | None = None  # And what they were divided by.
 
     def _make_stencils(self, kernel: Kernel, reach: int) -> None:
         level = self._level
@@ -136,7 +135,7 @@ class Balance:
         inside, outflows, _ = self._tables(state)
         sizes = np.zeros(inside.shape[-1])
         sizes[0] = 1.0
-        sizes[1 : 1 + len(self._smooth)] = _FAINTEST * self._smooth
+        sizes[1:] = np.append(_FAINTEST * self._smooth, np.abs(state.constants))
         terms = self._integrated(np.abs(inside) @ sizes, np.abs(outflows) @ sizes, absolute=True)
         terms = terms.max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
         return _Sums(self._integrated(inside[..., 0], outflows[..., 0]), terms, inside, outflows)
@@ -170,14 +169,21 @@ class Balance:
         with phase("balance"):
             return self._amended(linearisation)
 
+    def _scaled_rows(self, sums: _Sums) -> tuple[Constraints, Floats]:
+        comm = self._level.comm
+        scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
+        on_entries, on_constants = (each / scales[:, None] for each in self._slopes(sums))
+        squares = total(comm, np.square(on_entries[:, self._level.layout.value_index]).sum(axis=1))
+        lengths = np.sqrt(squares.sum(axis=1))
+        is_cancelled = lengths < _CANCELLED * lengths.max()
+        on_entries[is_cancelled] = 0.0
+        squares[is_cancelled] = 0.0
+        return Constraints(on_entries, on_constants, np.zeros(len(scales)), squares), scales
+
     def _amended(self, linearisation: Linearisation) -> Linearisation:
         sums = self._sums(linearisation.state)
         if self._rows is None or not self._level.is_linear:
-            scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
-            on_entries, on_constants = self._slopes(sums)
-            lengths = np.sqrt(total(self._level.comm, np.square(on_entries).sum(axis=1))) / scales
-            on_entries[lengths < _CANCELLED * lengths.max()] = 0.0
-            self._rows = (on_entries / scales[:, None], on_constants / scales[:, None], scales)
-        on_entries, on_constants, scales = self._rows
-        rows = Constraints(on_entries, on_constants, sums.residuals[self.held] / scales, _SLACK)
+            self._rows = self._scaled_rows(sums)
+        rows, scales = self._rows
+        rows = rows._replace(residual=sums.residuals[self.held] / scales)
         return replace(linearisation, constraints=rows)

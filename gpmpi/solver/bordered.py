@@ -85,18 +85,21 @@ class Bordered:
         return Response(load.move + move, load.residual + self._prior @ move)
 
     def _border_rows(self, constraints: Constraints) -> BorderRows:
-        """Rows with some slack only steer the solution, so their directions may be rough."""
+        """Interpolated rows only steer the solution, so their directions may be rough and old."""
         basis = self.elimination.basis
         rows = constraints.on_entries
-        if self._directions is None or not constraints.slack:
+        noise = None
+        if constraints.interpolation is not None:
+            noise = constraints.interpolation @ self._prior.finest_variances
+        if self._directions is None or noise is None:
             no_load = np.zeros(len(self._prior.labels))
-            reduction = _STEERING_REDUCTION if constraints.slack else REDUCTION
+            reduction = REDUCTION if noise is None else _STEERING_REDUCTION
             pulls = np.ascontiguousarray(rows @ basis)
             self._directions = np.array(
                 [self._free_part(no_load, 0.0, reduction, p) for p in pulls]
             )
         directions = (basis @ self._directions.T).T
-        return BorderRows(self._comm, rows, directions, self._prior.__matmul__, constraints.slack)
+        return BorderRows(self._comm, rows, directions, self._prior.__matmul__, noise)
 
     def _response_to(
         self, constant: int, linearisation: Linearisation, reduction: float

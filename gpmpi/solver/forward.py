@@ -275,7 +275,7 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
     )
 
 
-def _check_defect(fine: Solved, coarser: Solved) -> None:
+def check_defect(fine: Solved, coarser: Solved) -> None:
     """Refuse values that miss the equations by much, and by no less on more points."""
     now, before = (
         defect(each.level, each.fields, each.state.constants) for each in (fine, coarser)
@@ -378,7 +378,7 @@ def checked(
             fine.level, fine.limit, [each.state.constants for each in (*coarser, close)]
         )
         if not plan.dense:
-            _check_defect(fine, coarser[-1] if coarser and fine.moved is not None else close)
+            check_defect(fine, coarser[-1] if coarser and fine.moved is not None else close)
         coarser = [*coarser[-1:], close]
     return Climb(fine, coarser, error)
 

@@ -34,14 +34,15 @@ class Constraints(NamedTuple):
     """A few exact rows, which may each read all of z, as a balance or an integral does.
 
     They demand residual + on_entries · δ + on_constants · (their change) = 0. Every rank has all
-    the rows, with its own columns of ``on_entries``. With some ``slack``, each may be missed as if
-    its variance were that share of its prior variance, so they need not be independent.
+    the rows, with its own columns of ``on_entries``. Rows that read between the points are only as
+    good as their stencils, and need not be independent. Their ``interpolation`` has the sum of each
+    row's squared weights on each field, by which they may be missed.
     """
 
     on_entries: Floats
     on_constants: Floats
     residual: Floats
-    slack: float = 0.0
+    interpolation: Floats | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The prior on one level, as rows of least squares: Uᵀ, with any readings beneath it."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
@@ -40,7 +42,7 @@ class Prior:
             weights *= capped(level.layout, columns.diagonal * weights, floors)
         scale_rows(columns.rows, weights)
         self.log_diagonal = float(np.log((columns.diagonal * weights)[measurement.measured]).sum())
-        self._diagonal = (columns.diagonal * weights)[level.layout.value_index[:, 0]]
+        self._diagonal = (columns.diagonal * weights)[level.layout.value_index]
         self._level = level
         self.nonzeros = len(columns.rows.entries)
         self.labels = columns.supernode
@@ -72,6 +74,13 @@ class Prior:
     def __matmul__(self, measurements: Floats) -> Floats:
         return apply(self.rows.mat, measurements)
 
+    @cached_property
+    def finest_variances(self) -> Floats:
+        """Each field's typical variance at one of the finest points, given its neighbours."""
+        is_fine = self._level.ordering.scale <= self._level.spacing
+        logarithms = [mean(self._comm, np.log(column)) for column in self._diagonal[is_fine].T]
+        return np.exp(-2 * np.array(logarithms))
+
     def roughness(self, entries: Floats) -> Floats:
         """Return the mean square of each point's whitened residuals, in the first field's units."""
         level = self._level
@@ -79,8 +88,7 @@ class Prior:
         squares = np.square(self @ self.measurement.of(entries))[: self._size]
         index = np.hstack(level.layout.index)
         added, count = (np.append(each, 0.0)[index].sum(axis=1) for each in (squares, measured))
-        is_fine = level.ordering.scale <= level.spacing
-        return added / count * np.exp(-2 * mean(self._comm, np.log(self._diagonal[is_fine])))
+        return added / count * self.finest_variances[0]
 
     def close(self) -> None:
         self.rows.mat.destroy()

@@ -20,7 +20,7 @@ from gpmpi.solver.bordered import Bordered
 from gpmpi.solver.elimination import eliminate, log_pivots
 from gpmpi.solver.level import Level
 from gpmpi.solver.measurement import Derivatives, Measurement
-from gpmpi.solver.method import Constraints, Linearisation, Step, evidence_of
+from gpmpi.solver.method import Linearisation, Step, evidence_of
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.prior import Prior
 from gpmpi.timing import phase
@@ -125,10 +125,10 @@ class SparseMethod:
             linearisation = replace(linearisation, tangents=tangents)
         if linearisation.constraints is None:
             return linearisation
-        rows, on_constants, residual, slack = linearisation.constraints
+        rows, _, residual, _ = linearisation.constraints
         on_y = np.array([measurement.pulled_back(row, self._derivatives) for row in rows])
         residual = residual + total(level.comm, rows @ jump)
-        constraints = Constraints(on_y, on_constants, residual, slack)
+        constraints = linearisation.constraints._replace(on_entries=on_y, residual=residual)
         return replace(linearisation, constraints=constraints)
 
     def _bordered_for(self, linearisation: Linearisation, prior: Prior) -> Bordered:

@@ -50,8 +50,9 @@ CHECKS = {
     "cube": (worst, 1e-4),
     "elasticity": (worst, 5e-10),
     "elliptic": (worst, 1e-6),
+    "fin": (lambda solution: abs(solution.outputs["peak"].value - 74.8736), 1e-3),  # By NGSolve.
     "four_dimensions": (worst, 1e-4),
-    "l_shape": (worst, 2e-3),
+    "l_shape": (worst, 2e-5),
     "layers": (worst, 1e-7),
     "learning": (worst, 2e-5),
     "pipe": (pipe, 0.01),

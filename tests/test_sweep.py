@@ -91,6 +91,8 @@ def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(sweep, t
         CONFIGS / "series.toml",
         "--set",
         "points.count=400",
+        "--set",
+        'outputs.middle="at(u - truth + 1, [0.5, 0.5])"',
         "--vary",
         "define.f=-lap(truth) + truth^3,-max(x, sorce)",
         f"--launcher={NOISY_LAUNCHER}",
@@ -105,6 +107,7 @@ def test_a_failed_point_is_recorded_and_a_second_sweep_repeats_no_other(sweep, t
         "unknown name 'sorce'" in bad["reason"]
         and imread(tmp_path / "out" / "sweep.png").std() > 0.05
     )
+    assert abs(float(good["output(middle)"]) - 1) < 3 * float(good["output_error(middle)"]) < 1e-2
     result = tmp_path / "out" / good["folder"] / "result.h5"
     written = result.stat().st_mtime_ns
     assert (

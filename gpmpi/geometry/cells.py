@@ -104,13 +104,14 @@ class Cells(NamedTuple):
         """Return each cell's length, area or volume in ``unit``, by the midpoint rule."""
         return self.stretch(np.full((1, self.dimension), 0.5), unit)[:, 0]
 
-    def halved(self, along: Flags) -> "Cells":
-        """Return the cells, cut in two along each axis that is marked in (cells, k) flags."""
+    def halved(self, along: Flags, at: float = 0.5) -> "Cells":
+        """Return the cells, cut ``at`` a share of each axis that is marked in (cells, k) flags."""
         cells = self
         for axis in range(self.dimension):
             cut = along[:, axis]
             whole = cells.subset(cut)
-            middles = np.add(*whole._ends(axis)) / 2
+            first, last = whole._ends(axis)
+            middles = first + at * (last - first)
             pieces = [cells.subset(~cut)]
             for end in (0, 1):
                 corners = whole.corners.copy()

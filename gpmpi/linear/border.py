@@ -30,7 +30,7 @@ class BorderRows:
     """Rows C x + gap = 0, given this rank's columns of C and the ``directions`` H⁻¹ Cᵀ.
 
     Both have a row for each constraint. The rows are met even if the directions are rough or old.
-    ``whitened`` gives the residual that a move adds. With a ``noise``, a variance for each,
+    ``whitened`` gives the residual that a move adds. With a ``noise``, which is a covariance,
     they may be missed. Without one, raises ConvergenceError if they are dependent.
     """
 
@@ -48,10 +48,11 @@ class BorderRows:
         self._whitened = whitened
         covariance = total(comm, rows @ directions.T)
         own = np.abs(covariance.diagonal())
-        self._variance = np.zeros(len(rows))
+        self._noise_root = np.zeros_like(covariance)
         if noise is not None:
-            self._variance = noise + _LEAST_NOISE * np.where(own > 0, own, own.max() or 1.0)
-        self._covariance = covariance + np.diag(self._variance)
+            least = _LEAST_NOISE * np.where(own > 0, own + noise.diagonal(), own.max() or 1.0)
+            self._noise_root = np.linalg.cholesky(noise + np.diag(least))
+        self._covariance = covariance + self._noise_root @ self._noise_root.T
         correlation = covariance / own.clip(np.finfo(float).tiny)
         if noise is None and np.linalg.matrix_rank(correlation) < len(rows):
             raise ConvergenceError(
@@ -63,7 +64,7 @@ class BorderRows:
         misses = total(self._comm, self._rows @ response.move) + gaps
         multipliers = np.linalg.solve(self._covariance, misses)
         move = multipliers @ self._directions
-        missed = np.sqrt(self._variance) * multipliers * (self._comm.rank == 0)
+        missed = multipliers @ self._noise_root * (self._comm.rank == 0)
         residual = np.append(response.residual - self._whitened(move), missed)
         return Response(response.move - move, residual)
 

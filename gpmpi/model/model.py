@@ -118,6 +118,25 @@ class Model:
         solved_for = ranked[: len(self.equations)]
         return tuple(name in solved_for for name in self.unknowns)
 
+    @cached_property
+    def vectors(self) -> list[list[int]]:
+        """The unknowns that are components of one vector, whose divergence an equation takes."""
+        found = []
+        for equation in self.equations:
+            highest = self.order([equation])
+            by_base: dict[tuple[int, ...], dict[int, str]] = {}
+            for jet in jets_in([equation.residual], self.unknowns):
+                orders = jet.orders[: self.dimension]
+                for axis in np.flatnonzero(np.array(orders) * (sum(orders) == highest)).tolist():
+                    base = tuple(order - (axis == k) for k, order in enumerate(orders))
+                    by_base.setdefault(base, {}).setdefault(axis, jet.field)
+            for by_axis in by_base.values():
+                names = set(by_axis.values())
+                is_alike = len({self.order(self.equations, [name]) for name in names}) == 1
+                if is_alike and len(names) == self.dimension > 1:
+                    found.append(sorted(map(self.unknowns.index, names)))
+        return [list(each) for each in sorted({tuple(each) for each in found})]
+
     def at_time(self, coordinates: Floats, time: float | None = None) -> Floats:
         """Add a column for t, by default the end, if the problem is stepped in time."""
         if self.problem.time is None:

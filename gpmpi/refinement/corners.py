@@ -14,9 +14,8 @@ from gpmpi.spatial.cloud import Metric
 from gpmpi.spatial.spacing import Marks
 
 _SEAM_SIZE = 1e-10  # Of the domain: how closely the place is found where two parts meet.
-_FIRST_PIECES = (
-    256  # Across the domain. A part that is shorter than a quarter of one may be missed.
-)
+_FIRST_PIECES = 256  # Across the domain. A part shorter than a quarter of one may be missed.
+_OFF_CENTRE = np.sqrt(2) - 1  # For the first cut, or a seam at a round number lies between cells.
 _ALONG_A_PATH = 16  # Marks.
 # The fewest spacings along a closed path, by dimension, and along one between corners.
 _ROUND_A_LOOP = {2: 32, 3: 16}
@@ -55,7 +54,9 @@ def _seams(comm: Comm, boundary: Boundary, metric: Metric, pieces: Pieces) -> Fl
         axes = (shares > 1 / _FIRST_PIECES) | (is_divided[:, None] & (shares > _SEAM_SIZE))
         return Verdict(axes, np.where(is_divided, 1.0, np.inf))
 
-    cells = subdivided(comm, metric, boundary.cells.shared(comm), judge).cells
+    cells = boundary.cells.shared(comm)
+    cells = cells.halved(np.ones((len(cells.tags), 1), bool), _OFF_CENTRE)
+    cells = subdivided(comm, metric, cells, judge).cells
     with together(comm):
         places = boundary.samples(cells.centres, cells.tags).coordinates
     return np.unique(np.concatenate(comm.allgather(places)), axis=0)

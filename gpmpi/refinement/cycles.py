@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 
 _STARTER = 625  # Even points, whose solution starts a nonlinear problem on the first graded ones.
+_LABOURED = 10  # Steps there. With more, those points are too few to give a good start.
 _FIRST_OF_A_COUNT = 4  # With a count, the first cycle has so many times fewer points, or more.
 _LEAST_GROWTH = 1.6  # Of the points, in a cycle. With less, two cycles would share their error.
 _MOST_GROWTH = 3.0
@@ -51,7 +53,7 @@ _AIM = 0.5  # Of the tolerance, so that one more cycle is seldom needed for a ne
 _PATIENCE = 3  # Cycles in which the estimate must fall,
 _PROGRESS = 0.5  # to this share.
 _TELLING_GROWTH = 3.5  # Of the points, over which the defect of a true solution falls.
-# Times the points up to which the direct solver is used in 2-D. Multigrid is slower on graded ones,
+# Times the points up to which the direct solver is used. Multigrid is slower on graded ones,
 _GRADED_REUSE = 5  # and each balance row needs a solve of its own.
 _SMOOTH = 3.0  # A solution is smooth if moving its points would gain less than this,
 _EVEN = 8.0  # and if their spacing varies by less than this.
@@ -72,14 +74,12 @@ class Reached(NamedTuple):
 
 @dataclass(frozen=True)
 class _Cycle:
-    """``likely`` is the best guess at the relative error, since the estimate errs high."""
-
     placed: Placed
     plan: Plan
     climbed: Climb
     indicator: Indicator
     share: float  # The estimate, relative to the variation, for the worst unknown or output.
-    likely: float
+    optimism: float  # The share of it that is likely to be error, since it errs high.
 
     @property
     def count(self) -> int:
@@ -115,11 +115,12 @@ class Refinement:
         optimism = _FASTEST_CREDIBLE
         if last is not None and fine.moved is not None:
             contraction = indicator.norm() / last.indicator.norm()
-            left = contraction / max(1 - contraction, np.finfo(float).tiny)
+            left = contraction / max(1 - contraction, np.finfo(float).eps)
             factor = float(np.clip(_SAFETY * left, _FASTEST_CREDIBLE, _SLOWEST))
             error = factor * fine.moved
             if last.climbed.error is not None:  # Two cycles may agree by chance.
-                error = np.maximum(error, _BY_CHANCE * min(contraction, 1.0) * last.climbed.error)
+                before = last.optimism * last.climbed.error
+                error = np.maximum(error, _BY_CHANCE * min(contraction, 1.0) * before)
             climbed = climbed._replace(error=error)
             optimism = min(left / factor, 1.0)
         share = climbed.share
@@ -127,7 +128,7 @@ class Refinement:
             self._progress.say(f"  estimated error {share:.1e} of the variation")
             if share <= self._goal.tolerance and not self._goal.count:
                 share = max(share, self._watch(climbed))
-        return _Cycle(placed, plan, climbed, indicator, share, share * optimism)
+        return _Cycle(placed, plan, climbed, indicator, share, optimism)
 
     def _solved(self, placed: Placed, plan: Plan, start: Refined | None) -> Refined:
         level = with_losses(placed.level)
@@ -135,7 +136,7 @@ class Refinement:
         approach = self._approach
         if start is None and plan.guess is not None:
             approach = Approach(plan.guess, self._progress, persists=True)
-        if level.model.dimension == 2:
+        if level.model.dimension == 2 or (self._conservation and self._conservation.holds):
             plan = replace(plan, study=replace(plan.study, reuse=_GRADED_REUSE))
         return solve_level(level, start, plan, rule, self._progress, approach, self._conservation)
 
@@ -149,17 +150,17 @@ class Refinement:
 
         Gauss-Newton reaches one more surely there. It may also show that the corners are harmless.
         """
-        if self._may_stay_even:
-            level = self._even.coarsened(USUAL_COUNT)
-            conservation = copy(self._conservation)
-        elif not self._even.is_linear and self._plan.guess is None:
-            level = self._even.coarsened(_STARTER)
-            conservation = None
-        else:
-            return None
+        even = self._even
+        climbed = partial(climb, plan=self._plan, progress=self._progress)
+        trial = None
         with suppress(ConvergenceError):
-            return climb(level, self._plan, self._progress, conservation)
-        return None
+            if self._may_stay_even:
+                return climbed(even.coarsened(USUAL_COUNT), conservation=copy(self._conservation))
+            if not even.is_linear and self._plan.guess is None:
+                trial = climbed(even.coarsened(_STARTER), conservation=None)
+                if len(trial.fine.outcome.strides) > _LABOURED:
+                    trial = climbed(even.coarsened(USUAL_COUNT), conservation=None)
+        return trial
 
     def _first(self) -> _Cycle:
         goal = self._goal
@@ -207,7 +208,7 @@ class Refinement:
             coarsest = _COARSEST_FOR_A_COUNT
         else:
             # The next estimate will be a share of the error that there is now.
-            excess = _FASTEST_CREDIBLE * last.likely / (_AIM * goal.tolerance)
+            excess = _FASTEST_CREDIBLE * last.optimism * last.share / (_AIM * goal.tolerance)
             order = min(kernel.nu for kernel in plan.kernels)
             growth = excess ** (self._even.model.dimension / order) if plan is last.plan else 0.0
             growth = np.clip(growth if last.share < np.inf else 0.0, _LEAST_GROWTH, _MOST_GROWTH)

@@ -26,8 +26,15 @@ _AT_A_TIP = 0.5  # The power of the spacing with which a residual is taken to fa
 _AROUND_A_TIP = 6  # Points.
 _MOST_REFINEMENT = 3.0  # Of the spacing, in a cycle. Residuals say little of what is unresolved.
 _MOST_DEEPENING = 100.0  # Of the spacing at a tip, in a cycle.
-_BISECTIONS = 30
+# Points that differed in their last digits would break ties in the ordering differently.
+_STEPS_AN_OCTAVE = 12
+_BISECTIONS = 14
 _TARGETS = (1e-12, 1e6)  # Of the largest indicator: the range that is searched.
+
+
+def in_steps(sizes: Floats | float) -> Floats:
+    """Round to a coarse scale of ratios, so that no trace of the ranks' rounding is left."""
+    return np.exp2(np.round(_STEPS_AN_OCTAVE * np.log2(sizes)) / _STEPS_AN_OCTAVE)
 
 
 @dataclass(frozen=True)
@@ -84,8 +91,8 @@ class Indicator:
         return np.array(max(cloud.comm.allgather(own))[1])
 
     def _for_target(self, target: float, coarsest: float) -> Wanted:
-        ratios = (target / self.local) ** (1 / self._power)
-        deepening = (target / self._at_tips) ** (1 / self._tip_power)
+        ratios = in_steps((target / self.local) ** (1 / self._power))
+        deepening = in_steps((target / self._at_tips) ** (1 / self._tip_power))
         return Wanted(
             self._spacing * ratios.clip(1 / _MOST_REFINEMENT, coarsest),
             self._tip_spacing * deepening.clip(1 / _MOST_DEEPENING, coarsest),
@@ -107,7 +114,7 @@ class Indicator:
                 middle = (low + high) / 2
                 wanted = self._for_target(np.exp(middle), coarsest)
                 low, high = (middle, high) if self._count(wanted) > count else (low, middle)
-        return wanted
+            return self._for_target(float(in_steps(np.exp(low))), coarsest)
 
 
 def _averaged(level: Level, squares: Floats) -> Floats:

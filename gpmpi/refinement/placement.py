@@ -32,7 +32,7 @@ _MOST_SURVEYS = 3
 _OVERSHOOT = 1.5  # Times the points that a cycle asks for.
 _STRETCH = 1.15  # So many points too many are removed by widening all spacings, and so the slope.
 _LOG_FACTORS = (-20.0, 20.0)
-_DIGITS = 6  # Of that widening, so that the order of a sum over ranks does not show.
+_DIGITS = 4  # Of that widening and of the even spacing, so that the ranks' rounding does not show.
 _OWN_CELL = 0.7  # Spacings: how far from a point the spacing that it wants holds.
 _NEAR_A_SINGULARITY = 2.5  # Spacings.
 _SPACING_BIAS = 1.15  # The distance to the last of a point's near neighbours, over the spacing.
@@ -61,7 +61,7 @@ class Placer:
         assert boundary is not None
         self._boundary = boundary
         self._even = even
-        self._widest = mean(self._comm, even.spacing) / _SPACING_BIAS
+        self._widest = float(f"{mean(self._comm, even.spacing) / _SPACING_BIAS:.{_DIGITS}g}")
         features = [
             small_features(self._comm, boundary, metric, _NOTICEABLE * self._widest, self.slope),
             *narrow_data(self._comm, even.model, metric, self._widest, self.slope),

@@ -20,6 +20,7 @@ from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 # and the others its error. One alone might agree with it by chance.
 _RULES = (1.0, 1.3, 1.7)
 _MOST_NODES = 100_000  # Points' worth. A smooth integrand needs no more, however many there are.
+_PLACED_WITHIN = 2e-9  # Of the domain: how well curves, and the edges of parts, are followed.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -120,6 +121,8 @@ class Reducer:
             error += size * self._cloud.count ** (-1 / dimension)
         elif not tiling.is_exact(on_boundary=reduction.part is not None):
             error += size * rules[0].mismatch
+        elif self._model.selectors or (tiling.boundary.skin and tiling.boundary.skin.radii.any()):
+            error += size * _PLACED_WITHIN
         return Reduced(sums[:, 0], float(error))
 
     def _at(self, expression: Expr, node: Nodes) -> Floats:

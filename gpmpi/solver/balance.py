@@ -19,16 +19,18 @@ from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Stencils
 from gpmpi.parallel.collective import together, total
+from gpmpi.solver.consistency import Consistency
 from gpmpi.solver.laws import Laws
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Constraints, Linearisation
-from gpmpi.solver.weak_tests import Modes, Richness, Stiffness, polynomials
+from gpmpi.solver.weak_tests import Modes, Richness, Span, polynomials
 from gpmpi.timing import phase
 
 # Of the domain's size: the length over which a value counts as much as a slope does, when the
 # conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
 _STIFF = 1e-3
 _FAINTEST = 1e-3  # Of what the unknowns' sizes could make an equation's terms, which may all be 0.
+_LEAST_TERMS = 1e-100  # So that rows which are divided by them can still be squared.
 _CANCELLED = 1e-11  # Of the longest row. A shorter one is what rounding left of no row at all.
 
 
@@ -83,11 +85,16 @@ class Balance:
         degree, count = design.richness
         basis = polynomials(region, self._volume.coordinates, degree)
         on_surface = polynomials(region, self._surface.coordinates, degree)[0]
-        stiffness = Stiffness(level.comm, region, self._volume, basis)
+        span = Span(level.comm, self._volume, basis[0], degree)
+        self._consistency = Consistency(
+            level.comm,
+            self._volume,
+            self._surface,
+            basis @ span.orthonormal,
+            on_surface @ span.orthonormal,
+        )
         _, _, is_open = self._tables(state)
-        self._modes: list[Modes] = [
-            stiffness.softest(on_surface[held], count) for held in is_open.T
-        ]
+        self._modes: list[Modes] = [span.lowest(on_surface[held], count) for held in is_open.T]
         self.held = np.array([modes.held for modes in self._modes])
 
         signs = np.append(1.0, -np.ones(dimension))[:, None, None]
@@ -113,7 +120,8 @@ class Balance:
         fields = state.values.shape[1]
         per_field = 1 + self._level.model.dimension
         found = self._stencils @ self._ghosts.extend(state.values)
-        jets = found.reshape(-1, per_field, fields).swapaxes(1, 2).reshape(-1, fields * per_field)
+        by_field = self._consistency.corrected(found.reshape(-1, per_field, fields).swapaxes(1, 2))
+        jets = by_field.reshape(-1, fields * per_field)
         inner, outer = np.split(jets, [len(self._volume.weights)])
         with together(self._level.comm):
             inside = self._laws.inside(self._volume, inner, state.constants)
@@ -137,7 +145,7 @@ class Balance:
         sizes[0] = 1.0
         sizes[1:] = np.append(_FAINTEST * self._smooth, np.abs(state.constants))
         terms = self._integrated(np.abs(inside) @ sizes, np.abs(outflows) @ sizes, absolute=True)
-        terms = terms.max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+        terms = terms.max(axis=1, keepdims=True).clip(_LEAST_TERMS)
         return _Sums(self._integrated(inside[..., 0], outflows[..., 0]), terms, inside, outflows)
 
     def imbalances(self, state: State) -> Floats:
@@ -145,6 +153,13 @@ class Balance:
         with phase("balance"):
             sums = self._sums(state)
         return np.abs(sums.residuals) / sums.terms
+
+    def worst(self, state: State) -> list[float]:
+        """Return each law's largest imbalance. A flux from stencils may be infinite at a corner."""
+        return [
+            float(missed[modes.telling].max() if modes.telling.any() else missed.max())
+            for missed, modes in zip(self.imbalances(state), self._modes, strict=True)
+        ]
 
     def _slopes(self, sums: _Sums) -> tuple[Floats, Floats]:
         """Return the held rows' slopes in z and in the constants."""
@@ -159,7 +174,8 @@ class Balance:
             )
             outer = sums.outflows[:, law] * self._outer_tests[law, :, mode, None]
             slopes = np.concatenate([inner, outer])[:, 1:]
-            by_field = slopes[:, :jets].reshape(-1, fields, jets // fields).swapaxes(1, 2)
+            by_field = slopes[:, :jets].reshape(-1, fields, jets // fields)
+            by_field = self._consistency.pulled_back(by_field).swapaxes(1, 2)
             on_values = self._stencils.T @ by_field.reshape(-1, fields)
             row[layout.value_index] = self._ghosts.collect(np.ascontiguousarray(on_values))
             on_constants.append(slopes[:, jets:].sum(axis=0))
@@ -173,12 +189,11 @@ class Balance:
         comm = self._level.comm
         scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
         on_entries, on_constants = (each / scales[:, None] for each in self._slopes(sums))
-        squares = total(comm, np.square(on_entries[:, self._level.layout.value_index]).sum(axis=1))
-        lengths = np.sqrt(squares.sum(axis=1))
-        is_cancelled = lengths < _CANCELLED * lengths.max()
-        on_entries[is_cancelled] = 0.0
-        squares[is_cancelled] = 0.0
-        return Constraints(on_entries, on_constants, np.zeros(len(scales)), squares), scales
+        lengths = np.sqrt(total(comm, np.square(on_entries).sum(axis=1)))
+        on_entries[lengths < _CANCELLED * lengths.max()] = 0.0
+        by_field = [on_entries[:, index] for index in self._level.layout.value_index.T]
+        products = total(comm, np.stack([rows @ rows.T for rows in by_field], axis=2))
+        return Constraints(on_entries, on_constants, np.zeros(len(scales)), products), scales
 
     def _amended(self, linearisation: Linearisation) -> Linearisation:
         sums = self._sums(linearisation.state)

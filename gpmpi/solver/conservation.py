@@ -142,6 +142,6 @@ class Conservation:
             amended, outcome, balance = self._held_at_once(system, plan, approach, near, rule)
         if outcome is None:
             amended, outcome, balance = self._held_if_needed(system, plan, approach, near, rule)
-        missed = balance.imbalances(outcome.state).max(axis=1).tolist()
+        missed = balance.worst(outcome.state)
         rows = [law.row for law in self._laws.laws]
         return Balanced(amended, outcome, dict(zip(rows, missed, strict=True)))

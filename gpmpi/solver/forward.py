@@ -100,18 +100,17 @@ class Solved:
         """Return each unknown's error as a share of its variation, which a tolerance bounds.
 
         Beside other unknowns, one that floats counts for nothing, and one that is all but zero is
-        measured by its amplitude.
+        measured by its amplitude. With no tolerance given, a vector's components count alike.
         """
         model = self.level.model
         sizes = self.level.variation(self.state)
         if len(sizes) > 1:
-            unset = [
-                model.problem.kernel.for_unknown(n).given("amplitude") is None
-                for n in model.unknowns
-            ]
-            sizes = np.maximum(
-                sizes, [kernel.amplitude for kernel in self.kernels] * np.array(unset)
-            )
+            keys = [model.problem.kernel.for_unknown(name) for name in model.unknowns]
+            is_own = [each.given("amplitude") is None for each in keys]
+            amplitudes = np.array([kernel.amplitude for kernel in self.kernels])
+            sizes = np.maximum(sizes, amplitudes * is_own)
+        for components in [] if model.problem.points.tolerance else model.vectors:
+            sizes[components] = sizes[components].max()
         shares = error / np.maximum(sizes, np.finfo(float).tiny)
         if len(model.floating) < len(sizes):
             shares[model.floating] = 0.0
@@ -380,6 +379,9 @@ def checked(
         if not plan.dense:
             check_defect(fine, coarser[-1] if coarser and fine.moved is not None else close)
         coarser = [*coarser[-1:], close]
+        if fine.moved is None:
+            fine = replace(fine, moved=difference)
+            coarser = [close]
     return Climb(fine, coarser, error)
 
 

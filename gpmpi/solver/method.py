@@ -35,8 +35,8 @@ class Constraints(NamedTuple):
 
     They demand residual + on_entries · δ + on_constants · (their change) = 0. Every rank has all
     the rows, with its own columns of ``on_entries``. Rows that read between the points are only as
-    good as their stencils, and need not be independent. Their ``interpolation`` has the sum of each
-    row's squared weights on each field, by which they may be missed.
+    good as their stencils, and need not be independent. Their ``interpolation`` has the rows' inner
+    products on each field, shape (rows, rows, fields), by which they may be missed.
     """
 
     on_entries: Floats

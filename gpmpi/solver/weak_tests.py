@@ -1,8 +1,8 @@
 """The smooth test functions against which an equation's weak form is held.
 
-They are the softest modes of the Laplacian among polynomials, for a boundary that is held where no
-condition gives the flux. Stencils would give that flux, and at a corner badly; and a false source
-there does little harm, since it leaves by the boundary.
+They are the polynomials of lowest degree that vanish where no condition gives the flux. Stencils
+would give that flux, and at a corner badly; and a false source there does little harm, since it
+leaves by the boundary. A slender body's bending is a polynomial too, and no near one would do.
 """
 
 import itertools
@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from gpmpi.arrays import Flags, Floats
+from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.geometry.quadrature import Nodes
 from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import Comm, total
 
 _WATCHED = 2  # Further modes, which are measured and never held.
-_PENALTY = 1e7  # On the held boundary, beside 1 for a slope across the bounding box.
-_VANISHES = 0.01  # Of a mode's RMS: the most on that boundary, for it to be held.
+_VANISHES = 3e-3  # Of a mode's RMS: the most on the held boundary.
 _DEPENDENT = 1e-11  # Polynomials that the region hardly tells apart, beside the others.
-_UNEQUAL = 1.17  # Between the axes' stiffnesses, so that rounding does not order a square's modes.
+_COST_OF_A_DEGREE = 30.0  # A mode has only about the inverse of this share of higher degrees.
+_UNEQUAL = 0.03  # Between the axes' degrees, so that rounding does not order a square's modes.
 
 
 class Richness(NamedTuple):
@@ -46,14 +46,18 @@ def _along(fractions: Floats, degree: int, periodic: bool) -> tuple[Floats, Floa
     return np.cos(phases), -wavenumbers * np.sin(phases)
 
 
+def _powers(dimension: int, degree: int) -> Ints:
+    every = itertools.product(range(degree + 1), repeat=dimension)
+    return np.array([each for each in every if sum(each) <= degree])
+
+
 def polynomials(region: Region, coordinates: Floats, degree: int) -> Floats:
     """Return the basis and its gradient, shape (1 + d, points, functions). Not collective.
 
     Along a periodic axis it has waves in place of polynomials.
     """
     dimension = len(region.names)
-    every = itertools.product(range(degree + 1), repeat=dimension)
-    powers = np.array([each for each in every if sum(each) <= degree])
+    powers = _powers(dimension, degree)
     extent = region.high - region.low
     jets = np.ones((1 + dimension, len(coordinates), len(powers)))
     for axis, fractions in enumerate(((coordinates - region.low) / extent).T):
@@ -64,34 +68,42 @@ def polynomials(region: Region, coordinates: Floats, degree: int) -> Floats:
 
 
 class Modes(NamedTuple):
-    """``coefficients`` has a column in the basis for each mode. Some of them may be ``held``."""
+    """``coefficients`` has a column in the basis for each mode.
+
+    Those that vanish where they should are ``telling``, and some of these may be ``held``.
+    """
 
     coefficients: Floats
+    telling: Flags
     held: Flags
 
 
-class Stiffness:
-    """The Laplacian on the ``basis`` at the ``nodes`` of a rule for the volume. Collective."""
+class Span:
+    """The polynomials that a region tells apart, given the ``basis`` at its nodes. Collective."""
 
-    def __init__(self, comm: Comm, region: Region, nodes: Nodes, basis: Floats) -> None:
+    def __init__(self, comm: Comm, nodes: Nodes, basis: Floats, degree: int) -> None:
         self._comm = comm
-        self._dimension = len(region.names)
         weighted = basis * nodes.weights[:, None] / comm.allreduce(nodes.weights.sum())
-        mass, *by_axis = total(comm, weighted.swapaxes(1, 2) @ basis)
-        scales = (region.high - region.low) ** 2 * _UNEQUAL ** np.arange(self._dimension)
-        sizes, vectors = np.linalg.eigh(mass)
+        sizes, vectors = np.linalg.eigh(total(comm, weighted.T @ basis))
         distinct = sizes > _DEPENDENT * sizes[-1]
-        self._normalised = vectors[:, distinct] / np.sqrt(sizes[distinct])
-        self._matrix = np.tensordot(scales, by_axis, axes=1)
+        self.orthonormal = vectors[:, distinct] / np.sqrt(sizes[distinct])
+        dimension = nodes.coordinates.shape[1]
+        graded = _powers(dimension, degree) @ (1 + _UNEQUAL * np.arange(dimension))
+        self._costs = _COST_OF_A_DEGREE**graded
 
-    def softest(self, on_held_boundary: Floats, held: int) -> Modes:
+    def lowest(self, on_held_boundary: Floats, held: int) -> Modes:
         """Return so many modes and a few more, given the basis at nodes on the held boundary.
 
         The nodes count alike, so that a corner to which they are graded counts for much.
         """
         count = max(self._comm.allreduce(len(on_held_boundary)), 1)
-        squares = total(self._comm, on_held_boundary.T @ on_held_boundary) / count
-        energy = self._normalised.T @ (self._matrix + _PENALTY * squares) @ self._normalised
-        modes = self._normalised @ np.linalg.eigh(energy)[1][:, : held + _WATCHED]
-        vanishes = np.einsum("im,ij,jm->m", modes, squares, modes) < _VANISHES**2
-        return Modes(modes, vanishes & (np.arange(modes.shape[1]) < held))
+        on_boundary = on_held_boundary @ self.orthonormal
+        squares, vectors = np.linalg.eigh(total(self._comm, on_boundary.T @ on_boundary) / count)
+        modes = self.orthonormal @ vectors
+        vanishes = squares < _VANISHES**2
+        if vanishes.any():
+            dearest_first = np.linalg.svd(self._costs[:, None] * modes[:, vanishes])[2]
+            modes[:, vanishes] @= dearest_first[::-1].T
+        is_held = vanishes & (np.arange(len(squares)) < held)
+        kept = slice(held + _WATCHED)
+        return Modes(modes[:, kept], vanishes[kept], is_held[kept])

@@ -177,8 +177,12 @@ class Refinement:
         trial = self._trial()
         if trial is not None and self._may_stay_even and trial.share <= goal.tolerance:
             return self._on_even_points()
-        fine = self._solved(placed, self._plan, trial and trial.fine)
-        return self._assessed(placed, self._plan, Climb(fine, [], None), None)
+        plan = self._plan
+        # A high order overshoots at an edge that the points can never resolve.
+        if self._placer.has_edges and self._even.model.order(self._even.model.equations) <= 2:
+            plan = plan.rougher()
+        fine = self._solved(placed, plan, trial and trial.fine)
+        return self._assessed(placed, plan, Climb(fine, [], None), None)
 
     def _order_for(self, last: _Cycle) -> Plan:
         """Return the plan, of a higher order if the solution is smooth and far from the goal."""

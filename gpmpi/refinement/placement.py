@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from gpmpi.arrays import Floats
 from gpmpi.geometry.graded import Graded
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm, largest, mean, share
+from gpmpi.parallel.collective import Comm, anywhere, largest, mean, share
 from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
 from gpmpi.refinement.indicator import Indicator
@@ -71,9 +71,9 @@ class Placer:
         self._surplus = 1.0  # The points that the last survey gave, over those it was asked for.
         self.has_features = bool(self._features)
         self._tips = find_tips(self._comm, boundary, metric, self._model.branches(conditions))
-        self.is_plain = (
-            not self._features and largest(self._comm, -even.singular_distance) == -np.inf
-        )
+        is_singular = anywhere(self._comm, np.isfinite(even.singular_distance).any())
+        self.has_edges = is_singular and even.model.dimension == 3
+        self.is_plain = not (self._features or is_singular)
 
     @property
     def even(self) -> Placed:
@@ -96,7 +96,7 @@ class Placer:
         even = self._even
         widest = self._widest * (even.cloud.count / count) ** (1 / self._model.dimension)
         marks = list(self._features)
-        if self._model.dimension == 3:
+        if self.has_edges:
             edges = even.cloud.subset(even.singular_distance == 0)
             spacing = np.full(len(edges), _FIRST_EDGE * widest)
             marks.append(Marks(edges, spacing, np.full(len(edges), self._widest / 2), self.slope))

@@ -91,7 +91,9 @@ class Conservation:
             coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
         if dimension == 3 and self._failed_by > _GROSS:
             kernel = replace(kernel, nu=_STURDY_NU)
-            richness = Richness(RICH.degree, RICH.held // len(self._laws.laws))
+            richness = Richness(
+                RICH.degree, max(RICH.held // len(self._laws.laws) ** 2, richness.held)
+            )
         return Design(kernel, plan.reach, coarseness, richness, branches)
 
     def _balance(self, system: Discretisation, plan: Plan, state: State) -> Balance:

@@ -134,6 +134,14 @@ class Plan:
             memory=replace(self.memory, pattern=pattern),
         )
 
+    def rougher(self) -> "Plan":
+        """Return the plan of the next lower order, for each kernel that the user has not set."""
+        kernels = [
+            kernel if keys.nu else replace(kernel, nu=max(kernel.nu - 1, _ROUGHEST))
+            for kernel, keys in zip(self.kernels, self.keys, strict=True)
+        ]
+        return replace(self, kernels=kernels)
+
     def solver_for(self, count: int) -> str:
         """Return "dense", "direct" or "multigrid" for a level of ``count`` points."""
         dimension = len(self.metric.unit)

@@ -32,7 +32,9 @@ class Richness(NamedTuple):
 
 # By dimension. A bubble on a rectangle has degree 4, and each fin of a heat sink has its own modes.
 USUAL = {1: Richness(6, 3), 2: Richness(6, 10), 3: Richness(4, 10)}
-RICH = Richness(6, 60)  # In 3-D, for all laws together, where singular edges stay unresolved.
+# In 3-D, where singular edges stay unresolved. Several laws divide the modes by their number
+# squared, since each solve costs more too.
+RICH = Richness(8, 180)
 
 
 def _along(fractions: Floats, degree: int, periodic: bool) -> tuple[Floats, Floats]:

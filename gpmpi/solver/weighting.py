@@ -17,6 +17,7 @@ from gpmpi.solver.level import Level
 
 _HEAVIEST = 10.0  # Times the typical weight. Very close points give more, which swamps the rest.
 _RELIEF_REACH = 0.5  # Of the domain's size: how far a singularity lightens the columns.
+_EDGE_RELIEF = 3  # The power of the distance on refined points, which have weights only in 3-D.
 _PITCH_RELIEF = 1.5  # Finer points shorten that reach by this power of the pitch.
 # The power of the pitch that refined points are weighted down by, beyond what evens out their
 # entries. A corner then pulls less on the rest, which gains three to ten times in 2-D.
@@ -39,7 +40,8 @@ def _relief(level: Level) -> Floats:
     Otherwise the limit is a smoother function than the solution. Grading may have done it already.
     """
     distance = np.maximum(level.singular_distance, level.spacing) / level.cloud.metric.side
-    return np.minimum(1.0, distance / (_RELIEF_REACH * level.grading.pitch**_PITCH_RELIEF)) ** 2
+    nearness = np.minimum(1.0, distance / (_RELIEF_REACH * level.grading.pitch**_PITCH_RELIEF))
+    return nearness ** (_EDGE_RELIEF if level.is_refined else 2)
 
 
 def _for_grading(level: Level, layout: Layout, kernels: list[Kernel], rows: SparseRows) -> Floats:

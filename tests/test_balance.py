@@ -88,3 +88,33 @@ def test_a_slender_beam_bends_as_far_as_it_should():
     by_beam_theory = 4 * 20**3
     tip = gpmpi.solve(problem).evaluate([20, 0.5], "v")
     np.testing.assert_allclose(tip, by_beam_theory, rtol=5e-3)
+
+
+def test_a_heater_in_an_insulated_plate_puts_in_all_its_heat(comm):
+    problem = poisson(
+        "diff(u, t) = lap(u) + where(abs(x - 0.31) < 0.04 and abs(y - 0.47) < 0.04, 100, 0)",
+        boundary={"default": "dn(u) = 0"},
+        time={"end": 1, "initial": ["u = 0"], "tolerance": 1e-4},
+        points=1000,
+    )
+    assert gpmpi.solve(problem, comm).output("mean(u)").value == pytest.approx(0.64, rel=3e-3)
+
+
+def test_a_fin_warms_up_to_its_steady_state():
+    time = {"end": 1500, "initial": ["T = 25"], "tolerance": 1e-4}
+    problem = fin(equations=["2.4e6*diff(T, t) = div(k*grad(T))"], time=time, points=1000)
+    assert gpmpi.solve(problem).outputs["peak"].value == pytest.approx(FIN_PEAK, abs=0.1)
+
+
+def test_a_fins_cooling_is_fitted_as_closely_as_the_data_allow(comm, folder):
+    """Five readings to 0.05 K, of a rise of 50 K, give h to about 0.02."""
+    places = np.array([[2, 1], [4, 3], [0.5, 10], [0.5, 16], [0.5, 23]]) / 1000
+    seen = gpmpi.solve(fin(points=EVEN), comm).evaluate(places)
+    table = folder / f"seen-{comm.rank}.csv"
+    np.savetxt(table, np.column_stack([places, seen]), delimiter=",", header="x,y,T", comments="")
+    keys = fin().as_keys("json")
+    del keys["define"]["h"]
+    keys["parameters"] = {"h": {"guess": 30}}
+    keys["observations"] = [{"file": str(table), "column": "T", "of": "T", "noise": 0.05}]
+    found = gpmpi.solve(gpmpi.Problem(**keys), comm).summary["parameters"]["h"]
+    assert abs(found["value"] - 50) < 2 * found["std"] < 0.06

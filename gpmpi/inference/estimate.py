@@ -16,7 +16,7 @@ from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.globalisers import halved
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Linearisation, Method, Step
-from gpmpi.solver.newton import Discretisation, Outcome, Stride, gauss_newton
+from gpmpi.solver.newton import Amendment, Discretisation, Outcome, Stride, gauss_newton
 from gpmpi.solver.stopping import NO_LONGER_SHRINKING
 
 _NOISE = 2e-3  # Steps below this that stop shrinking are rounding, and small beside the error bars,
@@ -134,13 +134,16 @@ def most_probable(
     tolerance: float,
     enough: Floats | float = 0.0,
     cold: bool = False,
+    balance: Amendment | None = None,
 ) -> Outcome:
     """Return the maximum of the posterior, from a start that is close to it unless ``cold``.
 
     It stops at a step below ``tolerance`` times each unknown's size, or below its RMS change
     ``enough``. Raises ConvergenceError if there is none.
     """
-    system = Discretisation(level, method, misfit.amendment())
+    observed = misfit.amendment()
+    balanced = balance or (lambda linearisation: linearisation)
+    system = Discretisation(level, method, lambda linearisation: balanced(observed(linearisation)))
     # The constants' precision means nothing until the equations hold, which takes a step.
     fewest_steps = 2 if len(start.constants) and not cold else 1
     most_steps = _MORE_STEPS * level.model.problem.solver.max_steps

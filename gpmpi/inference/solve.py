@@ -16,10 +16,12 @@ from gpmpi.inference.estimate import most_probable
 from gpmpi.inference.misfit import Misfit, before_observing
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
+from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.forward import Solved, make_method
 from gpmpi.solver.grading import level_counts
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
+from gpmpi.solver.newton import Discretisation
 from gpmpi.solver.plan import Plan, kernel_keys
 from gpmpi.solver.report import Findings
 from gpmpi.timing import phase
@@ -131,6 +133,7 @@ def infer(level: Level, plan: Plan, progress: Progress) -> Findings:
     estimate = calibrated(fitted, plan, progress)
     kernels = estimate.kernels
     progress.say(f"Kernel: {kernel_keys(level.model, kernels)}")
+    conservation = Conservation.of(level.model, plan)
     for points in level_counts(count, level.model.dimension, 2 * first):
         finer = level.coarsened(points)
         progress.say(f"Solving on {points:,} points")
@@ -140,7 +143,11 @@ def infer(level: Level, plan: Plan, progress: Progress) -> Findings:
         enough = 0.0 if plan.settings.tolerance else _SETTLED * estimate.spread
         start = estimate.on(finer)
         with closing(make_method(finer, kernels, floored, progress)) as method:
-            outcome = most_probable(finer, method, misfit, start, progress, tolerance, enough)
+            system = Discretisation(finer, method)
+            balance = conservation.needed(system, plan, start) if conservation else None
+            outcome = most_probable(
+                finer, method, misfit, start, progress, tolerance, enough, balance=balance
+            )
             if points < count:
                 estimate = Estimate.of(finer, method, outcome)
                 continue

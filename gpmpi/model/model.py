@@ -149,9 +149,14 @@ class Model:
         """Tell which rows lie in the region. A column for a stepped time is ignored."""
         return self.region.contains(coordinates[:, : self.dimension])
 
-    def branches(self, expressions: Iterable[Expr], time: float | None = None) -> list[Selector]:
-        """Return the comparisons of coordinates at which the expressions may jump or kink."""
-        coordinates = set(self.scope.coordinates)
+    def branches(
+        self, expressions: Iterable[Expr], time: float | None = None, fixed: bool = False
+    ) -> list[Selector]:
+        """Return the comparisons of coordinates at which the expressions may jump or kink.
+
+        They are taken at a ``time``, or are only those that are ``fixed`` in a stepped time.
+        """
+        coordinates = set(self.scope.coordinates[: self.dimension if fixed else None])
         tests = [node for node in nodes(expressions) if isinstance(node, Positive)]
         return [
             partial(self._holds, Formula([test]), time)

@@ -18,9 +18,9 @@ from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Stencils
-from gpmpi.parallel.collective import together, total
+from gpmpi.parallel.collective import anywhere, together, total
 from gpmpi.solver.consistency import Consistency
-from gpmpi.solver.laws import Laws
+from gpmpi.solver.laws import AtNodes, Laws
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Constraints, Linearisation
 from gpmpi.solver.weak_tests import Modes, Richness, Span, polynomials
@@ -78,6 +78,11 @@ class Balance:
         self._volume = quadrature.volume
         self._surface = quadrature.surface
         self._make_stencils(design.kernel, design.reach)
+        evolution = level.model.evolution
+        self._time: float | None = None
+        self._rate = 0.0
+        count = len(self._volume.weights) + len(self._surface.weights)
+        self._pasts = np.zeros((count, len(evolution.levels) if evolution else 0))
 
         across = level.cloud.metric.side * level.cloud.metric.unit
         self._stiff_sizes = np.outer(amplitudes, np.append(1, 1 / (_STIFF * across))).ravel()
@@ -93,7 +98,7 @@ class Balance:
             basis @ span.orthonormal,
             on_surface @ span.orthonormal,
         )
-        _, _, is_open = self._tables(state)
+        _, _, is_open = self._tables(state, self._rate)
         self._modes: list[Modes] = [span.lowest(on_surface[held], count) for held in is_open.T]
         self.held = np.array([modes.held for modes in self._modes])
 
@@ -103,6 +108,8 @@ class Balance:
         self._inner_tests = np.array([basis @ modes.coefficients for modes in self._modes])
         self._outer_tests = np.array([on_surface @ modes.coefficients for modes in self._modes])
         self._rows: tuple[Constraints, Floats] | None = None  # And what they were divided by.
+        self._over_the_run: Floats | None = None  # The rows' inner products, for one long step.
+        self._last_slopes: list[Floats] = []
 
     def _make_stencils(self, kernel: Kernel, reach: int) -> None:
         level = self._level
@@ -116,31 +123,38 @@ class Balance:
         with together(level.comm):
             self._stencils, _ = stencils.weights(kernel, wanted[:1], columns, wanted, len(columns))
 
-    def _tables(self, state: State) -> tuple[Floats, Floats, Flags]:
+    def begin_stage(self, time: float, rate: float, pasts: Floats) -> None:
+        """Change to the laws of an implicit stage, given as to ``Level.at_stage``."""
+        self._time = time
+        self._rate = rate
+        with phase("balance"):
+            found = self._stencils @ self._ghosts.extend(pasts)
+        self._pasts = found[:: 1 + self._level.model.dimension]
+
+    def _tables(self, state: State, rate: float) -> tuple[Floats, Floats, Flags]:
         fields = state.values.shape[1]
         per_field = 1 + self._level.model.dimension
         found = self._stencils @ self._ghosts.extend(state.values)
         by_field = self._consistency.corrected(found.reshape(-1, per_field, fields).swapaxes(1, 2))
         jets = by_field.reshape(-1, fields * per_field)
-        inner, outer = np.split(jets, [len(self._volume.weights)])
+        at = AtNodes(jets, state.constants, self._time, rate, self._pasts)
+        inner = at.subset(slice(len(self._volume.weights)))
+        outer = at.subset(slice(len(self._volume.weights), None))
         with together(self._level.comm):
-            inside = self._laws.inside(self._volume, inner, state.constants)
-            outflows, is_open = self._laws.outflows(
-                self._surface, outer, state.constants, self._stiff_sizes
-            )
+            inside = self._laws.inside(self._volume, inner)
+            outflows, is_open = self._laws.outflows(self._surface, outer, self._stiff_sizes)
         return inside, outflows, is_open
 
     def _integrated(self, inside: Floats, outflows: Floats, absolute: bool = False) -> Floats:
         """Return the sums of (nodes, laws, 1 + d) and (nodes, laws) terms: shape (laws, modes)."""
         inner = np.abs(self._inner_tests) if absolute else self._inner_tests
         outer = np.abs(self._outer_tests) if absolute else self._outer_tests
-        own = (inside.transpose(1, 2, 0)[:, :, None] @ inner).sum(axis=1) + outflows.T[
-            :, None
-        ] @ outer
+        own = (inside.transpose(1, 2, 0)[:, :, None] @ inner).sum(axis=1)
+        own += outflows.T[:, None] @ outer
         return total(self._level.comm, own[:, 0])
 
-    def _sums(self, state: State) -> _Sums:
-        inside, outflows, _ = self._tables(state)
+    def _sums(self, state: State, rate: float) -> _Sums:
+        inside, outflows, _ = self._tables(state, rate)
         sizes = np.zeros(inside.shape[-1])
         sizes[0] = 1.0
         sizes[1:] = np.append(_FAINTEST * self._smooth, np.abs(state.constants))
@@ -151,7 +165,7 @@ class Balance:
     def imbalances(self, state: State) -> Floats:
         """Return what each weak form misses, as a share of its law's terms: shape (laws, modes)."""
         with phase("balance"):
-            sums = self._sums(state)
+            sums = self._sums(state, self._rate)
         return np.abs(sums.residuals) / sums.terms
 
     def worst(self, state: State) -> list[float]:
@@ -185,20 +199,34 @@ class Balance:
         with phase("balance"):
             return self._amended(linearisation)
 
+    def _products(self, on_entries: Floats) -> Floats:
+        by_field = [on_entries[:, index] for index in self._level.layout.value_index.T]
+        return total(self._level.comm, np.stack([rows @ rows.T for rows in by_field], axis=2))
+
     def _scaled_rows(self, sums: _Sums) -> tuple[Constraints, Floats]:
         comm = self._level.comm
         scales = np.broadcast_to(sums.terms, self.held.shape)[self.held]
         on_entries, on_constants = (each / scales[:, None] for each in self._slopes(sums))
         lengths = np.sqrt(total(comm, np.square(on_entries).sum(axis=1)))
         on_entries[lengths < _CANCELLED * lengths.max()] = 0.0
-        by_field = [on_entries[:, index] for index in self._level.layout.value_index.T]
-        products = total(comm, np.stack([rows @ rows.T for rows in by_field], axis=2))
+        if self._over_the_run is None:
+            products = self._products(on_entries)
+        else:
+            products = self._over_the_run / np.outer(scales, scales)[..., None]
         return Constraints(on_entries, on_constants, np.zeros(len(scales)), products), scales
 
     def _amended(self, linearisation: Linearisation) -> Linearisation:
-        sums = self._sums(linearisation.state)
-        if self._rows is None or not self._level.is_linear:
+        keys = self._level.model.problem.time
+        if keys and self._over_the_run is None:
+            # The same stencils read a value and its past, so their errors cancel in a short step.
+            whole_run = self._sums(linearisation.state, 1 / keys.end)
+            self._over_the_run = self._products(self._slopes(whole_run)[0])
+        sums = self._sums(linearisation.state, self._rate)
+        slopes = [sums.inside[..., 1:], sums.outflows[..., 1:]]
+        is_same = bool(self._last_slopes) and all(map(np.array_equal, slopes, self._last_slopes))
+        if self._rows is None or anywhere(self._level.comm, not is_same):
             self._rows = self._scaled_rows(sums)
+            self._last_slopes = slopes
         rows, scales = self._rows
         rows = rows._replace(residual=sums.residuals[self.held] / scales)
         return replace(linearisation, constraints=rows)

@@ -10,7 +10,7 @@ from gpmpi.linear.border import BorderColumns, BorderRows, Response
 from gpmpi.linear.hierarchy import Unknowns
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import REDUCTION, LeastSquares
-from gpmpi.parallel.collective import anywhere, rms
+from gpmpi.parallel.collective import Comm, anywhere, mean, rms
 from gpmpi.solver.elimination import Elimination
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Constraints, Linearisation
@@ -20,6 +20,7 @@ from gpmpi.timing import phase
 # Of a constant's response, under multigrid. It multiplies that constant's change, which tends to 0.
 _RESPONSE_ACCURACY = 1e-8
 _STEERING_REDUCTION = 1e-4
+_STALE = 0.03  # The mean change in Z at which the directions of balance rows are made anew.
 
 
 def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unknowns:
@@ -29,6 +30,11 @@ def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unk
     scale = layout.entries(list(amplitudes))[free] / elimination.sizes[free]
     columns = [number[index] for index in layout.index]
     return Unknowns(level.cloud, level.grading.tier, layout.functionals, columns, scale)
+
+
+def _relative_change(comm: Comm, new: Floats, old: Floats) -> float:
+    sizes = np.maximum(np.abs(new), np.abs(old)).clip(np.finfo(float).tiny)
+    return mean(comm, np.abs(new - old) / sizes)
 
 
 class Bordered:
@@ -51,6 +57,7 @@ class Bordered:
         self._columns: BorderColumns | None = None
         self._border_lasts = False
         self._directions: Floats | None = None  # The w for each constraint.
+        self._steered_with = elimination.basis.data  # That of the directions.
         self._last_responses: dict[int, Floats] = {}  # The w for each constant.
         with phase("products"):
             self._jacobian = Jacobian.of_local(prior.rows, prior.labels, elimination.basis)
@@ -69,6 +76,8 @@ class Bordered:
                 self._jacobian.refill(elimination.basis.data)
             self._solver.set_matrix(self._jacobian, None)
             self._border_lasts = False
+            if _relative_change(self._comm, elimination.basis.data, self._steered_with) > _STALE:
+                self._directions = None
         elif anywhere(self._comm, not np.array_equal(last.border, elimination.border)):
             self._border_lasts = False
 
@@ -92,6 +101,7 @@ class Bordered:
         if constraints.interpolation is not None:
             noise = constraints.interpolation @ self._prior.finest_variances
         if self._directions is None or noise is None:
+            self._steered_with = basis.data
             no_load = np.zeros(len(self._prior.labels))
             reduction = REDUCTION if noise is None else _STEERING_REDUCTION
             pulls = np.ascontiguousarray(rows @ basis)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpmpi.geometry.boundary import Selector
 from gpmpi.gp.layout import State
 from gpmpi.model.model import Model
+from gpmpi.parallel.collective import anywhere
 from gpmpi.solver.approach import Approach, Rule
 from gpmpi.solver.balance import Balance, Design
 from gpmpi.solver.failures import NewtonFailure
@@ -56,6 +58,12 @@ def _harmless(system: Discretisation, state: State, near: State) -> float:
     return min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
 
 
+def _seams(model: Model) -> list[Selector]:
+    """Return where the data may jump, except along what moves in time."""
+    residuals = [equation.residual for equation in model.everything]
+    return model.branches(residuals, fixed=True)
+
+
 class Conservation:
     """Holds the rows only where a balance fails, since each costs a solve.
 
@@ -74,7 +82,7 @@ class Conservation:
     def of(cls, model: Model, plan: Plan) -> "Conservation | None":
         """Return None if nothing can be balanced. Not collective."""
         is_plain = plan.dense or plan.settings.steps or not plan.settings.balance
-        if is_plain or model.evolution or model.dimension > 3 or model.region.is_cloud:
+        if is_plain or model.dimension > 3 or model.region.is_cloud:
             return None
         with phase("balance"):
             laws = Laws(model)
@@ -85,7 +93,7 @@ class Conservation:
         kernel = max(plan.kernels, key=lambda kernel: kernel.nu)
         coarseness = _COARSENESS[dimension]
         richness = USUAL[dimension]
-        branches = level.model.branches(equation.residual for equation in level.model.everything)
+        branches = _seams(level.model)
         if not self._failed_by:
             branches = []
             coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
@@ -111,6 +119,34 @@ class Conservation:
             least = _harmless(system, state, near)
         missed = float(balance.imbalances(state)[balance.held].max(initial=0.0))
         return missed if missed > max(least, _SURE * balance.mismatch) else 0.0
+
+    def needed(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
+        """Return the rows for a fit that starts from this state, if it fails to balance."""
+        self._failed_by = max(self._balance(system, plan, state).worst(state))
+        if self._failed_by < _ALWAYS:
+            self._failed_by = 0.0
+            return None
+        return self._held(system, plan, state)
+
+    def foreseen(self, system: Discretisation, plan: Plan) -> Balance | None:
+        """Return the rows for stepping, if a singular corner or a jump in the data calls for them.
+
+        The choice does not depend on the state, so a resumed run makes the same. Transport gets
+        none, since it would carry in a false source from the inlet, where the tests vanish.
+        """
+        level = system.level
+        assert level.model.evolution is not None
+        if max(level.model.evolution.orders) > 1 or not self._laws.only_diffuse:
+            return None
+        is_singular = anywhere(level.comm, np.isfinite(level.singular_distance).any())
+        if not (is_singular or _seams(level.model)):
+            return None
+        self._failed_by = _GROSS
+        return self._held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.
+
+    def _held(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
+        balance = self._balance(system, plan, state)
+        return balance if balance.held.any() else None
 
     def _held_at_once(
         self, system: Discretisation, plan: Plan, approach: Approach, near: State, rule: Rule

@@ -1,18 +1,33 @@
 """Conservation laws and boundary conditions at quadrature nodes, with their slopes."""
 
+from typing import NamedTuple
+
 import numpy as np
-from sympy import Add, Expr, Symbol
+from sympy import Add, Expr, S, Symbol
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.geometry.quadrature import Nodes
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
-from gpmpi.language.symbols import Jet, normal
+from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
 from gpmpi.model.fluxes import Law, conservation_laws
 from gpmpi.model.model import Model
 
 _UNCANCELLED = 0.1  # Of the flux's dependence on the normal slope. With more left, it is not given.
 _INDEPENDENT = 1e-8  # Conditions that differ by less at a node count as one.
+
+
+class AtNodes(NamedTuple):
+    """What the laws read at some nodes. All but the first two are for a stage of a time step."""
+
+    jets: Floats
+    constants: Floats
+    time: float | None
+    rate: float
+    pasts: Floats
+
+    def subset(self, keep: Flags | slice) -> "AtNodes":
+        return self._replace(jets=self.jets[keep], pasts=self.pasts[keep])
 
 
 class Laws:
@@ -37,40 +52,54 @@ class Laws:
             for each in model.conditions
         ]
 
+    @property
+    def only_diffuse(self) -> bool:
+        """Whether no source reads a slope, and no flux moves an unknown that has none."""
+        model = self._model
+        terms = [term for law in self.laws for term in (law.source, *law.flux)]
+        jets = jets_in(terms, model.unknowns)
+        slopes = {jet.symbol for jet in jets if any(jet.orders[: model.dimension])}
+        fluxes = [term for law in self.laws for term in law.flux]
+        carried = substitute(fluxes, dict.fromkeys(slopes, S.Zero))
+        sources = [law.source for law in self.laws]
+        return not (jets_in(carried, model.unknowns) or symbols_in(sources) & slopes)
+
     def _with_slopes(self, terms: list[Expr]) -> Formula:
+        if self._model.evolution is not None:
+            terms = [self._model.evolution.implicit(term) for term in terms]
         slopes = [partial(terms, symbol) for symbol in self._symbols]
         return Formula(each for row in zip(terms, *slopes, strict=True) for each in row)
 
-    def _evaluate(self, formula: Formula, nodes: Nodes, jets: Floats, constants: Floats) -> Floats:
-        given = dict(zip(self._symbols, [*jets.T, *constants], strict=True))
+    def _evaluate(self, formula: Formula, nodes: Nodes, at: AtNodes) -> Floats:
+        model = self._model
+        given = dict(zip(self._symbols, [*at.jets.T, *at.constants], strict=True))
+        given |= model.stage_inputs(at.rate, at.pasts)
         given |= {normal(axis): column for axis, column in enumerate(nodes.normals.T)}
-        table = self._model.scope.evaluate(formula, nodes.coordinates, given)
+        table = model.scope.evaluate(formula, model.at_time(nodes.coordinates, at.time), given)
         width = 1 + len(self._symbols)
         # A node may lie just within a round hole, or on a singularity of the data.
         table[~np.isfinite(table).all(axis=1)] = 0.0
         return table.reshape(len(table), table.shape[1] // width, width)
 
-    def inside(self, nodes: Nodes, jets: Floats, constants: Floats) -> Floats:
+    def inside(self, nodes: Nodes, at: AtNodes) -> Floats:
         """Return each law's source and flux: shape (nodes, laws, 1 + d, 1 + slopes)."""
-        table = self._evaluate(self._inside, nodes, jets, constants)
+        table = self._evaluate(self._inside, nodes, at)
         return table.reshape(len(table), len(self.laws), 1 + self._model.dimension, table.shape[2])
 
-    def outflows(
-        self, nodes: Nodes, jets: Floats, constants: Floats, sizes: Floats
-    ) -> tuple[Floats, Flags]:
+    def outflows(self, nodes: Nodes, at: AtNodes, sizes: Floats) -> tuple[Floats, Flags]:
         """Return each law's flux · n, shape (nodes, laws, 1 + slopes), and where it is not given.
 
         From each is taken the multiple of the conditions that best cancels its slopes, where the
         jets have these ``sizes``. So the conditions' data stand in for the stencils if they can.
         """
         count = len(self.laws)
-        outflows = np.zeros((len(jets), count, 1 + len(self._symbols)))
-        is_open = np.zeros((len(jets), count), bool)
+        outflows = np.zeros((len(at.jets), count, 1 + len(self._symbols)))
+        is_open = np.zeros((len(at.jets), count), bool)
         entries = np.array(self._model.conditions_of)[nodes.parts]
         for entry in np.unique(entries[entries >= 0]):
             here = entries == entry
             on_part = nodes.subset(here)
-            table = self._evaluate(self._on_boundary[entry], on_part, jets[here], constants)
+            table = self._evaluate(self._on_boundary[entry], on_part, at.subset(here))
             flux, conditions = np.split(table, [count], axis=1)
             scaled = conditions[..., 1 : 1 + len(sizes)] * sizes
             lengths = np.linalg.norm(scaled, axis=2, keepdims=True).clip(np.finfo(float).tiny)

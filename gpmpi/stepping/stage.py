@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.layout import State
+from gpmpi.solver.balance import Balance
 from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.globalisers import whole_steps
 from gpmpi.solver.level import Level
@@ -84,6 +85,7 @@ class Stages:
     steps: int | None
     tolerance: float
     effort: Effort = field(default_factory=Effort)
+    balance: Balance | None = None
 
     def system(self, time: float, rate: float, pasts: Floats) -> Discretisation:
         """Return the equations in which each slope is ``rate`` times the distance from its past."""
@@ -97,6 +99,9 @@ class Stages:
         Raises NewtonFailure if the time step is too long for plain Gauss-Newton.
         """
         system = self.system(time, rate, pasts)
+        if self.balance is not None:
+            self.balance.begin_stage(time, rate, pasts)
+            system = replace(system, amended=self.balance)
         amplitudes = self.method.amplitudes
         within = _WithinTolerance(self.tolerance, size, amplitudes, self.level.is_linear)
         rule = FixedSteps(self.steps) if self.steps else within

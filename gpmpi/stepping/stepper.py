@@ -13,11 +13,12 @@ from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
 from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
+from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.forward import make_method
 from gpmpi.solver.globalisers import line_search
 from gpmpi.solver.level import Level
-from gpmpi.solver.newton import gauss_newton
+from gpmpi.solver.newton import Discretisation, gauss_newton
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.stopping import Converged
 from gpmpi.stepping.filter import STRENGTH, Filter, transport_rates
@@ -88,7 +89,12 @@ class Stepper:
             self._tolerance = keys.tolerance or DEFAULT_TOLERANCE
             stage_tolerance = _STAGE_SHARE * self._tolerance
         stage_tolerance = plan.settings.tolerance or stage_tolerance
-        self._stages = Stages(level, self.method, plan.settings.steps, stage_tolerance, effort)
+        conservation = Conservation.of(level.model, plan)
+        system = Discretisation(level, self.method)
+        balance = conservation.foreseen(system, plan) if conservation else None
+        self._stages = Stages(
+            level, self.method, plan.settings.steps, stage_tolerance, effort, balance
+        )
         self._filter = Filter(level, plan)
 
     def _values_and_slopes(self, state: State, rate: float, pasts: Floats) -> tuple[Floats, Floats]:

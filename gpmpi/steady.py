@@ -17,10 +17,12 @@ from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.results.storage import write
 from gpmpi.solver.discretise import with_losses
-from gpmpi.solver.forward import Climb, Refined, checked, whole_error
+from gpmpi.solver.extrapolation import whole_error
+from gpmpi.solver.forward import Climb, checked
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import Findings, note_corners, summarise, with_outputs
+from gpmpi.solver.solved import Refined
 from gpmpi.timing import Stopwatch
 
 # Of the solution. Steps that leave less to go than this, or than half the estimate, were enough.

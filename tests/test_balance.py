@@ -114,6 +114,7 @@ def test_a_fins_cooling_is_fitted_as_closely_as_the_data_allow(comm, folder):
     np.savetxt(table, np.column_stack([places, seen]), delimiter=",", header="x,y,T", comments="")
     keys = fin().as_keys("json")
     del keys["define"]["h"]
+    keys["points"] = 900
     keys["parameters"] = {"h": {"guess": 30}}
     keys["observations"] = [{"file": str(table), "column": "T", "of": "T", "noise": 0.05}]
     found = gpmpi.solve(gpmpi.Problem(**keys), comm).summary["parameters"]["h"]

@@ -31,9 +31,8 @@ _FIRST_STEPS = 8  # Along a path, before it is measured more finely where the sp
 _LONGEST_STEP = 1.0  # Spacings, along which the spacing is close to linear.
 _MOST_PIECES = 8  # That a step is cut into at once.
 _FEWEST_ON_A_LOOP = 6
-_PROBE_REACH = (
-    0.05  # Spacings: the farthest from a point that its sides are tested for their parts.
-)
+# Spacings: the farthest from a point that its sides are tested for their parts.
+_PROBE_REACH = 0.05
 
 
 class _Measured:

@@ -17,11 +17,12 @@ from gpmpi.inference.misfit import Misfit, before_observing
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest
 from gpmpi.progress import QUIET, Progress
-from gpmpi.solver.forward import Solved, make_method
+from gpmpi.solver.forward import make_method
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
 from gpmpi.solver.newton import Outcome
 from gpmpi.solver.plan import FITTED_ON, Plan
+from gpmpi.solver.solved import Solved
 from gpmpi.solver.start import usual_start
 from gpmpi.timing import phase, timed
 

@@ -8,8 +8,9 @@ import numpy as np
 from gpmpi.errors import ConvergenceError
 from gpmpi.inference.misfit import before_observing
 from gpmpi.progress import QUIET
-from gpmpi.solver.forward import Solved, make_method
+from gpmpi.solver.forward import make_method
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.solved import Solved
 
 _SINGULAR = 1e-8  # An eigenvalue of the precision, scaled to a unit diagonal.
 _INVOLVED = 0.1  # A constant's part in the eigenvector of such a one.

@@ -17,13 +17,14 @@ from gpmpi.inference.misfit import Misfit, before_observing
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
 from gpmpi.solver.conservation import Conservation
-from gpmpi.solver.forward import Solved, make_method
+from gpmpi.solver.forward import make_method
 from gpmpi.solver.grading import level_counts
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
 from gpmpi.solver.newton import Discretisation
 from gpmpi.solver.plan import Plan, kernel_keys
 from gpmpi.solver.report import Findings
+from gpmpi.solver.solved import Solved
 from gpmpi.timing import phase
 
 _TOLERANCE = 1e-4  # Of a Gauss-Newton step, relative to the solution.

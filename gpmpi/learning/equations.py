@@ -22,10 +22,11 @@ from gpmpi.parallel.collective import Comm, together
 from gpmpi.progress import QUIET
 from gpmpi.solver.approach import Rule
 from gpmpi.solver.discretise import discretise, thinned
-from gpmpi.solver.forward import Solved, make_method, solve_level, solve_steady
+from gpmpi.solver.forward import make_method, solve_level, solve_steady
 from gpmpi.solver.grading import level_counts
 from gpmpi.solver.level import Level, Tangent
 from gpmpi.solver.plan import Plan, domain_sizes, highest_order, kernel_keys
+from gpmpi.solver.solved import Solved
 from gpmpi.solver.stopping import Converged, FixedSteps
 from gpmpi.stepping.initial import initial_values
 

@@ -19,19 +19,14 @@ from gpmpi.refinement.indicator import Indicator
 from gpmpi.refinement.placement import Placed, Placer
 from gpmpi.solver.approach import Approach
 from gpmpi.solver.conservation import Conservation
+from gpmpi.solver.defect import check_defect
 from gpmpi.solver.discretise import with_losses
+from gpmpi.solver.extrapolation import whole_error
 from gpmpi.solver.floating import NoSolution, check_compatible
-from gpmpi.solver.forward import (
-    Climb,
-    Refined,
-    check_defect,
-    climb,
-    final_rule,
-    solve_level,
-    whole_error,
-)
+from gpmpi.solver.forward import Climb, climb, final_rule, solve_level
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.solved import Refined
 
 _STARTER = 625  # Even points, whose solution starts a nonlinear problem on the first graded ones.
 _LABOURED = 10  # Steps there. With more, those points are too few to give a good start.

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.model.model import Model
-from gpmpi.solver.forward import Refined
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.solved import Refined
 from gpmpi.solver.start import boundary_means
 
 USUAL_TOLERANCE = 1e-4
@@ -15,9 +15,8 @@ WORST_ACCEPTED = 1e-2  # With no tolerance and no count, a larger error is a fai
 # By dimension: the points of a modest budget, for one unknown. Each takes some tens of seconds at
 # most. Further unknowns divide it by the root of their number in 2-D, and by their number in 3-D.
 _MODEST = {1: 20_000, 2: 40_000, 3: 12_000}
-_SPARED = (
-    1.5  # The memory is for so many times the points, since quadrature and graded ones need more.
-)
+# The memory is for so many times the points, since quadrature and graded ones need more.
+_SPARED = 1.5
 _STRETCHED = {1: 1, 2: 2, 3: 4}  # By dimension: times the modest budget, rather than fail.
 _BRACKET = 1.2  # The factor within which the most points that fit are found.
 _MOST_POINTS = 10**8

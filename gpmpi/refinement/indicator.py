@@ -12,8 +12,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.parallel.collective import largest, share, total
 from gpmpi.refinement.corners import Tips
-from gpmpi.solver.forward import Refined
 from gpmpi.solver.level import Level
+from gpmpi.solver.solved import Refined
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 

@@ -13,9 +13,9 @@ from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
 from gpmpi.refinement.indicator import Indicator
 from gpmpi.solver.discretise import ordered
-from gpmpi.solver.forward import Refined
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.solved import Refined
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.spacing import Marks, Spacing
 from gpmpi.timing import phase

@@ -10,14 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
 from gpmpi.gp.prediction import Field
 from gpmpi.parallel.collective import mean
 from gpmpi.solver.level import Level
+from gpmpi.solver.solved import Solved
 
 _MET = 1e-12  # Of an equation's terms. An algebraic equation may be met exactly.
+_SMALL_DEFECT = 3e-3  # A larger one must fall as points are added,
+_SLOWEST_POWER = 0.25  # with this power of their number. A crack in 2-D is no slower.
 
 
-def defect(level: Level, fields: list[Field], constants: Floats) -> float:
+def _defect(level: Level, fields: list[Field], constants: Floats) -> float:
     """Return the typical residual of the worst equation, as a share of its terms.
 
     It is a geometric mean over the interior, so a singular corner counts little.
@@ -33,3 +37,18 @@ def defect(level: Level, fields: list[Field], constants: Floats) -> float:
         shares = np.abs(inside.residual) / inside.reach(sizes[level.indices[0]])
     shares = np.clip(np.nan_to_num(shares), _MET, 1.0)
     return float(np.exp(max(mean(level.comm, np.log(column)) for column in shares.T)))
+
+
+def check_defect(fine: Solved, coarser: Solved) -> None:
+    """Refuse values that miss the equations by much, and by no less on more points."""
+    now, before = (
+        _defect(each.level, each.fields, each.state.constants) for each in (fine, coarser)
+    )
+    slowest_fall = (coarser.level.cloud.count / fine.level.cloud.count) ** _SLOWEST_POWER
+    if now > max(_SMALL_DEFECT, slowest_fall * before):
+        raise ConvergenceError(
+            f"The solution does not settle under refinement: between the points it misses the "
+            f"equations by {now:.1%} of their terms, and by {before:.1%} on "
+            f"{coarser.level.cloud.count:,} points. Either the problem has no solution, or it "
+            "needs far more points; check that the boundary can balance the sources."
+        )

@@ -7,7 +7,7 @@ the error.
 from collections.abc import Callable
 from contextlib import closing, suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +16,12 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
-from gpmpi.gp.prediction import Field
-from gpmpi.language.symbols import Where, nodes
-from gpmpi.parallel.collective import anywhere
 from gpmpi.progress import Progress
 from gpmpi.solver.amplitudes import balanced
 from gpmpi.solver.approach import Approach, Rule
 from gpmpi.solver.conservation import Conservation
-from gpmpi.solver.defect import defect
+from gpmpi.solver.defect import check_defect
+from gpmpi.solver.extrapolation import extrapolated_error, from_two, whole_error
 from gpmpi.solver.failures import NewtonFailure, OutOfReach
 from gpmpi.solver.floating import check_compatible, zero_mean
 from gpmpi.solver.globalisers import line_search, whole_steps
@@ -32,9 +30,9 @@ from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
 from gpmpi.solver.newton import Discretisation, Outcome, gauss_newton
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.solved import Refined, Solved
 from gpmpi.solver.start import usual_start
 from gpmpi.solver.stopping import Converged, FixedSteps, is_settling
-from gpmpi.timing import phase
 
 _COARSEST = 300  # Points. A level with fewer costs about as much, in Python's overhead.
 _LEVELS = 3  # The estimate needs so many, so there are smaller ones if each can have
@@ -46,88 +44,6 @@ _DOUBTFUL = 0.02  # An estimate above this, relative to the solution, is checked
 CLOSE_LEVEL = 0.7  # which has this share of the points.
 UNSETTLED = 0.25  # A solution that differs from that one by more than this is refused.
 _CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
-_SMALL_DEFECT = 3e-3  # A larger one must fall as points are added,
-_SLOWEST_POWER = 0.25  # with this power of their number. A crack in 2-D is no slower.
-_SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
-# A smooth error falls faster, but may hide a slower one, which then takes over.
-_FASTEST_CREDIBLE_CONTRACTION = 1 / 8
-_UNKNOWN_CONTRACTION = 1 / 4  # With only two levels, that of second order.
-_FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
-_ROUNDS_FROM = 100  # Points on a line.
-# Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
-_ROUNDING = 30 * np.finfo(float).eps
-
-
-@dataclass(frozen=True)
-class Solved:
-    """A solution on one level, with the ``fields`` that predict it anywhere.
-
-    ``nonzeros`` counts this rank's entries of the factor.
-    """
-
-    level: Level
-    outcome: Outcome
-    fields: list[Field]
-    nonzeros: int
-
-    @property
-    def state(self) -> State:
-        return self.outcome.state
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [field.kernel for field in self.fields]
-
-    def on(self, level: Level, derivatives: bool = True) -> State:
-        """Return the state that this solution predicts on another level, or only its values."""
-        if level is self.level:
-            return self.state
-        with phase("transfer"):
-            return level.predicted(self.level.cloud, self.fields, self.state.constants, derivatives)
-
-    def relative(self, error: Floats) -> float:
-        """Return an error's size beside the solution's.
-
-        A pressure may be singular at a corner, so floating unknowns are left out.
-        """
-        floating = self.level.model.floating
-        firm = [k for k in range(len(self.fields)) if k not in floating] or list(floating)
-        amplitudes = np.array([kernel.amplitude for kernel in self.kernels])
-        size = np.linalg.norm((self.level.variation(self.state) / amplitudes)[firm])
-        return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, np.finfo(float).tiny))
-
-    def shares(self, error: Floats) -> Floats:
-        """Return each unknown's error as a share of its variation, which a tolerance bounds.
-
-        Beside other unknowns, one that floats counts for nothing, and one that is all but zero is
-        measured by its amplitude. With no tolerance given, a vector's components count alike.
-        """
-        model = self.level.model
-        sizes = self.level.variation(self.state)
-        if len(sizes) > 1:
-            keys = [model.problem.kernel.for_unknown(name) for name in model.unknowns]
-            is_own = [each.given("amplitude") is None for each in keys]
-            amplitudes = np.array([kernel.amplitude for kernel in self.kernels])
-            sizes = np.maximum(sizes, amplitudes * is_own)
-        for components in [] if model.problem.points.tolerance else model.vectors:
-            sizes[components] = sizes[components].max()
-        shares = error / np.maximum(sizes, np.finfo(float).tiny)
-        if len(model.floating) < len(sizes):
-            shares[model.floating] = 0.0
-        return shares
-
-
-@dataclass(frozen=True)
-class Refined(Solved):
-    """``limit`` is the state at which Gauss-Newton ends, even if it was stopped before.
-
-    ``moved`` is each unknown's RMS difference there from the coarser solution, if there was one.
-    """
-
-    limit: State
-    moved: Floats | None
-    roughness: Floats  # Of each point, as ``Method.roughness`` gives it.
-    imbalance: dict[int, float]  # By the number of each equation that has a flux, if measured.
 
 
 def make_method(level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
@@ -213,38 +129,6 @@ def _coarse_counts(level: Level) -> list[int]:
     return possible[-wanted:-1]
 
 
-def _may_be_rough(level: Level) -> bool:
-    """Tell whether there is a likely singularity, or a branch such as abs in the equations."""
-    terms = nodes(equation.residual for equation in level.model.everything)
-    has_branches = any(isinstance(term, Where) for term in terms)
-    return anywhere(level.comm, has_branches or np.isfinite(level.singular_distance).any())
-
-
-def _extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
-    """Estimate the finest level's error from the changes between three levels (Richardson)."""
-    level = fine.level
-    if fine.moved is None or coarse is None or coarse.moved is None:
-        return fine.moved
-    if _may_be_rough(level):  # No rate can be trusted.
-        return fine.moved
-    with np.errstate(all="ignore"):
-        contraction = np.nan_to_num(_SAFETY * fine.moved / coarse.moved, nan=1.0)
-    extrapolated = fine.moved * np.clip(contraction, _FASTEST_CREDIBLE_CONTRACTION, 1.0)
-    # An error that lies in one mode, as near a resonance, may agree on two levels by chance.
-    order = max(kernel.nu for kernel in fine.kernels) / level.model.dimension
-    by_theory = coarse.moved * (coarse.level.cloud.count / level.cloud.count) ** (2 * order)
-    floor = _FLOOR * level.variation(fine.state)
-    if level.model.dimension == 1:  # Rounding grows with the square of the points along a side.
-        floor *= max(level.cloud.count / _ROUNDS_FROM, 1.0) ** 2
-    return np.max([extrapolated, by_theory, np.minimum(fine.moved, floor)], axis=0)
-
-
-def unseen_error(level: Level, state: State) -> Floats:
-    """Return the errors that comparing levels misses: rounding, and data between the points."""
-    rounding = _ROUNDING * level.cloud.count ** (1 / level.model.dimension) * level.norms(state)
-    return np.hypot(rounding, level.lost * level.variation(state))
-
-
 def _rough(plan: Plan, count: int, loosest: float) -> Converged:
     max_steps = max(plan.settings.max_steps, Converged.max_steps)
     return Converged(count, None, max_steps, _WORTHWHILE, loosest)
@@ -272,21 +156,6 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
         f"{change}. Either it needs more points, or its data jump, or the problem has no solution "
         "or is ill-posed; raise points.count, and check the boundary conditions."
     )
-
-
-def check_defect(fine: Solved, coarser: Solved) -> None:
-    """Refuse values that miss the equations by much, and by no less on more points."""
-    now, before = (
-        defect(each.level, each.fields, each.state.constants) for each in (fine, coarser)
-    )
-    slowest_fall = (coarser.level.cloud.count / fine.level.cloud.count) ** _SLOWEST_POWER
-    if now > max(_SMALL_DEFECT, slowest_fall * before):
-        raise ConvergenceError(
-            f"The solution does not settle under refinement: between the points it misses the "
-            f"equations by {now:.1%} of their terms, and by {before:.1%} on "
-            f"{coarser.level.cloud.count:,} points. Either the problem has no solution, or it "
-            "needs far more points; check that the boundary can balance the sources."
-        )
 
 
 class Climb(NamedTuple):
@@ -322,8 +191,9 @@ def _compared_in_balance(
         level, fine, plan, rule, progress, Approach(None, progress), copy(conservation)
     )
     moved = fine.level.norms(fine.limit - coarse.on(fine.level, derivatives=False))
-    error = moved if _may_be_rough(fine.level) else _UNKNOWN_CONTRACTION * moved
-    return Climb(replace(fine, moved=moved), [replace(coarse, moved=None)], error)
+    return Climb(
+        replace(fine, moved=moved), [replace(coarse, moved=None)], from_two(fine.level, moved)
+    )
 
 
 def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservation | None) -> Climb:
@@ -348,13 +218,7 @@ def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservati
     if coarse is not None and conservation is not None and conservation.holds:
         with suppress(ConvergenceError):
             return _compared_in_balance(fine, coarse.level, plan, progress, conservation)
-    return Climb(fine, coarser, _extrapolated_error(fine, coarse))
-
-
-def whole_error(fine: Refined, error: Floats) -> Floats:
-    """Add to the ``error`` that levels show what Gauss-Newton left, and what they cannot show."""
-    parts = [error, fine.outcome.remaining, unseen_error(fine.level, fine.state)]
-    return np.linalg.norm(parts, axis=0)
+    return Climb(fine, coarser, extrapolated_error(fine, coarse))
 
 
 def checked(

@@ -16,9 +16,9 @@ from gpmpi.progress import Progress
 from gpmpi.results.outputs import measured, not_finite
 from gpmpi.results.snapshot import Snapshot
 from gpmpi.results.solution import Solution
-from gpmpi.solver.forward import Solved
 from gpmpi.solver.plan import kernel_keys
 from gpmpi.solver.singularities import DISAGREEMENT
+from gpmpi.solver.solved import Solved
 from gpmpi.timing import Stopwatch
 
 _MOST_NOTES = 8  # The corners of a box.

@@ -25,9 +25,8 @@ from gpmpi.solver.plan import Plan
 from gpmpi.solver.prior import Prior
 from gpmpi.timing import phase
 
-_TIGHTER = (
-    0.01  # For each unit of ν. From 0.1 to 0.001, flow past a cylinder gains tenfold or more.
-)
+# For each unit of ν. From 0.1 to 0.001, flow past a cylinder gains tenfold or more.
+_TIGHTER = 0.01
 _MOST_DRIFT = 0.1  # Beyond this, the steps that an old factor adds cost more than a new one.
 _DRIFT_REDUCTION = 0.1  # Times the drift. A step that is so far off needs no closer solve.
 _DRAW_REDUCTION = 1e-3  # A hundred draws give a deviation only to 7 %.

@@ -8,8 +8,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.prediction import predict
+from gpmpi.solver.extrapolation import unseen_error
 from gpmpi.solver.floating import Imbalance
-from gpmpi.solver.forward import unseen_error
 from gpmpi.solver.grading import coarser_count
 from gpmpi.stepping.moment import Moment
 from gpmpi.stepping.stepper import Stepper

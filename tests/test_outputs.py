@@ -59,6 +59,28 @@ def test_the_commands_print_them(gpmpi_command, tmp_path):
     assert up == pytest.approx(12500, rel=1e-4) and across < 0
 
 
+def test_the_reactions_at_a_clamp_balance_the_load(comm):
+    """The stress is singular at the clamp's ends, and its integral alone is off by per cents."""
+    problem = gpmpi.Problem(
+        unknowns=["u", "v"],
+        equations=["div(sigma) = [0, 3]"],
+        define={
+            "strain": "(grad([u, v]) + transpose(grad([u, v])))/2",
+            "sigma": "2*strain + trace(strain)*[[1, 0], [0, 1]]",
+        },
+        domain=gpmpi.Box(x=(0, 4), y=(0, 1)),
+        boundary={"x_min": "[u, v] = [0, 0]", "default": "dot(sigma, normal) = [0, 0]"},
+        points={"count": 1000, "layout": "even"},
+        outputs={
+            "force": "integral(dot(sigma, normal), x_min)",
+            "moment": "integral(y*dot(sigma, normal)[x], x_min)",
+        },
+    )
+    outputs = gpmpi.solve(problem, comm).outputs
+    np.testing.assert_allclose(outputs["force"].value, [0, 12], atol=1e-9)
+    assert abs(outputs["moment"].value + 24) < 3 * outputs["moment"].error < 0.24
+
+
 def test_a_stepped_run_has_them_at_its_end():
     problem = poisson(
         "diff(u, t) = lap(u)",
@@ -86,6 +108,9 @@ def test_a_fit_gives_them_posterior_deviations():
         ("integral(u, x_mx)", "x_max"),
         ("integral(dn(u))", "only on a part"),
         ("at(u, [2, 0])", "outside the domain"),
+        ("max(u)", "is maximum"),
+        ("average(u)", "is mean"),
+        ("at(u, 0.1, 0.2)", "as a list"),
         ("maximum(diff(u, x, 7))", "nu"),
     ],
 )

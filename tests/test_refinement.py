@@ -100,6 +100,14 @@ def test_a_missed_tolerance_is_a_failure_that_keeps_the_result(comm, folder):
     assert error(kept) < 1e-3
 
 
+def test_the_estimate_counts_a_corner_that_can_be_graded_no_deeper():
+    points = {"tolerance": 3e-7, "max": 25_000}
+    with pytest.raises(gpmpi.ConvergenceError, match="was not met") as caught:
+        gpmpi.solve(problem("change_along_a_side", seed=1), points=points)
+    kept = caught.value.solution
+    assert true_errors(kept)["u"][0] < 3 * kept.summary["error_estimate"]["u"]
+
+
 def test_a_peak_far_narrower_than_the_spacing_is_found():
     peak = "exp(-((x - 0.3137)^2 + (y - 0.6541)^2)/1e-3^2)/(pi*1e-3^2)"
     solution = gpmpi.solve(poisson(f"-lap(u) = {peak}", points={"tolerance": 1e-3}))

@@ -37,6 +37,16 @@ MOST_DEPTH = 100  # Likewise written out. SymPy recurses through every level.
 MOST_ORDER = 8  # Of a derivative.
 _MOST_COMPARED = 8  # By max() and min(), where each further argument repeats all before it.
 _OVER_A_PART = ("integral", "mean", "maximum", "minimum")
+_INSTEAD = {
+    **dict.fromkeys(("average", "avg"), "An output's average is mean()."),
+    **dict.fromkeys(("integrate", "sum"), "An output's total is integral()."),
+    **dict.fromkeys(("norm", "length", "mag"), "A vector's length is sqrt(dot(U, U))."),
+}
+_USAGE = {
+    "max": "The largest value over the domain is maximum().",
+    "min": "The least value over the domain is minimum().",
+    "at": "Write the point as a list: at(u, [0.1, 0.2]).",
+}
 _ORDER_TOO_HIGH = f"it has a derivative of order above the limit of {MOST_ORDER}."
 
 
@@ -293,13 +303,15 @@ class Scope:
             if name in self._names:
                 hint = f"Write a product as {name}*(...)."
             else:
-                hint = suggest(name, self._functions)
+                hint = _INSTEAD.get(name.lower()) or suggest(name, self._functions)
             raise InputError(f"unknown function {excerpt(name)}. {hint}")
         function, least, most = self._functions[name]
         if not least <= argument_count <= most:
-            wanted = str(least) if least == most else f"at least {least}"
-            noun = "arguments" if least > 1 else "argument"
-            raise InputError(f"{name}() takes {wanted} {noun}, not {argument_count}.")
+            bound = least if argument_count < least else most
+            side = "" if least == most else "at least " if argument_count < least else "at most "
+            noun = "arguments" if bound > 1 else "argument"
+            message = f"{name}() takes {side}{bound} {noun}, not {argument_count}."
+            raise InputError(f"{message} {_USAGE.get(name, '')}".rstrip())
         return function
 
     def _build(self, node: Node) -> Value:

@@ -12,8 +12,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.inputs.problem import USUAL_COUNT
-from gpmpi.parallel.collective import largest
 from gpmpi.progress import Progress
+from gpmpi.refinement.assessment import Assessment
 from gpmpi.refinement.goal import USUAL_TOLERANCE, WORST_ACCEPTED, Goal, shares_of_the_rise
 from gpmpi.refinement.indicator import Indicator
 from gpmpi.refinement.placement import Placed, Placer
@@ -40,18 +40,14 @@ _MOST_MOVES = 3
 _ROOM = 1.5  # Times the points: a smaller budget is not worth another cycle,
 _SHORT = 1.25  # and with this many fewer than a count, it is not yet reached.
 _WITHIN = 0.96  # Of the most points, since their number is foreseen only to a few per cent.
-_SAFETY = 2.0  # The error may contract so many times less than the indicator does.
-_FASTEST_CREDIBLE = 0.15  # The error, as a share of the change from the cycle before,
-_SLOWEST = 2.0  # and the most that it is taken to be.
-_BY_CHANCE = 0.3  # Of the estimate before, contracted: the least that is believed.
+_USUALLY_LEFT = 0.15  # The next estimate, as a share of the error that there is now.
 _AIM = 0.5  # Of the tolerance, so that one more cycle is seldom needed for a near miss.
 _PATIENCE = 3  # Cycles in which the estimate must fall,
 _PROGRESS = 0.5  # to this share.
 _TELLING_GROWTH = 3.5  # Of the points, over which the defect of a true solution falls.
 # Times the points up to which the direct solver is used. Multigrid is slower on graded ones,
 _GRADED_REUSE = 5  # and each balance row needs a solve of its own.
-_SMOOTH = 3.0  # A solution is smooth if moving its points would gain less than this,
-_EVEN = 8.0  # and if their spacing varies by less than this.
+_SMOOTH = 3.0  # A solution is smooth if moving its points would gain less than this.
 _FAR = 100.0  # Times the tolerance. From there the order rises by two steps at once.
 
 # Given a solution and its error, it returns the worst share by which an output may be off.
@@ -72,9 +68,12 @@ class _Cycle:
     placed: Placed
     plan: Plan
     climbed: Climb
-    indicator: Indicator
+    assessment: Assessment
     share: float  # The estimate, relative to the variation, for the worst unknown or output.
-    optimism: float  # The share of it that is likely to be error, since it errs high.
+
+    @property
+    def indicator(self) -> Indicator:
+        return self.assessment.indicator
 
     @property
     def count(self) -> int:
@@ -105,25 +104,18 @@ class Refinement:
         self._approach = Approach(None, progress, persists=True)
 
     def _assessed(self, placed: Placed, plan: Plan, climbed: Climb, last: _Cycle | None) -> _Cycle:
-        fine = climbed.fine
-        indicator = self._placer.indicator(placed, fine)
-        optimism = _FASTEST_CREDIBLE
-        if last is not None and fine.moved is not None:
-            contraction = indicator.norm() / last.indicator.norm()
-            left = contraction / max(1 - contraction, np.finfo(float).eps)
-            factor = float(np.clip(_SAFETY * left, _FASTEST_CREDIBLE, _SLOWEST))
-            error = factor * fine.moved
-            if last.climbed.error is not None:  # Two cycles may agree by chance.
-                before = last.optimism * last.climbed.error
-                error = np.maximum(error, _BY_CHANCE * min(contraction, 1.0) * before)
-            climbed = climbed._replace(error=error)
-            optimism = min(left / factor, 1.0)
+        indicator = self._placer.indicator(placed, climbed.fine)
+        if last is None:
+            assessment = Assessment(indicator, climbed.error)
+        else:
+            assessment = last.assessment.following(climbed.fine, indicator)
+        climbed = climbed._replace(error=assessment.error)
         share = climbed.share
         if climbed.error is not None:
             self._progress.say(f"  estimated error {share:.1e} of the variation")
             if share <= self._goal.tolerance and not self._goal.count:
                 share = max(share, self._watch(climbed))
-        return _Cycle(placed, plan, climbed, indicator, share, optimism)
+        return _Cycle(placed, plan, climbed, assessment, share)
 
     def _solved(self, placed: Placed, plan: Plan, start: Refined | None) -> Refined:
         level = with_losses(placed.level)
@@ -182,9 +174,7 @@ class Refinement:
     def _order_for(self, last: _Cycle) -> Plan:
         """Return the plan, of a higher order if the solution is smooth and far from the goal."""
         plan = last.plan
-        spacing = last.placed.spacing
-        comm = self._even.comm
-        is_even = largest(comm, spacing) < _EVEN * -largest(comm, -spacing)
+        is_even = last.indicator.is_even
         if self._goal.count or not is_even or last.share > USUAL_TOLERANCE or last.gain > _SMOOTH:
             return plan
         for _ in range(2 if last.share > _FAR * self._goal.tolerance else 1):
@@ -206,8 +196,7 @@ class Refinement:
             count = min(goal.count, round(_MOST_GROWTH * _LEAST_GROWTH * last.count))
             coarsest = _COARSEST_FOR_A_COUNT
         else:
-            # The next estimate will be a share of the error that there is now.
-            excess = _FASTEST_CREDIBLE * last.optimism * last.share / (_AIM * goal.tolerance)
+            excess = _USUALLY_LEFT * last.assessment.likely * last.share / (_AIM * goal.tolerance)
             order = min(kernel.nu for kernel in plan.kernels)
             growth = excess ** (self._even.model.dimension / order) if plan is last.plan else 0.0
             growth = np.clip(growth if last.share < np.inf else 0.0, _LEAST_GROWTH, _MOST_GROWTH)
@@ -223,8 +212,9 @@ class Refinement:
     def _is_stuck(self, cycles: list[float], last: _Cycle) -> bool:
         fine = last.climbed.fine
         if last.climbed.error is not None:
-            rounding = fine.shares(whole_error(fine, 0 * last.climbed.error)).max()
-            if rounding > max(self._goal.tolerance, _PROGRESS * last.share) and not fine.level.lost:
+            lasting = np.zeros_like(last.climbed.error) + last.assessment.lasting
+            floor = fine.shares(whole_error(fine, lasting)).max()
+            if floor > max(self._goal.tolerance, _PROGRESS * last.share) and not fine.level.lost:
                 return True
         has_stalled = len(cycles) > _PATIENCE and last.share > _PROGRESS * cycles[-1 - _PATIENCE]
         return has_stalled and last.count > self._goal.modest

@@ -17,6 +17,9 @@ from gpmpi.solver.solved import Refined
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
+DEEPEST = 1e-7  # Of the domain: the least spacing. Rounding in the geometry is a hundredth of it.
+_NEARLY = 4.0  # Times that. A further cycle would hardly deepen such a tip.
+_EVEN = 8.0  # Points count as even if their spacing varies by less than this.
 _FINEST = 1.6  # Spacings. A point of larger scale belongs to a coarser level of the ordering.
 _AVERAGED = {1: 6, 2: 12, 3: 20}  # Points, by dimension, since a single residual is erratic.
 # A residual counts with its spacing to this power, by dimension. In 2-D that is how a singularity
@@ -59,6 +62,12 @@ class Indicator:
         relative = spacing / level.cloud.metric.side
         self.local = _averaged(level, solved.roughness) * relative**reach + np.finfo(float).tiny
         self._at_tips, self._tip_spacing = self._around(tips)
+        self.order = min(kernel.nu for kernel in solved.kernels)
+        self.is_even = largest(level.comm, spacing) < _EVEN * -largest(level.comm, -spacing)
+        tip_sizes = self._tip_spacing / level.cloud.metric.side
+        residuals = self._at_tips / tip_sizes**reach
+        self.at_worst_tip = float(residuals.max(initial=0.0))
+        self.at_deepest_tips = float(residuals[tip_sizes < _NEARLY * DEEPEST].max(initial=0.0))
 
     def _around(self, tips: Tips) -> tuple[Floats, Floats]:
         """Return the largest indicator around each tip, and the least spacing."""

@@ -11,7 +11,7 @@ from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, largest, mean, share
 from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
-from gpmpi.refinement.indicator import Indicator
+from gpmpi.refinement.indicator import DEEPEST, Indicator
 from gpmpi.solver.discretise import ordered
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
@@ -25,7 +25,6 @@ from gpmpi.timing import phase
 SLOPE = {1: 0.08, 2: 0.15, 3: 0.2}
 _FIRST_TIP = 0.01  # Of the even spacing, at a corner that is likely to be singular.
 _FIRST_EDGE = 0.6  # Likewise along an edge in 3-D, where each halving doubles the cost.
-_DEEPEST = 1e-7  # Of the domain: the least spacing. Rounding in the geometry is a hundredth of it.
 # By dimension, of the even spacing: grading that cannot go below this is worse than none.
 _SHALLOWEST = {1: 0.5, 2: 0.1, 3: 0.7}
 _MOST_SURVEYS = 3
@@ -146,7 +145,7 @@ class Placer:
         with phase("points"):
             every = [*marks, tips.marks(self._comm, self._metric, self.slope)]
             asking = tuple(each for each in every if each.cloud.count)
-            spacing = Spacing(asking, max(finest, _DEEPEST * self._metric.side), widest)
+            spacing = Spacing(asking, max(finest, DEEPEST * self._metric.side), widest)
             return Graded(self._comm, self._boundary, self._metric, spacing)
 
     def _placed(self, survey: Graded, tips: Tips, factor: float) -> Placed:

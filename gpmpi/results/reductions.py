@@ -1,7 +1,7 @@
 """Integrals, means, extremes and point values of a solution. All is collective."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from gpmpi.geometry.quadrature import Nodes, Quadrature
 from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import Reduction, normal
+from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, together, total
+from gpmpi.results.reactions import Reaction
 from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 
 # The rules that an integral is taken by, as multiples of the spacing. The first gives its value,
@@ -21,6 +23,8 @@ from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 _RULES = (1.0, 1.3, 1.7)
 _MOST_NODES = 100_000  # Points' worth. A smooth integrand needs no more, however many there are.
 _PLACED_WITHIN = 2e-9  # Of the domain: how well curves, and the edges of parts, are followed.
+_ROUNDING = 1e-14  # Of the integral of the integrand's size.
+_GOOD_ENOUGH = 1e-4  # Of a flux. With a larger spread, its balance is worth a volume integral.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -40,6 +44,14 @@ class Reduced(NamedTuple):
 
     values: Floats
     error: float
+
+    @property
+    def spread(self) -> float:
+        return float(np.abs(self.values - self.values[0]).max()) + self.error
+
+
+# It gives an integral by a rule, of a variant, and that of the integrand's size.
+type Summation = Callable[[Quadrature, Variant], Floats]
 
 
 def _parts_named(model: Model, name: str) -> list[int]:
@@ -80,50 +92,99 @@ class Reducer:
             return rule.volume
         return rule.surface.subset(np.isin(rule.surface.parts, _parts_named(self._model, part)))
 
-    def _values(self, expression: Expr, where: Nodes, variant: Variant) -> Floats:
+    def _table(self, expressions: list[Expr], where: Nodes, variant: Variant) -> Floats:
         model = self._model
-        jets = jets_by_unknown(model, [expression])
-        given: dict[Symbol, Floats | float] = dict(variant.numbers)
+        jets = jets_by_unknown(model, expressions)
+        given: dict[Symbol, Floats | float] = dict.fromkeys(model.constants, 0.0)
+        given |= variant.numbers
         given |= {normal(axis): column for axis, column in enumerate(where.normals.T)}
         if jets:
             found = variant.snapshot.jets(model, jets, where.coordinates)
             given |= {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
         with together(self._comm):
             coordinates = model.at_time(where.coordinates, variant.snapshot.time)
-            return model.scope.evaluate(Formula([expression]), coordinates, given)[:, 0]
+            return model.scope.evaluate(Formula(expressions), coordinates, given)
 
-    def _sums(self, reduction: Reduction, where: Nodes, variant: Variant) -> Floats:
-        """Return the integral or the mean, and the same of the integrand's size."""
-        values = self._values(reduction.of, where, variant)
+    def _values(self, expression: Expr, where: Nodes, variant: Variant) -> Floats:
+        return self._table([expression], where, variant)[:, 0]
+
+    def _sums(self, values: Floats, where: Nodes) -> Floats:
+        """Return the integrals of the values and of their sizes."""
         with np.errstate(all="ignore"):
-            terms = np.stack([values, np.abs(values), np.ones(len(values))]) @ where.weights
-            *sums, measure = total(self._comm, terms)
-            return np.array(sums) / (measure if reduction.kind == "mean" else 1.0)
+            return total(self._comm, np.stack([values, np.abs(values)]) @ where.weights)
 
-    def _integral(self, reduction: Reduction) -> Reduced:
-        dimension = self._model.dimension
-        coarseness = max(self._cloud.count / _MOST_NODES, 1.0) ** (1 / dimension)
-        rules = [self._rule(coarseness * each) for each in _RULES]
-        if branches := self._model.branches([reduction.of], self._variants[0].snapshot.time):
-            rules = [
-                Quadrature(
-                    self._model.tiling, self._cloud, coarseness * each * self._spacing, branches
-                )
-                for each in _RULES
-            ]
-        finest, *others = (self._nodes(rule, reduction.part) for rule in rules)
-        sums = np.array([self._sums(reduction, finest, variant) for variant in self._variants])
-        value, size = sums[0]
-        rougher = np.array([self._sums(reduction, each, self._variants[0])[0] for each in others])
-        error = np.abs(rougher - value).max()
+    def _directly(self, reduction: Reduction, rule: Quadrature, variant: Variant) -> Floats:
+        where = self._nodes(rule, reduction.part)
+        return self._sums(self._values(reduction.of, where, variant), where)
+
+    def _by_balance(
+        self, reaction: Reaction, part: str, rule: Quadrature, variant: Variant
+    ) -> Floats:
+        is_on = np.isin(rule.surface.parts, _parts_named(self._model, part))
+        own = rule.surface.subset(is_on)
+        rest = rule.surface.subset(~is_on)
+        metric = self._cloud.metric
+        amplitudes = np.array([field.kernel.amplitude for field in variant.snapshot.fields])
+        evaluate = partial(self._table, variant=variant)
+        outside = reaction.on_the_rest(
+            self._comm, rest, evaluate, amplitudes, metric.side * metric.unit
+        )
+        return (
+            self._sums(self._values(reaction.inside(), rule.volume, variant), rule.volume)
+            + self._sums(self._values(reaction.remainder, own, variant), own)
+            + self._sums(outside, rest)
+        )
+
+    def _rules_for(self, expressions: list[Expr]) -> list[Quadrature]:
+        coarseness = max(self._cloud.count / _MOST_NODES, 1.0) ** (1 / self._model.dimension)
+        branches = self._model.branches(expressions, self._variants[0].snapshot.time)
+        if not branches:
+            return [self._rule(coarseness * each) for each in _RULES]
+        spacings = [coarseness * each * self._spacing for each in _RULES]
+        return [Quadrature(self._model.tiling, self._cloud, each, branches) for each in spacings]
+
+    def _geometry_error(self, rule: Quadrature, on_boundary: bool) -> float:
+        """Return by what share the rule may miss the region, however fine it is."""
         tiling = self._model.tiling
         if tiling.boundary is None:  # A cloud's outline is known only to within a spacing.
-            error += size * self._cloud.count ** (-1 / dimension)
-        elif not tiling.is_exact(on_boundary=reduction.part is not None):
-            error += size * rules[0].mismatch
-        elif self._model.selectors or (tiling.boundary.skin and tiling.boundary.skin.radii.any()):
-            error += size * _PLACED_WITHIN
-        return Reduced(sums[:, 0], float(error))
+            return self._cloud.count ** (-1 / self._model.dimension)
+        if not tiling.is_exact(on_boundary):
+            return rule.mismatch
+        is_curved = tiling.boundary.skin is not None and tiling.boundary.skin.radii.any()
+        return _PLACED_WITHIN if is_curved or self._model.selectors else 0.0
+
+    def _integrated(self, summed: Summation, rules: list[Quadrature], on_boundary: bool) -> Reduced:
+        finest, *others = rules
+        sums = np.array([summed(finest, variant) for variant in self._variants])
+        value, size = sums[0]
+        rougher = np.array([summed(rule, self._variants[0])[0] for rule in others])
+        error = np.abs(rougher - value).max() + size * self._geometry_error(finest, on_boundary)
+        return Reduced(sums[:, 0], float(error + _ROUNDING * size))
+
+    def _as_a_reaction(self, integrand: Expr, part: str) -> Reduced | None:
+        model = self._model
+        if model.evolution or model.dimension > 3:
+            return None
+        laws = Laws(model)
+        reaction = Reaction.of(model, laws, integrand) if laws.laws else None
+        if reaction is None:
+            return None
+        rules = self._rules_for([integrand, *(equation.residual for equation in model.everything)])
+        return self._integrated(partial(self._by_balance, reaction, part), rules, False)
+
+    def _integral(self, reduction: Reduction) -> Reduced:
+        """Of the two ways to a flux through a part, take the one that varies less."""
+        part = reduction.part
+        rules = self._rules_for([reduction.of])
+        found = self._integrated(partial(self._directly, reduction), rules, part is not None)
+        if part is not None and found.spread > _GOOD_ENOUGH * abs(found.values[0]):
+            other = self._as_a_reaction(reduction.of, part)
+            found = other if other is not None and other.spread < found.spread else found
+        if reduction.kind == "integral":
+            return found
+        measure = total(self._comm, self._nodes(rules[0], part).weights.sum(keepdims=True))[0]
+        with np.errstate(all="ignore"):
+            return Reduced(found.values / measure, float(found.error / measure))
 
     def _at(self, expression: Expr, node: Nodes) -> Floats:
         """Return each variant's value at a node that every rank has."""

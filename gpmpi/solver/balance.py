@@ -18,17 +18,14 @@ from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Stencils
+from gpmpi.model.laws import AtNodes, Laws
 from gpmpi.parallel.collective import anywhere, together, total
 from gpmpi.solver.consistency import Consistency
-from gpmpi.solver.laws import AtNodes, Laws
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Constraints, Linearisation
 from gpmpi.solver.weak_tests import Modes, Richness, Span, polynomials
 from gpmpi.timing import phase
 
-# Of the domain's size: the length over which a value counts as much as a slope does, when the
-# conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
-_STIFF = 1e-3
 _FAINTEST = 1e-3  # Of what the unknowns' sizes could make an equation's terms, which may all be 0.
 _LEAST_TERMS = 1e-100  # So that rows which are divided by them can still be squared.
 _CANCELLED = 1e-11  # Of the longest row. A shorter one is what rounding left of no row at all.
@@ -84,9 +81,9 @@ class Balance:
         count = len(self._volume.weights) + len(self._surface.weights)
         self._pasts = np.zeros((count, len(evolution.levels) if evolution else 0))
 
-        across = level.cloud.metric.side * level.cloud.metric.unit
-        self._stiff_sizes = np.outer(amplitudes, np.append(1, 1 / (_STIFF * across))).ravel()
-        self._smooth = np.outer(level.variation(state), np.append(1, 1 / across)).ravel()
+        self._side = level.cloud.metric.side * level.cloud.metric.unit
+        self._amplitudes = amplitudes
+        self._smooth = np.outer(level.variation(state), np.append(1, 1 / self._side)).ravel()
         degree, count = design.richness
         basis = polynomials(region, self._volume.coordinates, degree)
         on_surface = polynomials(region, self._surface.coordinates, degree)[0]
@@ -142,7 +139,9 @@ class Balance:
         outer = at.subset(slice(len(self._volume.weights), None))
         with together(self._level.comm):
             inside = self._laws.inside(self._volume, inner)
-            outflows, is_open = self._laws.outflows(self._surface, outer, self._stiff_sizes)
+            outflows, is_open = self._laws.outflows(
+                self._surface, outer, self._amplitudes, self._side
+            )
         return inside, outflows, is_open
 
     def _integrated(self, inside: Floats, outflows: Floats, absolute: bool = False) -> Floats:

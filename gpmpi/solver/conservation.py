@@ -8,13 +8,13 @@ import numpy as np
 
 from gpmpi.geometry.boundary import Selector
 from gpmpi.gp.layout import State
+from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import anywhere
 from gpmpi.solver.approach import Approach, Rule
 from gpmpi.solver.balance import Balance, Design
 from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.globalisers import whole_steps
-from gpmpi.solver.laws import Laws
 from gpmpi.solver.level import Level
 from gpmpi.solver.newton import Discretisation, Outcome, gauss_newton
 from gpmpi.solver.plan import Plan

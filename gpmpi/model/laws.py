@@ -13,6 +13,9 @@ from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
 from gpmpi.model.fluxes import Law, conservation_laws
 from gpmpi.model.model import Model
 
+# Of the domain's size: the length over which a value counts as much as a slope does, when the
+# conditions are to cancel the flux. A Robin condition then cancels the slope unless it is stiffer.
+_STIFF = 1e-3
 _UNCANCELLED = 0.1  # Of the flux's dependence on the normal slope. With more left, it is not given.
 _INDEPENDENT = 1e-8  # Conditions that differ by less at a node count as one.
 
@@ -42,13 +45,16 @@ class Laws:
         coordinates = len(model.scope.coordinates)
         orders = np.eye(1 + model.dimension, coordinates, -1, dtype=int).tolist()
         jets = [Jet(name, tuple(each)) for name in model.unknowns for each in orders]
-        self._symbols: list[Symbol] = [*(jet.symbol for jet in jets), *model.constants]
+        self.jets = [jet.symbol for jet in jets]
+        self._symbols: list[Symbol] = [*self.jets, *model.constants]
         self._inside = self._with_slopes([t for law in self.laws for t in (law.source, *law.flux)])
-        outflows = [
+        self.outflow_terms = [
             Add(*(normal(axis) * term for axis, term in enumerate(law.flux))) for law in self.laws
         ]
         self._on_boundary = [
-            self._with_slopes([*outflows, *(c.residual for c in each if model.order([c]) < 2)])
+            self._with_slopes(
+                [*self.outflow_terms, *(c.residual for c in each if model.order([c]) < 2)]
+            )
             for each in model.conditions
         ]
 
@@ -86,12 +92,15 @@ class Laws:
         table = self._evaluate(self._inside, nodes, at)
         return table.reshape(len(table), len(self.laws), 1 + self._model.dimension, table.shape[2])
 
-    def outflows(self, nodes: Nodes, at: AtNodes, sizes: Floats) -> tuple[Floats, Flags]:
+    def outflows(
+        self, nodes: Nodes, at: AtNodes, amplitudes: Floats, side: Floats
+    ) -> tuple[Floats, Flags]:
         """Return each law's flux · n, shape (nodes, laws, 1 + slopes), and where it is not given.
 
-        From each is taken the multiple of the conditions that best cancels its slopes, where the
-        jets have these ``sizes``. So the conditions' data stand in for the stencils if they can.
+        From each is taken the multiple of the conditions that best cancels its slopes, so their
+        data stand in for the stencils if they can. The domain has this ``side`` along each axis.
         """
+        sizes = np.outer(amplitudes, np.append(1, 1 / (_STIFF * side))).ravel()
         count = len(self.laws)
         outflows = np.zeros((len(at.jets), count, 1 + len(self._symbols)))
         is_open = np.zeros((len(at.jets), count), bool)

@@ -70,6 +70,11 @@ def test_a_tight_tolerance_raises_the_order_of_a_smooth_problem():
     assert error(solution) < 1e-8
 
 
+def test_a_faint_imbalance_is_mended_where_weak_cooling_magnifies_it():
+    solution = gpmpi.solve(problem("cooled_ball", seed=1), points={"tolerance": 1e-3})
+    assert error(solution) < 3 * solution.summary["error_estimate"]["u"]
+
+
 def test_a_given_order_stays():
     stated = manufactured(points={"tolerance": 1e-6}, kernel={"nu": 3.5})
     solution = gpmpi.solve(stated)

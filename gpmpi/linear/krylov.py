@@ -270,7 +270,9 @@ class Augmented(Krylov):
     def solve(
         self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
     ) -> tuple[Floats, int]:
-        pull = np.zeros(len(self._scale)) if pull is None else pull
+        if pull is None:
+            pull = np.zeros(len(self._scale))
+            reduction = min(reduction, _AUGMENTED_REDUCTION)
         right = np.concatenate([-residual, -pull * self._scale / _ALPHA])
-        both, iterations = self._run(right, 0.0, min(reduction, _AUGMENTED_REDUCTION))
+        both, iterations = self._run(right, 0.0, reduction)
         return both[len(residual) :] * self._scale, iterations

@@ -85,6 +85,7 @@ class Balance:
         self._amplitudes = amplitudes
         self._smooth = np.outer(level.variation(state), np.append(1, 1 / self._side)).ravel()
         degree, count = design.richness
+        self._degree = degree
         basis = polynomials(region, self._volume.coordinates, degree)
         on_surface = polynomials(region, self._surface.coordinates, degree)[0]
         span = Span(level.comm, self._volume, basis[0], degree)
@@ -173,6 +174,22 @@ class Balance:
             float(missed[modes.telling].max() if modes.telling.any() else missed.max())
             for missed, modes in zip(self.imbalances(state), self._modes, strict=True)
         ]
+
+    def correction(self, state: State) -> Floats:
+        """Return each unknown's RMS change, within the held modes, that would make them balance.
+
+        That is Galerkin's estimate of the error in those modes. Each unknown needs a law.
+        """
+        level = self._level
+        with phase("balance"):
+            sums = self._sums(state, self._rate)
+            rows = self._slopes(sums)[0][:, level.layout.value_index]
+            basis = polynomials(level.model.region, level.cloud.coordinates, self._degree)[0]
+        shapes = [basis @ modes.coefficients[:, modes.held] for modes in self._modes]
+        matrix = np.hstack([rows[..., k] @ shape for k, shape in enumerate(shapes)])
+        amounts = np.linalg.lstsq(total(level.comm, matrix), sums.residuals[self.held])[0]
+        by_unknown = np.split(amounts, np.cumsum(self.held.sum(axis=1))[:-1])
+        return level.rms(np.column_stack(list(map(np.matmul, shapes, by_unknown))))
 
     def _slopes(self, sums: _Sums) -> tuple[Floats, Floats]:
         """Return the held rows' slopes in z and in the constants."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpmpi.arrays import Floats
 from gpmpi.geometry.boundary import Selector
 from gpmpi.gp.layout import State
 from gpmpi.model.laws import Laws
@@ -35,6 +36,7 @@ _GROSS = 0.01  # An imbalance that shows an unresolved singularity.
 _STURDY_NU = 2.5  # For the stencils beside one. Smoother ones overshoot.
 _COARSENESS = {1: 1.0, 2: 1.0, 3: 1.7}  # By dimension, so that there are 1 to 3 nodes a point.
 _MOST_TO_MEASURE = 2500  # Points' worth of nodes, for a first look at the balance.
+_ANOTHER_RULE = 1.3  # Times the spacing of its nodes.
 
 
 class Balanced(NamedTuple):
@@ -43,19 +45,6 @@ class Balanced(NamedTuple):
     system: Discretisation
     outcome: Outcome
     imbalance: dict[int, float]
-
-
-def _harmless(system: Discretisation, state: State, near: State) -> float:
-    """Return the imbalance that may be left, given the state that a coarser solution predicted."""
-    level = system.level
-    moved, size = (
-        float(np.linalg.norm(each / system.method.amplitudes))
-        for each in (level.norms(state - near), level.variation(state))
-    )
-    local = np.sqrt(level.comm.allreduce(system.method.roughness(state) @ level.shares[:, 0]))
-    if moved > max(_SOFT * local, _ROUNDED * size):
-        return 0.0
-    return min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
 
 
 def _seams(model: Model) -> list[Selector]:
@@ -104,21 +93,55 @@ class Conservation:
             )
         return Design(kernel, plan.reach, coarseness, richness, branches)
 
-    def _balance(self, system: Discretisation, plan: Plan, state: State) -> Balance:
+    def _balance(
+        self, system: Discretisation, plan: Plan, state: State, coarser: float = 1.0
+    ) -> Balance:
         level = system.level
         with phase("balance"):
             design = self._design(level, plan)
+            design = design._replace(coarseness=coarser * design.coarseness)
             return Balance(level, self._laws, design, system.method.amplitudes, state)
+
+    def _harmless(
+        self, system: Discretisation, balance: Balance, state: State, near: State
+    ) -> float:
+        """Return the imbalance that may be left, given the state that a coarser level predicted."""
+        level = system.level
+
+        def in_amplitudes(sizes: Floats) -> float:
+            return float(np.linalg.norm(sizes / system.method.amplitudes))
+
+        moved = in_amplitudes(level.norms(state - near))
+        size = in_amplitudes(level.variation(state))
+        if moved > _ROUNDED * size and balance.held.any():
+            local = np.sqrt(
+                level.comm.allreduce(system.method.roughness(state) @ level.shares[:, 0])
+            )
+            if moved > _SOFT * local:
+                return 0.0
+            model = level.model
+            is_square = len(self._laws.laws) == len(model.unknowns) and not model.floating
+            if is_square and in_amplitudes(balance.correction(state)) > _NOTICEABLE * moved:
+                return 0.0
+        return min(max(_NOTICEABLE * moved / (size or 1.0), _NEGLIGIBLE), _ALWAYS)
 
     def _failure(
         self, system: Discretisation, balance: Balance, state: State, near: State | None
     ) -> float:
         """Return the largest imbalance that the rows could mend, or 0 if it is too small to."""
-        least = _WITHOUT_A_START
-        if near is not None:
-            least = _harmless(system, state, near)
+        least = _WITHOUT_A_START if near is None else self._harmless(system, balance, state, near)
         missed = float(balance.imbalances(state)[balance.held].max(initial=0.0))
         return missed if missed > max(least, _SURE * balance.mismatch) else 0.0
+
+    def _is_the_rules_fault(
+        self, system: Discretisation, plan: Plan, state: State, balance: Balance
+    ) -> bool:
+        """Tell whether a first look shows only its own error, as another rule disagrees with it."""
+        seen = balance.imbalances(state)
+        if system.level.cloud.count <= _MOST_TO_MEASURE or seen.max() > _WITHOUT_A_START:
+            return False
+        other = self._balance(system, plan, state, _ANOTHER_RULE).imbalances(state)
+        return other.shape == seen.shape and _SURE * np.abs(other - seen).max() > seen.max()
 
     def needed(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
         """Return the rows for a fit that starts from this state, if it fails to balance."""
@@ -161,14 +184,18 @@ class Conservation:
     ) -> tuple[Discretisation, Outcome, Balance]:
         self._failed_by = 0.0
         outcome = approach(system, near, rule)
-        for _ in range(2):  # The first look is coarse, and the fault may be its own.
-            balance = self._balance(system, plan, outcome.state)
-            self._failed_by = self._failure(system, balance, outcome.state, near)
-            if not self._failed_by:
-                return system, outcome, balance
+        state = outcome.state
+        balance = self._balance(system, plan, state)
+        missed = self._failure(system, balance, state, near)
+        if missed and not self._is_the_rules_fault(system, plan, state, balance):
+            self._failed_by = missed
+            balance = self._balance(system, plan, state)  # As fine as the points, this time.
+            self._failed_by = self._failure(system, balance, state, near)
+        if not self._failed_by:
+            return system, outcome, balance
         held = replace(system, amended=balance)
         with suppress(NewtonFailure):  # A line search would refuse, as the equations are met.
-            return held, gauss_newton(held, outcome.state, whole_steps, rule), balance
+            return held, gauss_newton(held, state, whole_steps, rule), balance
         return system, outcome, balance
 
     def solved(

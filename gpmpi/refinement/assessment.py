@@ -51,5 +51,6 @@ class Assessment:
         lasting = np.zeros_like(fine.moved)
         if np.isfinite(pollution).all():
             lasting += pollution * indicator.at_deepest_tips
+            bounds.append(np.minimum(pollution * indicator.at_worst_tip, fine.moved))
         error = np.max([*bounds, lasting], axis=0)
         return Assessment(indicator, error, min(left / factor, 1.0), pollution, lasting)

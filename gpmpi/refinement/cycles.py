@@ -23,7 +23,7 @@ from gpmpi.solver.defect import check_defect
 from gpmpi.solver.discretise import with_losses
 from gpmpi.solver.extrapolation import whole_error
 from gpmpi.solver.floating import NoSolution, check_compatible
-from gpmpi.solver.forward import Climb, climb, final_rule, solve_level
+from gpmpi.solver.forward import Climb, climb, final_rule, rough_rule, solve_level
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.solved import Refined
@@ -44,6 +44,8 @@ _USUALLY_LEFT = 0.15  # The next estimate, as a share of the error that there is
 _AIM = 0.5  # Of the tolerance, so that one more cycle is seldom needed for a near miss.
 _PATIENCE = 3  # Cycles in which the estimate must fall,
 _PROGRESS = 0.5  # to this share.
+_STILL_GAINS = 0.2  # Of the error of the deepest tips: what finer points around them would leave.
+_FOR_OUTPUTS = 0.65  # Of a modest budget, once only outputs call for more points.
 _TELLING_GROWTH = 3.5  # Of the points, over which the defect of a true solution falls.
 # Times the points up to which the direct solver is used. Multigrid is slower on graded ones,
 _GRADED_REUSE = 5  # and each balance row needs a solve of its own.
@@ -146,7 +148,10 @@ class Refinement:
             if not even.is_linear and self._plan.guess is None:
                 trial = climbed(even.coarsened(_STARTER), conservation=None)
                 if len(trial.fine.outcome.strides) > _LABOURED:
-                    trial = climbed(even.coarsened(USUAL_COUNT), conservation=None)
+                    level = even.coarsened(USUAL_COUNT)
+                    rule = rough_rule(self._plan, USUAL_COUNT)
+                    finer = solve_level(level, trial.fine, self._plan, rule, self._progress)
+                    trial = Climb(finer, [], None)
         return trial
 
     def _first(self) -> _Cycle:
@@ -185,6 +190,8 @@ class Refinement:
         """Return the most points. A modest budget is stretched for a result that would fail."""
         goal = self._goal
         error = last.climbed.error
+        if last.climbed.share <= goal.tolerance and goal.most == goal.modest and not goal.is_asked:
+            return round(_FOR_OUTPUTS * goal.most)
         if error is None or shares_of_the_rise(last.climbed.fine, error).max() <= WORST_ACCEPTED:
             return goal.most
         return goal.utmost
@@ -212,7 +219,7 @@ class Refinement:
     def _is_stuck(self, cycles: list[float], last: _Cycle) -> bool:
         fine = last.climbed.fine
         if last.climbed.error is not None:
-            lasting = np.zeros_like(last.climbed.error) + last.assessment.lasting
+            lasting = np.zeros_like(last.climbed.error) + _STILL_GAINS * last.assessment.lasting
             floor = fine.shares(whole_error(fine, lasting)).max()
             if floor > max(self._goal.tolerance, _PROGRESS * last.share) and not fine.level.lost:
                 return True

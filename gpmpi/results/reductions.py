@@ -25,6 +25,7 @@ _MOST_NODES = 100_000  # Points' worth. A smooth integrand needs no more, howeve
 _PLACED_WITHIN = 2e-9  # Of the domain: how well curves, and the edges of parts, are followed.
 _ROUNDING = 1e-14  # Of the integral of the integrand's size.
 _GOOD_ENOUGH = 1e-4  # Of a flux. With a larger spread, its balance is worth a volume integral.
+_CLEARLY = 3.0  # Times less spread. The lesser of two alike would be too small by chance.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -74,6 +75,7 @@ class Reducer:
         self._variants = variants
         self._cloud = variants[0].snapshot.cloud
         self._comm = self._cloud.comm
+        self._in_the_volume: dict[tuple[Quadrature, int], Floats] = {}  # Jets, for all reactions.
         self._rules: dict[float, Quadrature] = {}
 
     @cached_property
@@ -92,18 +94,23 @@ class Reducer:
             return rule.volume
         return rule.surface.subset(np.isin(rule.surface.parts, _parts_named(self._model, part)))
 
-    def _table(self, expressions: list[Expr], where: Nodes, variant: Variant) -> Floats:
+    def _evaluated(
+        self, expressions: list[Expr], where: Nodes, variant: Variant, jets: dict[Symbol, Floats]
+    ) -> Floats:
         model = self._model
-        jets = jets_by_unknown(model, expressions)
-        given: dict[Symbol, Floats | float] = dict.fromkeys(model.constants, 0.0)
-        given |= variant.numbers
-        given |= {normal(axis): column for axis, column in enumerate(where.normals.T)}
-        if jets:
-            found = variant.snapshot.jets(model, jets, where.coordinates)
-            given |= {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
+        normals = {normal(axis): column for axis, column in enumerate(where.normals.T)}
+        given = {**dict.fromkeys(model.constants, 0.0), **variant.numbers, **normals, **jets}
         with together(self._comm):
             coordinates = model.at_time(where.coordinates, variant.snapshot.time)
             return model.scope.evaluate(Formula(expressions), coordinates, given)
+
+    def _table(self, expressions: list[Expr], where: Nodes, variant: Variant) -> Floats:
+        jets = jets_by_unknown(self._model, expressions)
+        known = {}
+        if jets:
+            found = variant.snapshot.jets(self._model, jets, where.coordinates)
+            known = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
+        return self._evaluated(expressions, where, variant, known)
 
     def _values(self, expression: Expr, where: Nodes, variant: Variant) -> Floats:
         return self._table([expression], where, variant)[:, 0]
@@ -129,8 +136,13 @@ class Reducer:
         outside = reaction.on_the_rest(
             self._comm, rest, evaluate, amplitudes, metric.side * metric.unit
         )
+        key = (rule, id(variant))
+        if key not in self._in_the_volume:
+            self._in_the_volume[key] = evaluate(list(reaction.laws.jets), rule.volume)
+        known = dict(zip(reaction.laws.jets, self._in_the_volume[key].T, strict=True))
+        inside = self._evaluated([reaction.inside()], rule.volume, variant, known)[:, 0]
         return (
-            self._sums(self._values(reaction.inside(), rule.volume, variant), rule.volume)
+            self._sums(inside, rule.volume)
             + self._sums(self._values(reaction.remainder, own, variant), own)
             + self._sums(outside, rest)
         )
@@ -179,7 +191,8 @@ class Reducer:
         found = self._integrated(partial(self._directly, reduction), rules, part is not None)
         if part is not None and found.spread > _GOOD_ENOUGH * abs(found.values[0]):
             other = self._as_a_reaction(reduction.of, part)
-            found = other if other is not None and other.spread < found.spread else found
+            if other is not None and _CLEARLY * other.spread < found.spread:
+                found = other
         if reduction.kind == "integral":
             return found
         measure = total(self._comm, self._nodes(rules[0], part).weights.sum(keepdims=True))[0]

@@ -129,9 +129,10 @@ def _coarse_counts(level: Level) -> list[int]:
     return possible[-wanted:-1]
 
 
-def _rough(plan: Plan, count: int, loosest: float) -> Converged:
+def rough_rule(plan: Plan, count: int) -> Converged:
+    """Return when Gauss-Newton stops on a level that only serves another."""
     max_steps = max(plan.settings.max_steps, Converged.max_steps)
-    return Converged(count, None, max_steps, _WORTHWHILE, loosest)
+    return Converged(count, None, max_steps, _WORTHWHILE, _ROUGH)
 
 
 def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Floats, Refined]:
@@ -140,7 +141,7 @@ def _check_closely(fine: Refined, plan: Plan, progress: Progress) -> tuple[Float
     count = int(CLOSE_LEVEL * level.cloud.count)
     change = "Gauss-Newton fails"
     with suppress(ConvergenceError):
-        rule = _rough(plan, count, _ROUGH)
+        rule = rough_rule(plan, count)
         from_fine = Approach(None, progress)
         conservation = Conservation.of(level.model, plan)
         close = solve_level(
@@ -186,7 +187,7 @@ def _compared_in_balance(
     fine: Refined, level: Level, plan: Plan, progress: Progress, conservation: Conservation
 ) -> Climb:
     """Solve again on a coarser level, whose solution lacked the balance rows that ``fine`` has."""
-    rule = _rough(plan, level.cloud.count, _ROUGH)
+    rule = rough_rule(plan, level.cloud.count)
     coarse = solve_level(
         level, fine, plan, rule, progress, Approach(None, progress), copy(conservation)
     )
@@ -205,7 +206,7 @@ def climb(level: Level, plan: Plan, progress: Progress, conservation: Conservati
     coarser: list[Refined] = []
     for count in [] if plan.dense else _coarse_counts(level):
         try:
-            rough = _rough(plan, count, _ROUGH)
+            rough = rough_rule(plan, count)
             coarse = solve_level(level.coarsened(count), coarse, plan, rough, progress, hasty)
             coarser = [*coarser[-1:], coarse]
         except ConvergenceError:

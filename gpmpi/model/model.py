@@ -118,6 +118,11 @@ class Model:
         solved_for = ranked[: len(self.equations)]
         return tuple(name in solved_for for name in self.unknowns)
 
+    @property
+    def firm(self) -> list[int]:
+        """The unknowns that errors are judged by. A floating pressure may be singular."""
+        return [k for k in range(len(self.unknowns)) if k not in self.floating] or self.floating
+
     @cached_property
     def vectors(self) -> list[list[int]]:
         """The unknowns that are components of one vector, whose divergence an equation takes."""

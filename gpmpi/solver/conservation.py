@@ -31,6 +31,7 @@ _ALWAYS = 1e-4  # An imbalance that is mended however far off the coarser soluti
 # Times the local error. A difference between levels is a few hundred times it, unless a soft mode
 _SOFT = 3000.0  # magnifies some faint imbalance. Then any is mended,
 _ROUNDED = 1e-7  # if the difference is above this share of the solution.
+_SOFT_IF_FOLDED = 20_000.0  # The usual ratio is then 2,000 to 10,000.
 _SURE = 3.0  # Times the quadrature's own mismatch, likewise.
 _GROSS = 0.01  # An imbalance that shows an unresolved singularity.
 _STURDY_NU = 2.5  # For the stencils beside one. Smoother ones overshoot.
@@ -59,8 +60,9 @@ class Conservation:
     One serves all the levels of a solve. Once it has held them, it does so from the first step.
     """
 
-    def __init__(self, laws: Laws) -> None:
+    def __init__(self, laws: Laws, folds: bool) -> None:
         self._laws = laws
+        self._soft = _SOFT_IF_FOLDED if folds else _SOFT
         self._failed_by = 0.0  # What the last level missed, if it needed the rows.
 
     @property
@@ -75,7 +77,7 @@ class Conservation:
             return None
         with phase("balance"):
             laws = Laws(model)
-        return cls(laws) if laws.laws else None
+        return cls(laws, plan.study.folds) if laws.laws else None
 
     def _design(self, level: Level, plan: Plan) -> Design:
         dimension = level.model.dimension
@@ -109,7 +111,7 @@ class Conservation:
         level = system.level
 
         def in_amplitudes(sizes: Floats) -> float:
-            return float(np.linalg.norm(sizes / system.method.amplitudes))
+            return float(np.linalg.norm((sizes / system.method.amplitudes)[level.model.firm]))
 
         moved = in_amplitudes(level.norms(state - near))
         size = in_amplitudes(level.variation(state))
@@ -117,7 +119,7 @@ class Conservation:
             local = np.sqrt(
                 level.comm.allreduce(system.method.roughness(state) @ level.shares[:, 0])
             )
-            if moved > _SOFT * local:
+            if moved > self._soft * local:
                 return 0.0
             model = level.model
             is_square = len(self._laws.laws) == len(model.unknowns) and not model.floating

@@ -41,12 +41,8 @@ class Solved:
             return level.predicted(self.level.cloud, self.fields, self.state.constants, derivatives)
 
     def relative(self, error: Floats) -> float:
-        """Return an error's size beside the solution's.
-
-        A pressure may be singular at a corner, so floating unknowns are left out.
-        """
-        floating = self.level.model.floating
-        firm = [k for k in range(len(self.fields)) if k not in floating] or list(floating)
+        """Return an error's size beside the solution's."""
+        firm = self.level.model.firm
         amplitudes = np.array([kernel.amplitude for kernel in self.kernels])
         size = np.linalg.norm((self.level.variation(self.state) / amplitudes)[firm])
         return float(np.linalg.norm((error / amplitudes)[firm]) / max(size, np.finfo(float).tiny))

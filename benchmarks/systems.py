@@ -23,6 +23,7 @@ FILES = {path.stem: path for path in sorted((ROOT / "benchmarks" / "systems").gl
 FILES |= {"convection": ROOT / "configs" / "convection.toml", "series": SERIES}
 REFERENCE_POINTS = 12_000  # For a problem with no closed form.
 SHARES = (0.6, 0.7, 0.85, 1.0, 1.1, 1.2, 1.4, 2.0, 4.0)  # Of the file's points.
+USUAL_POINTS = 2500  # For a file that gives none.
 PROBES = 2000
 REPEATS = 3
 LONG = 15.0  # Seconds, beside which the noise is small.
@@ -37,7 +38,7 @@ def measure(file, points):
     import gpmpi
 
     problem = gpmpi.read_problem(file)
-    problem = problem.updated(points=int(points) or problem.points.count)
+    problem = problem.updated(points=int(points) or problem.points.count or USUAL_POINTS)
     cold = gpmpi.solve(problem).summary
     warm = gpmpi.solve(problem)
     low, high = np.array(list(problem.domain.box.values()), float).T

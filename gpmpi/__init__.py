@@ -8,8 +8,9 @@ from gpmpi.parallel.signals import sigterm_deferred
 
 if TYPE_CHECKING:
     from gpmpi.driver import solve
-    from gpmpi.inputs.problem import Box, Problem
+    from gpmpi.inputs.problem import Problem
     from gpmpi.inputs.problem_file import read_problem
+    from gpmpi.inputs.shapes import Box
     from gpmpi.learning.api import learn, learn_scattered
     from gpmpi.results.solution import Solution
     from gpmpi.results.storage import load, save
@@ -35,7 +36,7 @@ __all__ = [
 
 # Imported on first use, so that importing gpmpi is quick and does not start MPI.
 _HOMES = {
-    "Box": "inputs.problem",
+    "Box": "inputs.shapes",
     "Problem": "inputs.problem",
     "Solution": "results.solution",
     "SparseFactor": "sparse_factor",

@@ -34,7 +34,7 @@ def _equation_lines(model: Model, plan: Plan, names: list[str]) -> list[str]:
     ]
     measured = [
         _functional_text(model.unknowns[k], functional, names)
-        for k, functional, _ in model.rule(()).variables
+        for k, functional, _, _ in model.inner_rule.variables
     ]
     if plan.study.folds:
         measured = [*model.unknowns, "the derivatives of each equation as one sum"]
@@ -77,7 +77,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
     lines = [
         *_equation_lines(model, plan, names),
         f"Points: {count:,}, of which {inside:,} inside",
-        *_boundary_lines(model, count_by_part(comm, model, samples), names),
+        *_boundary_lines(model, count_by_part(comm, model, samples).sum(axis=0), names),
         *_goal_lines(model, plan),
         f"Kernel: {kernel_keys(model, plan.kernels)}",
     ]

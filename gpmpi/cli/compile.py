@@ -8,7 +8,8 @@ import numpy as np
 from mpi4py import MPI
 
 from gpmpi.driver import solve
-from gpmpi.inputs.problem import Box, Problem
+from gpmpi.inputs.problem import Problem
+from gpmpi.inputs.shapes import Box
 from gpmpi.parallel.collective import Comm
 from gpmpi.progress import logger
 from gpmpi.sparse_factor import SparseFactor

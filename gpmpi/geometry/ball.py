@@ -5,14 +5,24 @@ import numpy as np
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.geometry.facets import FACING, TINY
 from gpmpi.geometry.polyhedra import Polyhedron, cuboid, turned
-from gpmpi.geometry.shapes import ARITHMETIC, Envelopes, Path, Rim, Skin, Solid, Walls
+from gpmpi.geometry.shapes import (
+    ARITHMETIC,
+    Envelopes,
+    Face,
+    Path,
+    Rim,
+    Skin,
+    Solid,
+    Surface,
+    Walls,
+)
 from gpmpi.geometry.windows import padded
 
 # Around a circle and a sphere, which are then right to 2e-5 and 1e-3 of the radius.
 _SEGMENTS = {2: 512, 3: 96}
 # Likewise for a skin. What lies between it and the sphere is integrated too, up to 0.5 % and 5 % of
 # the radius beyond the domain.
-SKIN_SEGMENTS = {2: 32, 3: 16}
+_SKIN_SEGMENTS = {2: 32, 3: 16}
 # In radii of the window: the radius and depth of the piece that stands for a larger ball.
 _LENS = 3
 # In diagonals of the window: facets this near its middle are on a lens's front, not on its back.
@@ -21,7 +31,7 @@ _LENS_FRONT = 0.75
 _SAG_ALLOWANCE = 1.1
 
 
-def _unit_sphere(dimension: int, count: int) -> tuple[Floats, Ints]:
+def unit_sphere(dimension: int, count: int) -> tuple[Floats, Ints]:
     """Return the vertices and cells of a polyhedron inscribed in the unit circle or sphere."""
     if dimension == 2:
         numbers = np.arange(count)
@@ -36,7 +46,7 @@ def _unit_sphere(dimension: int, count: int) -> tuple[Floats, Ints]:
 
 def _inscribed(centre: Floats, radius: float, window: Floats) -> Polyhedron:
     """Return a polyhedron that is a close fit within the ball, inside the window."""
-    directions, cells = _unit_sphere(len(centre), _SEGMENTS[len(centre)])
+    directions, cells = unit_sphere(len(centre), _SEGMENTS[len(centre)])
     way = window.mean(axis=0) - centre
     reach = float(np.linalg.norm(np.ptp(window, axis=0))) / 2
     if np.linalg.norm(way) + reach < radius:
@@ -81,7 +91,7 @@ class _RoundHole(Walls):
         return miss < self._radius * np.sqrt((1 + FACING) / 2)
 
 
-class Ball(Solid):
+class Ball(Solid, Surface):
     """The points within ``radius`` of ``centre``, in 1 to 3 dimensions.
 
     Its boundary is one part, "surface". An interval may instead name ``parts``, and give in
@@ -119,24 +129,36 @@ class Ball(Solid):
     def surrounds(self, bodies: Envelopes) -> Flags:
         return np.linalg.norm(bodies.centres - self.centre, axis=1) + bodies.radii < self.radius
 
-    def sphere(self) -> tuple[Floats, float]:
+    def enclosing_ball(self) -> tuple[Floats, float]:
         return self.centre, self.radius
 
+    def heights(self, points: Floats, pieces: Ints) -> tuple[Floats, Floats]:
+        spokes = points - self.centre
+        distances = np.linalg.norm(spokes, axis=1).clip(TINY)
+        return distances - self.radius, spokes / distances[:, None]
+
+    @property
+    def faces(self) -> list[Face]:
+        return super().faces if len(self.centre) == 1 else [Face(0, self)]
+
     def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
+        if len(self.centre) == 1:
+            return cuboid(self.low, self.high)._replace(labels=self._ends)
         fit = _circumscribed if covering else _inscribed
         return fit(self.centre, self.radius, window)
 
     def skin(self) -> Skin:
         dimension = len(self.centre)
-        directions, cells = _unit_sphere(dimension, SKIN_SEGMENTS[dimension])
+        directions, cells = unit_sphere(dimension, _SKIN_SEGMENTS[dimension])
         body = Polyhedron.of(self.centre + self.radius * directions, cells)
-        centres = np.tile(self.centre, (len(cells), 1))
         radii = np.full(len(cells), self.radius)
-        return Skin(body.corners, body.normals, centres, radii, self._beyond)
+        return Skin(body.corners, body.normals, radii, self._cast, self._beyond)
+
+    def _cast(self, points: Floats, facets: Ints) -> Floats:
+        return self.centre + self.radius * self.heights(points, facets)[1]
 
     def _beyond(self, points: Floats, facets: Ints) -> Rim:
-        spokes = points - self.centre
-        return self._rim(spokes / np.linalg.norm(spokes, axis=1, keepdims=True))
+        return self._rim(self.heights(points, facets)[1])
 
     def _rim(self, normals: Floats) -> Rim:
         parts = np.where(normals[:, 0] > 0, self._ends[1], self._ends[0])

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpmpi.arrays import Floats, Ints
-from gpmpi.geometry.polyhedra import Polyhedron, is_proper, welded
+from gpmpi.geometry.polyhedra import Polyhedron, intervals, is_proper, welded
 
 type Operation = Literal["union", "difference", "intersection"]
 
@@ -22,7 +22,7 @@ _SLIVER = 2.0  # In tolerances: growth alone can make a facet this wide.
 _COINCIDENT = 0.05  # In tolerances: vertices so near are one, which growth had split.
 
 
-def _moved(vertices: Floats, cells: Ints, normals: Floats, distances: Floats) -> Floats:
+def moved(vertices: Floats, cells: Ints, normals: Floats, distances: Floats) -> Floats:
     """Move corner j of facet f by ``distances[f, j]`` along its normal.
 
     The facets around a vertex may disagree, so its shift is their least-squares compromise.
@@ -42,7 +42,7 @@ def grown(body: Polyhedron, distance: float) -> Polyhedron:
         return body
     trusted = body.normals * (body.widths > abs(distance))[:, None]
     distances = np.full(body.cells.shape, distance)
-    return body._replace(vertices=_moved(body.vertices, body.cells, trusted, distances))
+    return body._replace(vertices=moved(body.vertices, body.cells, trusted, distances))
 
 
 def solid(body: Polyhedron, first_facet: int = 0) -> Any:
@@ -52,6 +52,15 @@ def solid(body: Polyhedron, first_facet: int = 0) -> Any:
     numbers = first_facet + np.arange(len(body.cells), dtype=np.uint64)
     cells = np.ascontiguousarray(body.cells, np.uint64)
     return Manifold(Mesh64(np.ascontiguousarray(body.vertices), cells, face_id=numbers))
+
+
+def simplified(body: Polyhedron, tolerance: float) -> Polyhedron:
+    """Return a 3-D body on fewer facets, which lie within about the tolerance and have no labels."""
+    from manifold3d import Manifold, Mesh64
+
+    cells = np.ascontiguousarray(body.cells, np.uint64)
+    mesh = Manifold(Mesh64(body.vertices.copy(), cells)).simplify(tolerance).to_mesh64()
+    return Polyhedron.of(np.array(mesh.vert_properties), np.array(mesh.tri_verts, np.int64))
 
 
 def _in_space(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats, Ints, Ints]:
@@ -78,6 +87,7 @@ def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
         shapely.build_area(shapely.node(shapely.multilinestrings(outline))) for outline in outlines
     ]
     pieces = shapely.get_parts(reduce(getattr(shapely, operation), areas))
+    pieces = pieces[shapely.area(pieces) > 0]  # Bodies that only touch share lines.
     rings = shapely.get_rings(shapely.orient_polygons(pieces))
     vertices, ring = shapely.get_coordinates(rings, return_index=True)
     starts = np.flatnonzero(ring[:-1] == ring[1:])
@@ -88,10 +98,33 @@ def _in_plane(operation: Operation, operands: list[Polyhedron]) -> tuple[Floats,
     return vertices, numbers.ravel()[cells], sources
 
 
+def _on_a_line(
+    operation: Operation, operands: list[Polyhedron], growths: list[float]
+) -> Polyhedron:
+    """As ``_combined``, for intervals."""
+    exact = Polyhedron.joined(operands)
+    owner = np.repeat(np.arange(len(operands)), [len(body.cells) for body in operands])
+    outward = exact.normals[:, 0]
+    order = np.argsort(exact.corners[:, 0, 0] + outward * np.array(growths)[owner], kind="stable")
+    entries = -outward[:, None] * np.eye(len(operands))[owner]
+    within = np.cumsum(entries[order], axis=0) > 0  # Each operand, just beyond each end.
+    filled = {
+        "union": within.any(axis=1),
+        "intersection": within.all(axis=1),
+        "difference": within[:, 0] & ~within[:, 1:].any(axis=1),
+    }[operation]
+    kept = order[np.diff(filled, prepend=False)].reshape(-1, 2)
+    lengths = np.diff(exact.corners[kept, 0, 0])[:, 0]
+    kept = kept[lengths > 0].ravel()
+    return intervals(exact.corners[kept, 0], exact.labels[kept])
+
+
 def _combined(
     operation: Operation, operands: list[Polyhedron], growths: list[float], tolerance: float
 ) -> Polyhedron:
     """Grow each operand by its growth, combine them, and move the facets back to their sources."""
+    if operands[0].cells.shape[1] == 1:
+        return _on_a_line(operation, operands, growths)
     exact = Polyhedron.joined(operands)
     engine = _in_plane if exact.cells.shape[1] == 2 else _in_space
     vertices, cells, sources = engine(operation, list(map(grown, operands, growths)))
@@ -100,7 +133,7 @@ def _combined(
     normals = exact.normals[sources]
     trusted = normals * (exact.widths[sources] > tolerance)[:, None]
     heights = ((exact.corners[sources, :1] - vertices[cells]) * trusted[:, None]).sum(axis=2)
-    vertices, numbers = welded(_moved(vertices, cells, trusted, heights), _COINCIDENT * tolerance)
+    vertices, numbers = welded(moved(vertices, cells, trusted, heights), _COINCIDENT * tolerance)
     cells = numbers[cells]
     if operation == "difference":
         normals[sources >= len(operands[0].cells)] *= -1
@@ -120,6 +153,11 @@ def difference(body: Polyhedron, cutters: list[Polyhedron], tolerance: float) ->
     return _combined("difference", [body, *cutters], growths, tolerance)
 
 
-def intersection(first: Polyhedron, second: Polyhedron, tolerance: float) -> Polyhedron:
-    """Return what two bodies share, which may have no cells. Neither is grown."""
-    return _combined("intersection", [first, second], [0.0, 0.0], tolerance)
+def intersection(
+    first: Polyhedron, second: Polyhedron, tolerance: float, first_wins: bool = False
+) -> Polyhedron:
+    """Return what two bodies share, which may have no cells.
+
+    If the ``first_wins``, facets that both have get its labels.
+    """
+    return _combined("intersection", [first, second], [0.0, first_wins * tolerance], tolerance)

@@ -81,6 +81,14 @@ def _in_cells(cell: Ints, within: Floats, counts: Ints) -> Floats:
     return (np.column_stack(np.unravel_index(cell, counts)) + within) / counts % 1.0
 
 
+def clear_of_walls(region: Region, points: Floats, identity: Ints, margins: Floats) -> Samples:
+    """Return the points that keep their margins, (n, d), from the boundary and the interfaces."""
+    keep = np.flatnonzero(region.inside(points, margins, outward=False))
+    zones = region.zones.plainly(points[keep])
+    is_clear = (zones >= 0) & region.zones.are_clear(points[keep], zones, margins[keep])
+    return Samples.inside(points[keep], identity[keep], zones).subset(is_clear)
+
+
 class Candidates:
     """A survey of a region, from which candidates of any spacing are made.
 
@@ -257,6 +265,5 @@ class Candidates:
             keep = keep[wanted]
             pitch = density[wanted, None] ** (-1 / self._dimension)
             margin = _WALL_MARGIN * spacing * pitch * region.unit
-            keep = keep[region.inside(points[keep], margin, outward=False)]
-            pieces.append(Samples.inside(points[keep], numbers[keep]))
+            pieces.append(clear_of_walls(region, points[keep], numbers[keep], margin))
         return Samples.joined(pieces)

@@ -11,6 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpmpi.arrays import Flags, Floats, Ints, scramble, starts, uniform
 from gpmpi.geometry.sequences import kronecker, random_fractions
@@ -164,10 +165,10 @@ def subdivided(comm: Comm, metric: Metric, cells: Cells, judge: Judge) -> Leaves
     return Leaves(Cells.joined(finished), np.concatenate(spacings))
 
 
-def grid(lines: list[Floats]) -> Floats:
+def grid[T: np.generic](lines: list[NDArray[T]]) -> NDArray[T]:
     """Return all points with one coordinate from each line: shape (points, lines)."""
     if not lines:
-        return np.empty((1, 0))
+        return np.empty((1, 0))  # type: ignore[return-value]
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
 
 

@@ -7,17 +7,13 @@ from functools import partial
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Ints
-from gpmpi.errors import InputError
 from gpmpi.geometry.facets import Facets
 from gpmpi.geometry.polyhedra import (
     Polyhedron,
     Ridges,
     components,
-    is_proper,
-    oriented,
     spans,
     unit_normals,
-    welded,
 )
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.shapes import NUDGE, Envelopes, Path, Rim, Skin, Solid, Walls
@@ -54,6 +50,10 @@ def _chains(segments: Ints, stops: set[int]) -> Iterator[tuple[list[int], list[i
                 yield vertices, used
 
 
+def _unmoved(points: Floats, facets: Ints) -> Floats:
+    return points
+
+
 class Faceted(Solid):
     """The solid that ``body`` bounds, whose labels are places in ``parts``.
 
@@ -87,12 +87,14 @@ class Faceted(Solid):
         ridges = Ridges(self._cells)
         sides = ridges.in_order() if flaw else ridges.opposed()
         ridge = ridges.of_side[sides[:, 0]]
+        self._sides = sides
         self._ridges = ridges.ends[ridge]
         self._pairs = np.sort(sides // len(self.low), axis=1)
         first, second = self._normals[self._pairs.T]
         bent = ((first * second).sum(axis=1) < SMOOTH) & first.any(axis=1) & second.any(axis=1)
         relabelled = self._labels[self._pairs[:, 0]] != self._labels[self._pairs[:, 1]]
-        self._sharp = bent | relabelled | (ridges.counts[ridge] > 2)
+        self._is_branch = ridges.counts[ridge] > 2
+        self._sharp = bent | relabelled | self._is_branch
 
     def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
         result = self._facets.encloses(points)
@@ -103,15 +105,18 @@ class Faceted(Solid):
             result[unsure[touching]] = outward
         return result
 
-    def walls(self) -> Walls:
+    def walls(self) -> Walls | None:
         return self._facets
+
+    def reaches(self, points: Floats, radius: Floats) -> Flags:
+        return self._facets.reach(points, radius)
 
     def hole_walls(self) -> Walls:
         return self._reversed_facets
 
     def surrounds(self, bodies: Envelopes) -> Flags:
         enclosed = self._facets.encloses(bodies.centres)
-        return enclosed & ~self._facets.near(bodies.centres, bodies.radii)
+        return enclosed & ~self._facets.reach(bodies.centres, bodies.radii)
 
     def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
         return self.body
@@ -124,9 +129,12 @@ class Faceted(Solid):
         return Faceted(body, self.parts, self.precision) if len(body.cells) else self
 
     def skin(self) -> Skin:
-        centres = np.zeros_like(self._normals)
-        radii = np.zeros(len(centres))
-        return Skin(self._corners, self.body.normals, centres, radii, self._on_facets)
+        radii = np.zeros(len(self._corners))
+        return Skin(self._corners, self.body.normals, radii, _unmoved, self._on_facets)
+
+    def on_each_facet(self) -> Rim:
+        """Return a point in the middle of each facet."""
+        return self._on_facets(self._corners.mean(axis=1), np.arange(len(self._corners)))
 
     def _on_facets(self, coordinates: Floats, facets: Ints) -> Rim:
         return self._placed(coordinates, facets[:, None])
@@ -183,19 +191,20 @@ class Faceted(Solid):
         stops = self._stops()
         if self._cells.shape[1] == 2:
             return self._placed(self._vertices[stops], self._pairs[self._sharp])
-        # A corner gets one facet from each smooth patch that meets there, up to three.
         patch = components(self._pairs[~self._sharp], len(self._cells))
-        facet, corner = np.nonzero(np.isin(self._cells, stops))
-        meetings = np.column_stack(
-            [np.searchsorted(stops, self._cells[facet, corner]), patch[facet]]
-        )
-        meetings, first = np.unique(meetings, axis=0, return_index=True)
-        stop = meetings[:, 0]
-        side = np.arange(len(stop)) - np.searchsorted(stop, stop)
-        facets = np.full((len(stops), 3), -1)
+        return self._placed(self._vertices[stops], self._facets_around(stops, patch))
+
+    def _facets_around(self, vertices: Ints, patch: Ints) -> Ints:
+        """Return a facet from each smooth patch at some rising vertices, up to d, and then -1."""
+        facet, corner = np.nonzero(np.isin(self._cells, vertices))
+        vertex = np.searchsorted(vertices, self._cells[facet, corner])
+        meetings, first = np.unique(vertex * len(patch) + patch[facet], return_index=True)
+        vertex = meetings // len(patch)
+        side = np.arange(len(vertex)) - np.searchsorted(vertex, vertex)
+        facets = np.full((len(vertices), self._cells.shape[1]), -1)
         fits = side < facets.shape[1]
-        facets[stop[fits], side[fits]] = facet[first[fits]]
-        return self._placed(self._vertices[stops], facets)
+        facets[vertex[fits], side[fits]] = facet[first[fits]]
+        return facets
 
     def _along(self, vertices: Floats, facets: Ints, t: Floats) -> Rim:
         """Return points at fractions t of a chain, whose segment k lies on ``facets[k]``."""
@@ -237,27 +246,3 @@ class Faceted(Solid):
         edges = corners[:, 1:] - corners[:, :1]
         coordinates = corners[:, 0] + (weights[..., None] * edges).sum(axis=1)
         return self._on_facets(coordinates, facets)
-
-
-def polygon(name: str, vertices: Floats) -> Faceted:
-    """Return the polygon with these corners, shape (n, 2), in order either way round.
-
-    Its parts are edge_1, edge_2 and so on. Raises InputError unless it is simple.
-    """
-    import shapely
-
-    if (vertices[0] == vertices[-1]).all():
-        vertices = vertices[:-1]
-    reason = "Too few points"
-    if len(vertices) > 2:
-        reason = shapely.is_valid_reason(shapely.Polygon(vertices))
-    if reason != "Valid Geometry":
-        raise InputError(
-            f"{name} is not a simple polygon: {reason}. List its corners in order around it."
-        )
-    edges = np.arange(len(vertices))
-    distinct, numbers = welded(vertices, 0.0)
-    cells = np.column_stack([numbers, np.roll(numbers, -1)])
-    proper = is_proper(cells)
-    body = oriented(distinct, cells[proper], edges[proper])
-    return Faceted(body, [f"edge_{k + 1}" for k in edges])

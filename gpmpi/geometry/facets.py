@@ -1,9 +1,12 @@
 """Where straight lines meet a boundary of segments (2-D) or triangles (3-D). Not collective."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Ints
 from gpmpi.compiled import inline, jit
+from gpmpi.geometry.closest import closest_facets
 from gpmpi.spatial.curve import Curve
 from gpmpi.spatial.tree import STACK, Tree, build_tree, reaches
 
@@ -11,6 +14,7 @@ from gpmpi.spatial.tree import STACK, Tree, build_tree, reaches
 FACING = -0.3
 TINY = 1e-300  # Stands for zero in a divisor.
 _MOST_CROSSINGS = 64  # Remembered for one segment. Any more are still counted.
+_MOST_COMPARED = 10_000  # Facets, each with each, which then takes a tenth of a second.
 _SLACK = 1e-6  # Relative: a segment that ends on a facet, or grazes its edge, still meets it.
 _OVERSHOOT = 0.01  # Of a segment, at each end: well beyond the slack, so the tree loses no facet.
 _CHORD_SHIFT = 0.3  # Of a chord: how far into the body, and beyond each end, a second one is tried.
@@ -136,6 +140,38 @@ def _near(tree: Tree, points: Floats, squares: Floats) -> Flags:
     return near
 
 
+@inline
+def _is_in_front(corners: Floats, normals: Floats, f: int, g: int, slack: float) -> bool:
+    """Tell whether some corner of facet g is on the plane of facet f, or before it."""
+    for corner in range(corners.shape[1]):
+        height = 0.0
+        for axis in range(corners.shape[2]):
+            height += normals[f, axis] * (corners[g, corner, axis] - corners[f, 0, axis])
+        if height > -slack:
+            return True
+    return False
+
+
+@jit
+def _narrowest(corners: Floats, normals: Floats, low: Floats, high: Floats, slack: float) -> float:
+    """Return a lower bound on the distance between two facets that face each other."""
+    least = np.inf
+    for f in range(len(corners)):
+        for g in range(f):
+            facing = square = 0.0
+            for axis in range(corners.shape[2]):
+                facing += normals[f, axis] * normals[g, axis]
+                square += max(low[f, axis] - high[g, axis], low[g, axis] - high[f, axis], 0.0) ** 2
+            if (
+                facing < FACING
+                and square < least
+                and _is_in_front(corners, normals, f, g, slack)
+                and _is_in_front(corners, normals, g, f, slack)
+            ):
+                least = square
+    return np.sqrt(least)
+
+
 class Facets:
     """A tree of facets to trace segments through, which serves as a shape's ``Walls``.
 
@@ -149,6 +185,7 @@ class Facets:
         corners = corners - self._origin
         keys = Curve(self._extent.max(), dimension).keys(corners.mean(axis=1))
         order = np.argsort(keys, kind="stable")
+        self._order = order
         self._corners = corners[order]
         self._normals = normals[order]
         pad = _SLACK * self._extent
@@ -160,6 +197,15 @@ class Facets:
         a = np.ascontiguousarray(a - self._origin)
         b = np.ascontiguousarray(b - self._origin)
         return _trace(self._tree, self._corners, self._normals, a, b, slack)
+
+    @cached_property
+    def narrowest(self) -> float:
+        """No gap is narrower. It is infinite if no two facets face each other."""
+        corners = self._corners
+        if len(corners) > _MOST_COMPARED:
+            return 0.0
+        slack = _SLACK * float(self._extent.min())
+        return _narrowest(corners, self._normals, corners.min(axis=1), corners.max(axis=1), slack)
 
     def windings(self, points: Floats) -> Ints:
         """Return how often the boundary winds around each point: exits less entries on a ray."""
@@ -182,9 +228,27 @@ class Facets:
             touching |= counts.any(axis=1)
         return touching
 
-    def near(self, points: Floats, radius: Floats) -> Flags:
+    def reach(self, points: Floats, radius: Floats) -> Flags:
         """Tell at least which balls, of these centres and radii, reach a facet."""
-        return _near(self._tree, np.ascontiguousarray(points - self._origin), np.square(radius))
+        points = np.ascontiguousarray(points - self._origin)
+        return _near(self._tree, points, np.square(radius))
+
+    def near(self, points: Floats, radius: Floats) -> Flags:
+        """Tell at least which balls could hold a segment that is blocked."""
+        is_wide = 2 * (1 + 2 * _CHORD_SHIFT) * radius >= self.narrowest
+        is_wide[is_wide] = self.reach(points[is_wide], radius[is_wide])
+        return is_wide
+
+    def closest(self, points: Floats, labels: Ints, wanted: Ints, reach: float) -> Ints:
+        """Return the nearest facet within ``reach`` that has each point's ``wanted`` label, or -1.
+
+        Any will do for a point that wants the label -1.
+        """
+        points = np.ascontiguousarray(points - self._origin)
+        found = closest_facets(
+            self._tree, self._corners, labels[self._order], points, wanted, reach**2
+        )
+        return np.where(found >= 0, self._order[found], -1)
 
     def blocks(self, a: Floats, b: Floats) -> Flags:
         """Tell which segments from a[i] to b[i] leave and return through facing facets.
@@ -192,6 +256,11 @@ class Facets:
         A chord of a hollow may pass the mouth of a slit, so a longer one further into the body is
         tried too.
         """
+        is_long = (1 + 2 * _CHORD_SHIFT) * np.linalg.norm(b - a, axis=1) >= self.narrowest
+        is_long[is_long] = self._jump(a[is_long], b[is_long])
+        return is_long
+
+    def _jump(self, a: Floats, b: Floats) -> Flags:
         _, blocked, outward = self._trace(a, b, _SLACK)
         chords = np.flatnonzero(outward.any(axis=1) & ~blocked)
         steps = (b - a)[chords]

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpmpi.arrays import Floats, Ints, scramble, starts
 from gpmpi.geometry.boundary import Boundary
-from gpmpi.geometry.candidates import CORNER, INTERIOR, PATH, SURFACE
+from gpmpi.geometry.candidates import CORNER, INTERIOR, PATH, SURFACE, clear_of_walls
 from gpmpi.geometry.cells import Cells, Leaves, Verdict, scattered, subdivided
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import thin
@@ -104,8 +104,8 @@ class Graded:
         if prunes:
             radius = np.linalg.norm(cells.corners[:, 0] - centres, axis=1)
             may_meet = region.inside(centres, np.outer(radius, np.ones(self._dimension)), True)
-            if region.barrier is not None:
-                may_meet |= region.near(centres, radius)
+            for solid in self._boundary.solids:
+                may_meet |= solid.reaches(centres, radius)
             spacing[~may_meet] = np.inf
         return Verdict(cells.sides(self._metric.unit) > _WIDEST_CELL * spacing[:, None], spacing)
 
@@ -187,8 +187,7 @@ class Graded:
 
         points, cell, identity = self._scattered(self._inner, factor, seed)
         margins = np.outer(_WALL_MARGIN * factor * self._inner.spacing[cell], self._metric.unit)
-        clear = region.inside(points, margins, outward=False)
-        pieces.append((INTERIOR, Samples.inside(points[clear], identity[clear])))
+        pieces.append((INTERIOR, clear_of_walls(region, points, identity, margins)))
 
         samples = Samples.joined([piece for _, piece in pieces])
         kinds = np.concatenate([np.full(len(piece.identity), kind) for kind, piece in pieces])

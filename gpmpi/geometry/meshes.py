@@ -1,4 +1,4 @@
-"""Shapes from Gmsh meshes. Only the boundary is used, and its physical groups name the parts."""
+"""Shapes from Gmsh meshes. Their physical groups name the parts and the regions."""
 
 from typing import NamedTuple
 
@@ -7,42 +7,28 @@ import numpy as np
 from gpmpi.arrays import Floats, Ints
 from gpmpi.errors import InputError
 from gpmpi.geometry.ball import Ball
+from gpmpi.geometry.elements import bulges_of, corners_of, facets_of, free_faces
+from gpmpi.geometry.ends import Ends
 from gpmpi.geometry.faceted import Faceted
 from gpmpi.geometry.facets import Facets
 from gpmpi.geometry.msh import Block, Mesh, read_msh
+from gpmpi.geometry.patches import Curvature, patched
 from gpmpi.geometry.polyhedra import (
     Polyhedron,
     Ridges,
     components,
     enclosed_beside,
+    intervals,
     is_proper,
     oriented,
     place,
     require_closed,
     require_finite,
     welded,
-    without_repeats,
 )
-from gpmpi.geometry.shapes import Solid
+from gpmpi.geometry.shapes import Face, Solid
+from gpmpi.geometry.smoothing import estimated, facing_alike, given
 
-# For each shape of element, the corners of its faces.
-_FACES = {
-    "point": [[0]],
-    "line": [[0], [1]],
-    "triangle": [[0, 1], [1, 2], [2, 0]],
-    "quadrangle": [[0, 1], [1, 2], [2, 3], [3, 0]],
-    "tetrahedron": [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]],
-    "pyramid": [[0, 1, 2, 3], [0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]],
-    "prism": [[0, 1, 2], [3, 4, 5], [0, 1, 4, 3], [1, 2, 5, 4], [2, 0, 3, 5]],
-    "hexahedron": [
-        [0, 1, 2, 3],
-        [4, 5, 6, 7],
-        [0, 1, 5, 4],
-        [1, 2, 6, 5],
-        [2, 3, 7, 6],
-        [3, 0, 4, 7],
-    ],
-}
 _ROUNDING = 1e-10  # Of the mesh's size: nodes that Gmsh puts in one place differ by less.
 _CORNER_PROBE = 0.1  # How far towards a facet's centre it is probed from each corner.
 _UNJOINED = (
@@ -61,59 +47,27 @@ _SAVE_CELLS = (
 
 
 class Grouped(NamedTuple):
-    """A shape, and the parts in each physical group. A group off the boundary has none."""
+    """A shape, the parts in each physical group, and the ``regions`` that groups of cells fill.
+
+    A group off the boundary has no parts.
+    """
 
     shape: Solid
     groups: dict[str, list[int]]
-
-
-def _corners(block: Block) -> Ints:
-    """Return the elements without their nodes of higher order."""
-    count = 1 + max(max(face) for face in _FACES[block.shape])
-    return block.nodes[:, :count]
-
-
-def _simplices(faces: Ints) -> list[Ints]:
-    """Cut quadrilaterals through their lowest vertex, so that both neighbours cut alike."""
-    if faces.shape[1] < 4:
-        return [faces]
-    lowest_first = (faces.argmin(axis=1)[:, None] + np.arange(4)) % 4
-    turned = np.take_along_axis(faces, lowest_first, axis=1)
-    return [turned[:, [0, 1, 2]], turned[:, [0, 2, 3]]]
-
-
-def _facets_of(block: Block) -> Ints:
-    """Return elements of the boundary's dimension as simplices, each with its nodes in order."""
-    return np.sort(np.concatenate(_simplices(_corners(block))), axis=1)
+    regions: dict[str, Solid]
 
 
 def _dimension(name: str, mesh: Mesh) -> int:
     """Return how many coordinates the elements of highest dimension need, ignoring stray ones."""
     highest = max(block.dimension for block in mesh.blocks)
     nodes = np.concatenate(
-        [_corners(block).ravel() for block in mesh.blocks if block.dimension == highest]
+        [corners_of(block).ravel() for block in mesh.blocks if block.dimension == highest]
     )
     extent = np.ptp(mesh.points[nodes], axis=0)
     dimension = 1 + np.flatnonzero(extent > _ROUNDING * extent.max()).max(initial=0)
     if highest == 0 or not highest <= dimension <= highest + 1:
         raise InputError(f"{name} has no elements that fill or enclose a body. {_SAVE_CELLS}")
     return int(dimension)
-
-
-def _free_faces(points: Floats, blocks: list[Block]) -> tuple[Ints, Floats]:
-    """Return the faces that belong to one cell only, and the centre of that cell."""
-    faces = []
-    centres = []
-    for shape in sorted({block.shape for block in blocks}):
-        cells = np.concatenate([_corners(block) for block in blocks if block.shape == shape])
-        cells = without_repeats(cells)
-        own = [simplex for face in _FACES[shape] for simplex in _simplices(cells[:, face])]
-        faces += own
-        centres += [points[cells].mean(axis=1)] * len(own)
-    ordered = np.sort(np.concatenate(faces), axis=1)
-    facets, first, counts = np.unique(ordered, axis=0, return_index=True, return_counts=True)
-    free = counts == 1
-    return facets[free], np.concatenate(centres)[first[free]]
 
 
 def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[int]]]:
@@ -126,7 +80,7 @@ def _parts(mesh: Mesh, facets: Ints) -> tuple[Ints, list[str], dict[str, list[in
     tags = sorted({tag for block in blocks for tag in block.groups})
     name_of = {tag: mesh.names.get((dimension, tag)) or f"group_{tag}" for tag in tags}
     names = list(dict.fromkeys(name_of.values()))
-    listed = [facets, *map(_facets_of, blocks)]
+    listed = [facets, *map(facets_of, blocks)]
     numbers = np.unique(np.concatenate(listed), axis=0, return_inverse=True)[1].ravel()
     own, *of_blocks = np.split(numbers, np.cumsum([len(each) for each in listed[:-1]]))
     # A last column, which stays empty, gives a mesh without groups something to sort by.
@@ -188,6 +142,7 @@ def _faceted(
     labels: Ints,
     parts: list[str],
     cell_centres: Floats | None,
+    curvature: Curvature,
 ) -> Faceted:
     """Return the solid that the facets bound, with a flaw if its pieces touch unjoined."""
     used, cells = np.unique(facets, return_inverse=True)
@@ -205,26 +160,59 @@ def _faceted(
     contact = _contact(body, None if cell_centres is None else cell_centres[proper])
     if contact is None and (ridges.counts > 2).sum() > (joined_at > 2).sum():
         contact = vertices[ridges.ends[ridges.counts > 2][0]].mean(axis=0)
-    flaw = None if contact is None else _UNJOINED.format(name=name, place=place(contact))
-    return Faceted(body, parts, flaw=flaw)
+    if contact is not None:
+        return Faceted(body, parts, flaw=_UNJOINED.format(name=name, place=place(contact)))
+    return patched(body, parts, curvature.subset(proper))
 
 
-def read_gmsh(name: str, content: bytes) -> Grouped:
+def _region_outlines(mesh: Mesh, points: Floats, cells: list[Block]) -> dict[str, Ints]:
+    """Return the facets around each physical group of cells."""
+    members: dict[str, list[Block]] = {}
+    for block in cells:
+        for tag in block.groups:
+            name = mesh.names.get((block.dimension, tag)) or f"region_{tag}"
+            members.setdefault(name, []).append(block)
+    return {name: free_faces(points, blocks)[0] for name, blocks in members.items()}
+
+
+def _curvatures(mesh: Mesh, points: Floats, outlines: list[Ints], smooth: bool) -> list[Curvature]:
+    """Return that of each outline. It is the same wherever two of them share facets."""
+    facets, places = np.unique(np.concatenate(outlines), axis=0, return_inverse=True)
+    if not smooth or points.shape[1] == 1:
+        whole = Curvature.flat(len(facets))
+    elif any(block.order > 1 for block in mesh.blocks):
+        facets = facing_alike(facets)
+        whole = given(points, facets, bulges_of(points, mesh.blocks, facets))
+    else:
+        whole = estimated(points, facets)
+    cuts = np.cumsum([len(outline) for outline in outlines])[:-1]
+    return [whole.subset(rows) for rows in np.split(places.ravel(), cuts)]
+
+
+def _region(points: Floats, facets: Ints, curvature: Curvature) -> Solid:
+    labels = np.zeros(len(facets), np.int64)
+    if points.shape[1] == 1:
+        ends = np.sort(points[facets[:, 0]], axis=0)
+        return Ends(intervals(ends, labels), [Face(0)], ["surface"])
+    return patched(oriented(points, facets, labels), ["surface"], curvature)
+
+
+def read_gmsh(name: str, content: bytes, smooth: bool = False) -> Grouped:
     """Return the shape in the MSH file ``name``, with its physical groups.
 
     A group without a name is group_N, and what is in no group is surface. Raises InputError if the
     file is damaged or has no closed boundary. Unjoined pieces, or a file that holds only one
-    partition, give the shape a flaw.
+    partition, give the shape a flaw. If it may be ``smooth``, its facets are curved.
     """
     mesh = read_msh(name, content)
     require_finite(name, mesh.points)
     dimension = _dimension(name, mesh)
     points = mesh.points[:, :dimension]
     if cells := [block for block in mesh.blocks if block.dimension == dimension]:
-        facets, cell_centres = _free_faces(points, cells)
+        facets, cell_centres = free_faces(points, cells)
     else:
         walls = [
-            _facets_of(block)
+            facets_of(block)
             for block in mesh.blocks
             if block.dimension == dimension - 1 and not block.interior
         ]
@@ -233,10 +221,18 @@ def read_gmsh(name: str, content: bytes) -> Grouped:
     if len(facets) == 0:
         raise InputError(f"{name} has no boundary. {_SAVE_CELLS}")
     labels, parts, groups = _parts(mesh, facets)
+    outlines = _region_outlines(mesh, points, cells)
+    curvature, *others = _curvatures(mesh, points, [facets, *outlines.values()], smooth)
     if dimension == 1:
         shape: Solid = _interval(name, points, facets, labels, parts)
     else:
-        shape = _faceted(name, points, facets, labels, parts, cell_centres)
+        shape = _faceted(name, points, facets, labels, parts, cell_centres, curvature)
     if mesh.partial:
         shape.flaw = _PARTIAL.format(name=name)
-    return Grouped(shape, groups)
+    if shape.flaw:
+        return Grouped(shape, groups, {})
+    regions = {
+        region: shape if np.array_equal(outline, facets) else _region(points, outline, own)
+        for (region, outline), own in zip(outlines.items(), others, strict=True)
+    }
+    return Grouped(shape, groups, regions)

@@ -25,6 +25,7 @@ _TYPES = {
     "prism": {6: 6, 13: 18, 90: 40, 91: 75, 106: 126} | {18: 15, 111: 24, 112: 33, 113: 42},
     "pyramid": {7: 5, 14: 14, 118: 30, 119: 55, 120: 91} | {19: 13, 125: 21, 126: 29, 127: 37},
 }
+_HIGHEST_ORDER = 5
 _SHAPE = {kind: shape for shape, kinds in _TYPES.items() for kind in kinds}
 _NODE_COUNT = {kind: count for kinds in _TYPES.values() for kind, count in kinds.items()}
 _DIMENSION = {"point": 0, "line": 1, "triangle": 2, "quadrangle": 2}  # The others are solids.
@@ -39,11 +40,21 @@ type Key = tuple[int, int]  # The dimension and tag of an entity or a physical g
 class Block(NamedTuple):
     """Elements of one type. A row of ``nodes`` lists the corners, then any of higher order."""
 
-    shape: str
+    kind: int  # Gmsh's number for the type.
     nodes: Ints
     groups: tuple[int, ...]  # The physical groups that all of them are in.
     # Whether the file says that they lie between two entities of the next dimension.
     interior: bool = False
+
+    @property
+    def shape(self) -> str:
+        return _SHAPE[self.kind]
+
+    @property
+    def order(self) -> int:
+        kinds = list(_TYPES[self.shape])
+        place = kinds.index(self.kind)
+        return place + 1 if place < _HIGHEST_ORDER else _HIGHEST_ORDER + 1 + place - len(kinds)
 
     @property
     def dimension(self) -> int:
@@ -188,7 +199,7 @@ class _Format4(_Reader):
             # parent's groups.
             if parent[0] == dimension and not is_ghost:
                 interior = self.bounded[parent] > 1
-                self.blocks.append(Block(_SHAPE[kind], nodes, self.groups.get(key, ()), interior))
+                self.blocks.append(Block(kind, nodes, self.groups.get(key, ()), interior))
                 self.partitions.update(self.owners.get(key, []))
 
 
@@ -289,7 +300,7 @@ class _Format2(_Reader):
             for group in np.unique(groups[kinds == kind]).tolist():
                 first_nodes = (starts + tag_counts)[(kinds == kind) & (groups == group)]
                 nodes = words[first_nodes[:, None] + columns]
-                self.blocks.append(Block(_SHAPE[kind], nodes, (group,) if group else ()))
+                self.blocks.append(Block(kind, nodes, (group,) if group else ()))
         if len(kinds) < count:
             raise ValueError(_CUT_SHORT)
         partitioned = starts[tag_counts > 3]

@@ -96,6 +96,15 @@ class Polyhedron(NamedTuple):
         return 2 * self.sizes / np.maximum(self.side_lengths.max(axis=1), np.finfo(float).tiny)
 
     @property
+    def thickness(self) -> float:
+        """Its volume over half its boundary's size, which for a sheet is the thickness."""
+        if len(self.cells) == 0:
+            return 0.0
+        sizes = self.sizes if self.cells.shape[1] > 1 else np.ones(len(self.cells))
+        heights = ((self.corners[:, 0] - self.vertices[0]) * self.normals).sum(axis=1)
+        return float(2 * heights @ sizes / (self.cells.shape[1] * sizes.sum()))
+
+    @property
     def bounds(self) -> Floats:
         """The lowest and the highest corner of its bounding box, as two rows."""
         return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
@@ -248,9 +257,17 @@ def oriented(vertices: Floats, cells: Ints, labels: Ints) -> Polyhedron:
     return Polyhedron.of(vertices, turned(cells, mostly_inward[sheet]), labels)
 
 
+def intervals(ends: Floats, labels: Ints) -> Polyhedron:
+    """Return what lies between every other pair of rising ``ends``, shape (ends, 1)."""
+    numbers = np.arange(len(ends))[:, None]
+    return Polyhedron(ends, numbers, np.where(numbers % 2, 1.0, -1.0), labels)
+
+
 def cuboid(low: Floats, high: Floats) -> Polyhedron:
-    """Return a box in 2 or 3 dimensions. Labels 2a and 2a + 1 are the ends of axis a, low first."""
+    """Return a box in 1 to 3 dimensions. Labels 2a and 2a + 1 are the ends of axis a, low first."""
     dimension = len(low)
+    if dimension == 1:
+        return intervals(np.array([low, high]), np.arange(2))
     ends = np.array(list(itertools.product((0, 1), repeat=dimension)))
     faces = [np.flatnonzero(ends[:, axis] == end) for axis in range(dimension) for end in (0, 1)]
     cells = np.array([face[k : k + dimension] for face in faces for k in range(dimension - 1)])

@@ -1,6 +1,6 @@
 """Gauss quadrature over a region and its boundary, as fine as some spacing. All is collective.
 
-Flat facets and spheres are followed exactly. A point cloud, or a solid with very many facets, is
+Flat facets and smooth curves are followed exactly. A point cloud, or a solid with very many facets, is
 filled with cubes instead, of which those on the boundary are cut along it.
 """
 
@@ -14,32 +14,50 @@ from gpmpi.arrays import Flags, Floats, Indices, Ints
 from gpmpi.geometry.boundary import Boundary, Selector, branch_codes
 from gpmpi.geometry.cells import Cells, Leaves, Verdict, subdivided
 from gpmpi.geometry.columns import columns
+from gpmpi.geometry.facets import TINY
 from gpmpi.geometry.gauss import WIDEST_FOR_GAUSS, Pieces, divided_nodes, gauss_nodes, seams_along
+from gpmpi.geometry.polyhedra import spans
 from gpmpi.geometry.region import Region
+from gpmpi.geometry.shapes import Skin
 from gpmpi.parallel.collective import Comm, Route, together, total
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
 
-_ACROSS_A_CAP = 2  # Nodes between a facet and its sphere, which are a fraction of a spacing apart.
-_ON_A_SPHERE = 0.15  # Radii: the widest spacing that counts there, so that its curve is followed.
+_ACROSS_A_CAP = 2  # Nodes between a facet and its surface, which are a fraction of a spacing apart.
+_ON_A_CURVE = 0.15  # Radii: the widest spacing that counts there, so that it is followed.
 _BESIDE_A_SEAM = 3.0  # Spacings: the widest cell, if there are seams, so that its probes find them.
 # By the dimension of a cell: its width, in spacings, if a seam runs aslant or turns in it.
 _AT_A_BEND = {2: 1 / 8, 3: 1.0}
+_DIFFERENCE = 2e-4  # Of a facet's width: the step with which its map is differentiated.
+_CHECKED_DEGREE = (
+    6  # Of the powers that a rule is checked on, if its cells only come near the region.
+)
 _IN_A_REACH = 6  # Spacings, for a closer look.
 
 
 class Nodes(NamedTuple):
-    """This rank's nodes. On the boundary they have ``parts`` and ``normals``; inside, -1 and 0."""
+    """This rank's nodes. On the boundary they have ``parts`` and ``normals``; inside, -1 and 0.
+
+    Each stands for its entry of ``zones``, though beside a curve it may lie just outside that.
+    """
 
     coordinates: Floats
     weights: Floats
     parts: Indices
     normals: Floats
+    zones: Indices
 
     @classmethod
-    def inside(cls, coordinates: Floats, weights: Floats) -> "Nodes":
+    def inside(cls, coordinates: Floats, weights: Floats, zones: Indices) -> "Nodes":
         parts = np.full(len(weights), -1, np.int32)
-        return cls(coordinates, weights, parts, np.zeros_like(coordinates))
+        return cls(coordinates, weights, parts, np.zeros_like(coordinates), zones)
+
+    def mirrored(self, region: Region) -> "Nodes":
+        """Return those on interfaces as the zone across sees them."""
+        nodes = self.subset(self.parts >= region.first_interface)
+        pairs = np.array(region.interfaces, np.int32).reshape(-1, 2)
+        both = pairs[nodes.parts - region.first_interface].sum(axis=1, dtype=np.int32)
+        return nodes._replace(normals=-nodes.normals, zones=both - nodes.zones)
 
     @classmethod
     def joined(cls, pieces: list["Nodes"]) -> "Nodes":
@@ -47,6 +65,21 @@ class Nodes(NamedTuple):
 
     def subset(self, keep: Flags | slice) -> "Nodes":
         return Nodes._make(column[keep] for column in self)
+
+
+class Filling(NamedTuple):
+    """Cells that fill a region. Their tags are places in ``windings``, their weights, and ``zones``."""
+
+    cells: Cells
+    windings: Ints
+    zones: Indices
+
+    @classmethod
+    def of(cls, by_zone: list[Cells]) -> "Filling":
+        """Return it, given each zone's cells with their windings for tags."""
+        corners, windings, _ = Cells.joined(by_zone)
+        zones = np.repeat(np.arange(len(by_zone), dtype=np.int32), [len(c.tags) for c in by_zone])
+        return cls(Cells.of(corners, np.arange(len(corners))), windings, zones)
 
 
 class Tiling:
@@ -59,43 +92,108 @@ class Tiling:
         self.region = region
         self.boundary = None if region.is_cloud else Boundary(region, selectors)
 
+    @property
+    def is_curved(self) -> bool:
+        skin = self.boundary and self.boundary.skin
+        return bool(skin and skin.radii.any())
+
     def is_exact(self, on_boundary: bool) -> bool:
         """Tell whether the cells follow the region, or its boundary, up to rounding."""
-        skin = None if self.boundary is None else self.boundary.skin
-        is_carved = len(self.region.holes) >= len(self.region.surfaces) if skin else False
-        if skin is not None and is_carved and skin.radii.any() and len(self.region.names) == 3:
-            return False
+        if self.is_curved and self.boundary is not None:
+            if self.region.doubt:  # Its patches meet at slight angles.
+                return False
+            if len(self.region.names) == 3 and any(
+                s.paths() for s in self.boundary.solids if s.is_curved
+            ):
+                return False
         return on_boundary or self.volume is not None
 
+    def _on_a_line(self, boundary: Boundary) -> list[Cells]:
+        region = self.region
+        ends = np.unique(boundary.cells.corners)
+        cells = Cells.of(np.column_stack([ends[:-1], ends[1:]])[..., None], 1)
+        cells = cells.subset(region.inside(cells.centres, np.zeros(1), outward=True))
+        zones = region.zones.of(cells.centres)
+        return [cells.subset(zones == zone) for zone in range(len(region.zones))]
+
     @cached_property
-    def volume(self) -> Cells | None:
-        """The cells that the flat facets enclose, tagged with their weights; None for too many."""
+    def volume(self) -> Filling | None:
+        """What the flat facets enclose, or None if they are too many."""
         region = self.region
         if self.boundary is None:
             return None
         if len(region.names) == 1:
-            ends = np.unique(self.boundary.cells.corners)
-            cells = Cells.of(np.column_stack([ends[:-1], ends[1:]])[..., None], 1)
-            return cells.subset(region.inside(cells.centres, np.zeros(1), outward=True))
-        if self.boundary.skin is None:
-            return Cells.of(Cells.of_box(region.low, region.high).corners, 1)
-        return columns(self.boundary.skin.corners, self.boundary.skin.normals)
+            return Filling.of(self._on_a_line(self.boundary))
+        skin = self.boundary.skin
+        if skin is None:
+            return Filling.of([Cells.of(Cells.of_box(region.low, region.high).corners, 1)])
+        zones = self.boundary.zones_of(np.arange(len(skin.radii)))
+        by_zone = []
+        for zone in range(len(region.zones)):
+            cells = columns(skin.corners[zones == zone], skin.normals[zones == zone])
+            if cells is None:
+                return None
+            by_zone.append(cells)
+        return Filling.of(by_zone)
+
+
+class _Lift(NamedTuple):
+    """How nodes on flat facets go to the boundary: their ``shifts``, and the ``slopes`` of those.
+
+    The slopes are along ``tangents``, shape (nodes, d - 1, d), whose determinant with the facet's
+    normal is 1.
+    """
+
+    shifts: Floats
+    slopes: Floats
+    tangents: Floats
+
+    @classmethod
+    def of(cls, skin: Skin, points: Floats, facets: Ints) -> "_Lift":
+        corners = skin.corners[facets]
+        normals = skin.normals[facets]
+        if points.shape[1] == 2:
+            tangents = normals[:, None, ::-1] * [1, -1]
+            widths = np.linalg.norm(corners[:, 1] - corners[:, 0], axis=1)
+        else:
+            lengths = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).clip(TINY)
+            first = (corners[:, 1] - corners[:, 0]) / lengths[:, [1]]
+            tangents = np.stack([first, np.cross(normals, first)], axis=1)
+            widths = 2 * np.linalg.norm(spans(corners), axis=1) / lengths.max(axis=1)
+        steps = _DIFFERENCE * widths.clip(TINY)[:, None]
+        slopes = np.empty_like(tangents)
+        for k, step in enumerate(steps * tangents.swapaxes(0, 1)):
+            change = skin.cast(points + step, facets) - skin.cast(points - step, facets)
+            slopes[:, k] = (change - 2 * step) / (2 * steps)
+        return cls(skin.cast(points, facets) - points, slopes, tangents)
+
+    def stretch(self, share: float, across: Floats) -> Floats:
+        """Return the volume that the tangents span with a way ``across``, a share of the way up."""
+        frame = np.concatenate([self.tangents + share * self.slopes, across[:, None]], axis=1)
+        return np.linalg.det(frame)
 
 
 class Quadrature:
     """Rules that suit a ``cloud`` of points, given the ``spacing`` in its metric at each.
 
     They have about one node for each point, if that is the points' own spacing. Each node is on the
-    rank that is its home in the cloud. An integrand may jump where one of the ``branches`` changes.
+    rank that is its home in the cloud. An integrand may jump where one of the ``branches`` changes,
+    and on the boundary also where one of those ``on_boundary`` does.
     """
 
     def __init__(
-        self, tiling: Tiling, cloud: Cloud, spacing: Floats, branches: Sequence[Selector] = ()
+        self,
+        tiling: Tiling,
+        cloud: Cloud,
+        spacing: Floats,
+        branches: Sequence[Selector] = (),
+        on_boundary: Sequence[Selector] = (),
     ) -> None:
         self._tiling = tiling
         self._cloud = cloud
         self._spacing = spacing
         self._branches = branches if len(cloud.metric.unit) <= 3 else ()
+        self._all_branches = [*self._branches, *on_boundary] if len(cloud.metric.unit) <= 3 else []
         self._comm: Comm = cloud.comm
         self._unit = cloud.metric.unit
         self._window: tuple[Floats, float] | None = None
@@ -117,10 +215,12 @@ class Quadrature:
         corners = cells.corners
         margin = np.full((len(corners), 1), reach)
         boundary = self._tiling.boundary
-        if boundary is not None and cells.dimension < len(centre):  # It may stand for a sphere.
-            spokes, growth, _ = boundary.shadows(cells.centres, cells.tags)
-            corners = corners + (spokes * (growth - 1)[:, None])[:, None]
-            margin[:, 0] += (growth != 1) * cells.sides(self._unit).max(axis=1, initial=0.0) / 4
+        if boundary is not None and cells.dimension < len(centre):  # It may stand for a curve.
+            shifts = boundary.cast(cells.centres, cells.tags) - cells.centres
+            corners = corners + shifts[:, None]
+            margin[:, 0] += (
+                shifts.any(axis=1) * cells.sides(self._unit).max(axis=1, initial=0.0) / 4
+            )
         offsets = (corners - centre) / self._unit
         meets = ((offsets.min(axis=1) <= margin) & (offsets.max(axis=1) >= -margin)).all(axis=1)
         return np.where(meets, reach / _IN_A_REACH, np.inf)
@@ -132,13 +232,13 @@ class Quadrature:
         return ghosts.extend(self._spacing)[ghosts.sites]
 
     def _on_boundary(self, cells: Cells) -> Floats:
-        """Return the spacing for cells of the boundary, which must follow a sphere's curve too."""
+        """Return the spacing for cells of the boundary, which must follow its curve too."""
         spacing = self._spacing_in(cells)
         skin = self._tiling.boundary and self._tiling.boundary.skin
         if skin:
             radii = skin.radii[cells.tags]
             is_curved = (radii > 0) & np.isfinite(spacing)
-            spacing[is_curved] = np.minimum(spacing, _ON_A_SPHERE * radii)[is_curved]
+            spacing[is_curved] = np.minimum(spacing, _ON_A_CURVE * radii)[is_curved]
         return spacing
 
     def _nodes(
@@ -176,52 +276,85 @@ class Quadrature:
     def _on_facets(self) -> tuple[Floats, Floats, Ints]:
         boundary = self._tiling.boundary
         assert boundary is not None
-        return self._nodes(boundary.cells, self._on_boundary, boundary.pieces(self._branches))
+        return self._nodes(boundary.cells, self._on_boundary, boundary.pieces(self._all_branches))
+
+    @cached_property
+    def _lift(self) -> tuple[Ints, _Lift | None]:
+        """Which nodes on the facets move to the boundary, and how."""
+        boundary = self._tiling.boundary
+        assert boundary is not None
+        points, _, facets = self._on_facets
+        if boundary.skin is None or not self._tiling.is_curved:
+            return facets[:0], None
+        moving = np.flatnonzero(boundary.skin.radii[facets] > 0)
+        return moving, _Lift.of(boundary.skin, points[moving], facets[moving])
 
     @cached_property
     def surface(self) -> Nodes:
-        """The rule on all parts of the boundary. A point cloud has none."""
+        """The rule on all parts of the boundary. A point cloud has none.
+
+        Those on interfaces come once from the later zone, and at the end from the earlier one.
+        """
         boundary = self._tiling.boundary
         if boundary is None:
-            return Nodes.inside(np.empty((0, len(self._unit))), np.empty(0))
+            return Nodes.inside(np.empty((0, len(self._unit))), np.empty(0), np.empty(0, np.int32))
         points, weights, facets = self._on_facets
-        _, growth, cosines = boundary.shadows(points, facets)
         with together(self._comm):
-            samples = boundary.samples(points, facets)
-        weights = weights * growth ** (len(self._unit) - 1) * np.abs(cosines)
-        nodes = Nodes(samples.coordinates, weights, samples.parts[:, 0], samples.normals[:, 0])
-        return self._at_home(nodes.subset(nodes.parts >= 0))
+            places, _, parts, normals, zones = boundary.samples(points, facets)
+        moving, lift = self._lift
+        weights = weights.copy()
+        if lift is not None:
+            weights[moving] *= lift.stretch(1.0, normals[moving, 0])
+        nodes = Nodes(places, weights, parts[:, 0], normals[:, 0], zones)
+        nodes = self._at_home(nodes.subset(nodes.parts >= 0))
+        return Nodes.joined([nodes, nodes.mirrored(boundary.region)])
 
     def _caps(self) -> list[Nodes]:
-        """Return rules for what lies between facets and their spheres. A hollow's is negative."""
+        """Return rules for what lies between facets and their surfaces. A hollow's is negative."""
         boundary = self._tiling.boundary
-        if boundary is None or boundary.skin is None or not boundary.skin.radii.any():
+        if boundary is None or not self._tiling.is_curved:
             return []
+        moving, lift = self._lift
+        assert lift is not None
         points, weights, facets = self._on_facets
-        curved = boundary.skin.radii[facets] > 0
-        points, weights, facets = points[curved], weights[curved], facets[curved]
-        spokes, growth, cosines = boundary.shadows(points, facets)
-        weights = weights * cosines * np.linalg.norm(spokes, axis=1) * (growth - 1) / 2
+        points, weights, facets = points[moving], weights[moving], facets[moving]
         layers = []
-        for height, share in zip(*np.polynomial.legendre.leggauss(_ACROSS_A_CAP), strict=True):
-            rise = (growth - 1) * (height + 1) / 2
-            widening = (1 + rise) ** (len(self._unit) - 1)
-            layers.append(Nodes.inside(points + rise[:, None] * spokes, share * weights * widening))
+        for height, weight in zip(*np.polynomial.legendre.leggauss(_ACROSS_A_CAP), strict=True):
+            share = (height + 1) / 2
+            volumes = weight / 2 * weights * lift.stretch(share, lift.shifts)
+            layers.append(
+                Nodes.inside(points + share * lift.shifts, volumes, boundary.zones_of(facets))
+            )
         return layers
+
+    def _in_cubes(self) -> Nodes:
+        """Return a rule in the bounding box, whose seams are the boundary and the interfaces too."""
+        region = self._tiling.region
+
+        def zone_at(points: Floats) -> Indices:
+            is_inside = region.inside(points, np.zeros(len(self._unit)), outward=True)
+            return np.where(is_inside, region.zones.plainly(points), np.int32(-1))
+
+        def pieces(points: Floats, _: Ints) -> Ints:
+            return branch_codes(self._branches, points) + zone_at(points)
+
+        box = Cells.of_box(region.low, region.high)
+        points, weights, _ = self._nodes(box, self._spacing_in, pieces)
+        nodes = Nodes.inside(points, weights, zone_at(points))
+        return nodes.subset(nodes.zones >= 0)
 
     @cached_property
     def volume(self) -> Nodes:
         """The rule in the region. Near a round hole some weights are negative."""
-        region = self._tiling.region
-        cells = self._tiling.volume
-        branches = [*self._branches, *([region.contains] if cells is None else [])]
-        pieces = (lambda points, _: branch_codes(branches, points)) if branches else None
-        if cells is None:
-            box = Cells.of_box(region.low, region.high)
-            points, weights, _ = self._nodes(box, self._spacing_in, pieces)
-            return self._at_home(Nodes.inside(points, weights).subset(region.contains(points)))
-        points, weights, windings = self._nodes(cells, self._spacing_in, pieces)
-        nodes = Nodes.joined([Nodes.inside(points, weights * windings), *self._caps()])
+        filling = self._tiling.volume
+        if filling is None:
+            return self._at_home(self._in_cubes())
+        pieces = (
+            (lambda points, _: branch_codes(self._branches, points)) if self._branches else None
+        )
+        points, weights, tags = self._nodes(filling.cells, self._spacing_in, pieces)
+        flat = Nodes.inside(points, weights * filling.windings[tags], filling.zones[tags])
+        nodes = Nodes.joined([flat, *self._caps()])
         return self._at_home(nodes.subset(nodes.weights != 0))
 
     @cached_property
@@ -230,7 +363,14 @@ class Quadrature:
         region = self._tiling.region
         inner = self.volume
         outer = self.surface
-        middle = (region.low + region.high) / 2
-        fluxes = outer.weights @ ((outer.coordinates - middle) * outer.normals)
-        volume, *by_axis = total(self._comm, np.append(inner.weights.sum(), fluxes))
-        return float(np.abs(np.array(by_axis) / volume - 1)[~region.periodic].max(initial=0.0))
+        half = (region.high - region.low) / 2
+        powers = np.arange(1, 2 if self._tiling.is_exact(False) else _CHECKED_DEGREE + 1)[
+            :, None, None
+        ]
+        inside, outside = ((each.coordinates - region.low) / half - 1 for each in (inner, outer))
+        slopes = inner.weights @ (powers * inside ** (powers - 1))
+        fluxes = outer.weights @ (outside**powers * outer.normals * half)
+        misses = np.abs(total(self._comm, slopes - fluxes)) / self._comm.allreduce(
+            inner.weights.sum()
+        )
+        return float(misses[:, ~region.periodic].max(initial=0.0))

@@ -2,20 +2,22 @@
 
 from copy import copy
 from functools import cached_property
+from itertools import product
 from typing import Final
 
 import numpy as np
 
-from gpmpi.arrays import Flags, Floats
+from gpmpi.arrays import Flags, Floats, Indices
 from gpmpi.errors import InputError, suggest
 from gpmpi.geometry import carving
 from gpmpi.geometry.box import face_names
-from gpmpi.geometry.outlines import Files, Groups, names_a_cloud, read_outer, read_solid
+from gpmpi.geometry.csg import Csg, Workshop, leaves
+from gpmpi.geometry.outlines import SURFACE, Groups, Reader, coordinate_names, names_a_cloud
+from gpmpi.geometry.polyhedra import Polyhedron
 from gpmpi.geometry.sequences import kronecker
 from gpmpi.geometry.shapes import Shape, Solid, Walls
-from gpmpi.inputs.problem import Domain
-
-__all__ = ["Files", "Region"]
+from gpmpi.geometry.zones import Zones
+from gpmpi.inputs.shapes import Domain
 
 _PROBES = 512  # Enough to see that an ordinary domain spans most of its outer shape.
 _POINTS_ACROSS = 16.0  # The fewest that a thin body should get, if there are points to spare.
@@ -114,37 +116,49 @@ class Region:
         names: The coordinates.
         low, high: The bounds of the outer shape, or of what is left of it if the holes take most.
         unit: The length along each axis that counts as 1 when points are spaced.
-        parts: The outer shape's parts, the holes from ``first_hole`` on, then [domain.parts].
+        parts: The outer shape's parts; the holes from ``first_hole`` on; [domain.parts] from
+            ``first_selected`` on; and the interfaces from ``first_interface`` on.
+        regions: Those of [domain.regions] or else of a mesh, which may overlap, by name.
+        zones: What the regions and the equations cut it into, once it is ``divided``.
+        interfaces: For each of those parts, its later zone and its earlier one.
         groups: The parts that each name stands for: one, except that a mesh's groups may overlap
             or be empty.
         joined: The faces across the ``periodic`` axes, which are parts that have no points.
         flaw: Why no problem can be solved on it, or None.
     """
 
-    def __init__(self, domain: Domain, files: Files, count: int) -> None:
-        outer, outer_groups = read_outer(domain, files)
+    def __init__(self, domain: Domain, reader: Reader, count: int) -> None:
+        outer, outer_groups, meshed = reader.outer(domain)
         dimension = len(outer.low)
         self.is_box: Final = domain.box is not None
         self.is_cloud: Final = names_a_cloud(domain)
-        self.names: Final = list(domain.box or ["x", "y", "z"][:dimension])
+        self.names: Final = coordinate_names(domain, dimension)
         self._frame: Final = np.array([outer.low, outer.high])
 
-        holes = [
-            read_solid(f"domain.holes.{name}", hole, files, self.names, self._frame)
+        if self.is_cloud and (domain.holes or domain.regions):
+            raise InputError("A point cloud can have no holes and no regions. Give a shape.")
+        named_holes = {
+            name: reader.hole(f"domain.holes.{name}", hole, self.names, self._frame)
             for name, hole in domain.holes.items()
-        ]
-        if any(len(hole.low) != dimension or self.is_cloud for hole in holes):
-            raise InputError(
-                f"Holes must have the domain's {dimension} dimensions, "
-                "and a point cloud can have none."
-            )
-
+        }
+        if domain.box and domain.inside is not None:
+            named_holes[SURFACE] = reader.beyond(domain, self.names, self._frame)
+        holes = list(named_holes.values())
         self.periodic: Final = _periodic_axes(domain, self.names)
         self.joined: Final = face_names(domain.periodic)
-        self.parts: Final = [*outer.parts, *domain.holes, *domain.parts]
+        self.parts: Final = [*outer.parts, *named_holes, *domain.parts]
         self.first_hole: Final = len(outer.parts)
+        self.first_selected: Final = self.first_hole + len(holes)
+        self.first_interface: Final = len(self.parts)
+        self.interfaces: Final[list[tuple[int, int]]] = []
+        self.zones: Final = Zones()
         self.groups: Final = _all_groups(outer_groups, self.parts, self.first_hole)
-        self.flaw: Final = next((shape.flaw for shape in (outer, *holes) if shape.flaw), None)
+        self.regions: Final[dict[str, Csg]] = {
+            name: reader.volume(f"domain.regions.{name}", outline, self.names, self._frame)
+            for name, outline in (domain.regions or {}).items()
+        } or dict(meshed)
+        shapes = [outer, *holes, *(leaf for each in self.regions.values() for leaf in leaves(each))]
+        self.flaw: Final = next((shape.flaw for shape in shapes if shape.flaw), None)
 
         # Tolerances go by the sizes of both the bounds and the shapes, so each is fitted.
         window = self._frame
@@ -160,15 +174,40 @@ class Region:
         unit = np.ones(dimension) if self.is_cloud else _even_unit(extent, self.names, count)
         self.unit: Final[Floats] = unit
 
+    def divided(self, zones: Zones, interfaces: list[tuple[int, int]]) -> "Region":
+        """Return the domain with these zones, and a part for each pair of them that meet."""
+        whole = copy(self)
+        parts = [*self.parts, *(f"interface {k + 1}" for k in range(len(interfaces)))]
+        vars(whole).update(zones=zones, interfaces=interfaces, parts=parts)
+        for derived in ("surfaces", "_walls", "_across"):
+            vars(whole).pop(derived, None)
+        return whole
+
+    @cached_property
+    def _across(self) -> Indices:
+        return np.array(
+            [-1] * self.first_interface + [j for _, j in self.interfaces] + [-1], np.int32
+        )
+
+    def across(self, parts: Indices) -> Indices:
+        """Return the earlier zone of each part that is an interface, and -1 for any other."""
+        return self._across[parts]
+
+    def whole(self, workshop: Workshop) -> Polyhedron:
+        """Return a polyhedron for all of it, with its parts."""
+        holes = dict(enumerate(self.holes, self.first_hole))
+        return carving.remainder(workshop, _solid_of(self.outer), holes)
+
     def without_holes(self) -> "Region":
         """Return the outer shape, as far as its coordinates and bounds go."""
         whole = copy(self)
         vars(whole).update(low=self._frame[0], high=self._frame[1], holes=[])
-        vars(whole).pop("surfaces", None)
+        for derived in ("surfaces", "_walls"):
+            vars(whole).pop(derived, None)
         return whole
 
     @property
-    def _window(self) -> Floats:
+    def window(self) -> Floats:
         return np.array([self.low, self.high])
 
     @property
@@ -184,16 +223,20 @@ class Region:
     def surfaces(self) -> list[tuple[Solid, int | None]]:
         """The solids that boundary points go on, each with its part if it is a hole.
 
-        The first is the outer shape, carved by the holes that touch it or each other.
+        The first is the outer shape, carved by the holes that touch it or each other. If there are
+        several zones, they are instead the zones' bodies.
         """
+        if len(self.zones) > 1:
+            return [(body, None) for body in self.zones.bodies]
         outer = _solid_of(self.outer)
         holes = dict(enumerate(self.holes, self.first_hole))
         if holes and len(self.names) > 1:
-            clear = carving.stand_clear(self.outer, self.holes, self._window)
+            clear = carving.stand_clear(self.outer, self.holes, self.window)
             cutting = (self.first_hole + np.flatnonzero(~clear)).tolist()
             cutters = {part: holes.pop(part) for part in cutting}
             if cutters:
-                outer = carving.Carved(outer, cutters, self.parts, self._window)
+                workshop = Workshop(self.window, [outer, *cutters.values()])
+                outer = workshop.solid(carving.remainder(workshop, outer, cutters), self.parts)
         return [(outer, None), *((hole, part) for part, hole in holes.items())]
 
     def entries(self, keys: list[str]) -> list[list[int]]:
@@ -219,40 +262,62 @@ class Region:
         extent = self.high - self.low
         return _LEAST_ROUNDING * extent + np.minimum(error, _MOST_ROUNDING * extent)
 
+    @property
+    def doubt(self) -> float:
+        """How far its curves may be from those that were meant, as a share of its size."""
+        volumes = [self.outer, *self.holes, *(v for r in self.regions.values() for v in leaves(r))]
+        return max(volume.doubt for volume in volumes) / float((self.high - self.low).max())
+
     def inside(self, coordinates: Floats, margin: Floats, outward: bool) -> Flags:
         """Tell which of (n, d) points are in the domain once it is grown (``outward``) or shrunk.
 
         ``margin`` says by how much along each axis, and has shape (d,) or (n, d). A point that is
         not finite is outside.
         """
-        return _inside(self.outer, self.holes, self._window, coordinates, margin, outward)
+        return _inside(self.outer, self.holes, self.window, coordinates, margin, outward)
 
     def contains(self, coordinates: Floats) -> Flags:
         """Tell which of (n, d) points lie in the domain or on its boundary, up to rounding."""
         return self.inside(coordinates, self.rounding, outward=True)
 
-    def _walls(self) -> list[Walls]:
-        every = [self.outer.walls(), *(hole.hole_walls() for hole in self.holes)]
-        return [walls for walls in every if walls is not None]
+    @cached_property
+    def _walls(self) -> list[tuple[int, Walls]]:
+        """Each with the zone whose neighbours it parts."""
+        every = [(0, self.outer.walls()), *((0, hole.hole_walls()) for hole in self.holes)]
+        if len(self.zones) > 1:
+            every = [(k, body.walls()) for k, body in enumerate(self.zones.bodies)]
+        return [
+            (zone, walls) for zone, walls in every if walls is not None and walls.narrowest < np.inf
+        ]
 
     @property
     def barrier(self) -> "Region | None":
         """Itself, if it can have gaps that neighbours must not reach across."""
-        return self if self._walls() else None
+        return self if self._walls else None
 
-    def near(self, coordinates: Floats, radius: Floats) -> Flags:
-        """Tell at least which balls, of these centres and radii, could hold a blocked segment."""
-        return np.any([walls.near(coordinates, radius) for walls in self._walls()], axis=0)
+    def near(self, coordinates: Floats, radius: Floats, zones: Indices | None = None) -> Flags:
+        """Tell at least which balls, of these centres and radii, could hold a blocked segment.
 
-    def blocks(self, a: Floats, b: Floats) -> Flags:
+        With ``zones``, each ball heeds only the walls of its own.
+        """
+        near = np.zeros(len(coordinates), bool)
+        for zone, walls in self._walls:
+            own = slice(None) if zones is None else zones == zone
+            near[own] |= walls.near(coordinates[own], radius[own])
+        return near
+
+    def blocks(self, a: Floats, b: Floats, zones: Indices | None = None) -> Flags:
         """Tell which segments from a[i] to b[i] jump a gap, going the short way round a period."""
         segments = [(a, b)]
         if self.periodic.any():
             extent = self.high - self.low
             wrap = np.where(self.periodic, np.round((b - a) / extent), 0.0) * extent
             segments = [(a, b - wrap), (a + wrap, b)]
-        blocked = [walls.blocks(start, end) for walls in self._walls() for start, end in segments]
-        return np.any(blocked, axis=0)
+        blocked = np.zeros(len(a), bool)
+        for (zone, walls), (start, end) in product(self._walls, segments):
+            own = slice(None) if zones is None else zones == zone
+            blocked[own] |= walls.blocks(start[own], end[own])
+        return blocked
 
     def describe(self, point: Floats) -> str:
         """Return a point as text, such as "x = 0.5, y = 1"."""

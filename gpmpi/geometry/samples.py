@@ -14,16 +14,18 @@ class Samples(NamedTuple):
 
     A point lies on the boundary parts ``parts[i]``, padded with -1: none inside, one on a face and
     several at an edge or corner. ``normals[i, k]`` is the outward normal that goes with ``parts[i,
-    k]``. The shapes are (n, d), (n,), (n, sides) and (n, sides, d), with min(d, 3) sides.
+    k]``. The shapes are (n, d), (n,), (n, sides) and (n, sides, d), with min(d, 3) sides. The
+    normals point out of the point's entry of ``zones``.
     """
 
     coordinates: Floats
     identity: Ints
     parts: Indices
     normals: Floats
+    zones: Indices
 
     @classmethod
-    def inside(cls, coordinates: Floats, identity: Ints) -> "Samples":
+    def inside(cls, coordinates: Floats, identity: Ints, zones: Indices | int = 0) -> "Samples":
         """Return points that lie on no part."""
         count, dimension = coordinates.shape
         sides = min(dimension, 3)
@@ -32,6 +34,7 @@ class Samples(NamedTuple):
             identity,
             np.full((count, sides), -1, np.int32),
             np.zeros((count, sides, dimension)),
+            np.full(count, zones, np.int32),
         )
 
     @classmethod
@@ -40,7 +43,7 @@ class Samples(NamedTuple):
         return cls(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
 
     def map(self, function: Callable[[NDArray[Any]], NDArray[Any]]) -> "Samples":
-        """Apply a function of rows, such as a move between ranks, to each of the four arrays."""
+        """Apply a function of rows, such as a move between ranks, to each of the arrays."""
         return Samples(*(function(np.asarray(column)) for column in self))
 
     def subset(self, keep: NDArray[Any]) -> "Samples":

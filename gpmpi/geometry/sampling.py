@@ -16,6 +16,7 @@ from gpmpi.geometry.boundary import Selector, labelled
 from gpmpi.geometry.candidates import INTERIOR, Candidates, Density
 from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
+from gpmpi.geometry.thin import between_faces, on_two_sheets
 from gpmpi.inputs.problem import Points
 from gpmpi.parallel.collective import Comm, anywhere, share, together
 from gpmpi.spatial.cloud import Metric, Partition
@@ -36,8 +37,10 @@ _CHANCE_BITS = 48  # A candidate's turn is its kind, above so many random bits.
 _NUMBER_BITS = 44  # A candidate's identity is its piece, above its number in that piece.
 
 
-def thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats) -> Samples:
-    """Keep each candidate in turn unless a kept one is within its radius. Collective.
+def _kept(
+    comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats
+) -> tuple[Samples, Floats]:
+    """Keep each candidate in turn unless a kept one is within its radius. Return their radii too.
 
     Turns go by kind and then by chance. Each round decides all whose rivals are decided.
     """
@@ -51,9 +54,10 @@ def thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floa
     rivals = nearest_visible(cloud, cloud.points, _MOST_RIVALS, radius, (turn, turn))
     halo = cloud.ghosts(rivals.indices)
     whose = rivals.queries
+    is_rival = ~on_two_sheets(region, samples.map(halo.extend), whose, halo.sites)
 
     def has_a_rival_among(flags: Flags) -> Flags:
-        return np.bincount(whose, halo.extend(flags)[halo.sites], len(cloud)) > 0
+        return np.bincount(whose, halo.extend(flags)[halo.sites] & is_rival, len(cloud)) > 0
 
     kept = np.zeros(len(cloud), bool)
     undecided = np.ones(len(cloud), bool)
@@ -62,7 +66,21 @@ def thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floa
         waiting = has_a_rival_among(undecided)
         kept |= undecided & ~beaten & ~waiting
         undecided &= ~beaten & waiting
-    return samples.subset(kept)
+    return samples.subset(kept), radius[kept]
+
+
+def thin(comm: Comm, region: Region, samples: Samples, kinds: Ints, radius: Floats) -> Samples:
+    """Return the candidates that keep their distance, and more within thin walls. Collective."""
+    samples, radius = _kept(comm, region, samples, kinds, radius)
+    middles, rows = between_faces(region, samples, radius)
+    if not anywhere(comm, len(rows) > 0):
+        return samples
+    is_inside = samples.parts[:, 0] < 0
+    inner = Samples.joined([samples.subset(is_inside), middles])
+    is_new = np.arange(len(inner.identity)) >= is_inside.sum()
+    radius = np.r_[np.zeros(is_inside.sum()), radius[rows]]
+    inner, _ = _kept(comm, region, inner, is_new.astype(np.int64), radius)
+    return Samples.joined([samples.subset(~is_inside), inner])
 
 
 def _spacings(
@@ -89,9 +107,9 @@ def _boundary_pieces(
 ) -> list[tuple[int, Samples]]:
     """Return this rank's share of the boundary's candidates, piece by piece with their kind."""
     pieces = []
-    for k, (_, hole_part) in enumerate(region.surfaces):
+    for k in range(len(region.surfaces)):
         for kind, rim in source.boundary(comm, k, spacing):
-            samples = labelled(region, rim, selectors, hole_part)
+            samples = labelled(region, rim, selectors, k)
             pieces.append((kind, samples.subset(samples.parts[:, 0] >= 0)))
     return pieces
 
@@ -142,7 +160,7 @@ def sample(
             "points.density needs a shape in at most 3 dimensions, not a point cloud. Remove it."
         )
     with together(comm):
-        if density is None and not region.holes:
+        if density is None and not region.holes and len(region.zones) == 1:
             own = region.outer.own_points(partial(share, comm), region.unit, points)
             if own is not None:
                 return labelled(region, own, selectors)

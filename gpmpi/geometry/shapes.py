@@ -62,17 +62,37 @@ class Path(NamedTuple):
     closed: bool
 
 
+class Surface(Protocol):
+    """A smooth surface, or several that are numbered as its pieces."""
+
+    def heights(self, points: Floats, pieces: Ints) -> tuple[Floats, Floats]:
+        """Return about how far each point is above its piece, and the unit normal that points up."""
+
+
+class Face(NamedTuple):
+    """What the facets with one label stand for: a ``part``, flat or on a ``piece`` of a surface.
+
+    Where two faces on one piece meet there is a corner only if either ``is_named`` by the problem.
+    """
+
+    part: int
+    surface: Surface | None = None
+    piece: int = 0
+    is_named: bool = True
+
+
 class Skin(NamedTuple):
     """Flat facets that stand for a boundary in 2 or 3 dimensions.
 
-    ``corners`` has shape (facets, d, d). A facet with a radius stands for its shadow, cast from its
-    centre, on that sphere. ``rim(points, facets)`` moves points on the facets onto the boundary.
+    ``corners`` has shape (facets, d, d). ``cast(points, facets)`` maps the facets smoothly onto the
+    boundary, and ``rim`` likewise gives its points with their parts and normals. The ``radii`` of
+    curvature are infinite for a facet that is only stretched, and 0 for one that is not moved.
     """
 
     corners: Floats
     normals: Floats
-    centres: Floats
-    radii: Floats  # Zero for a facet that is itself part of the boundary.
+    radii: Floats
+    cast: Callable[[Floats, Ints], Floats]
     rim: Callable[[Floats, Ints], Rim]
 
 
@@ -88,6 +108,11 @@ class Envelopes(NamedTuple):
 class Walls(Protocol):
     """The gaps in a domain, such as a slit, that neighbours must not reach across."""
 
+    @property
+    def narrowest(self) -> float:
+        """A width that no gap is below. It is infinite if there is none."""
+        return 0.0
+
     def near(self, points: Floats, radius: Floats) -> Flags:
         """Tell at least which balls, of these centres and radii, could hold a blocked segment."""
 
@@ -95,7 +120,36 @@ class Walls(Protocol):
         """Tell which segments from a[i] to b[i] jump a gap between facing walls."""
 
 
-class Shape(Protocol):
+class Volume(Protocol):
+    """A set of points, which may be unbounded."""
+
+    precision: float = 0.0  # Of its coordinates, relative to their size.
+    doubt: float = 0.0  # How far its boundary may typically be from the one that it stands for.
+    flaw: str | None = None  # Why no problem can be solved on it. A result on it still opens.
+
+    def rounding(self, size: Floats) -> Floats:
+        """Return, by axis, the error of its boundary where the coordinates have this size."""
+        return max(ARITHMETIC, self.precision) * size
+
+    def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
+        """Tell which finite points are in it once it is grown (``outward``) or shrunk.
+
+        ``margin`` says by how much along each axis, and has shape (d,) or (n, d).
+        """
+
+
+class Faced(Volume, Protocol):
+    """A volume that a polyhedron can stand for, whose labels are places in ``faces``."""
+
+    @property
+    def faces(self) -> list[Face]:
+        """What each label stands for."""
+
+    def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
+        """Return a close fit in the window, if possible from outside if it is ``covering``."""
+
+
+class Shape(Volume, Protocol):
     """A bounded domain. It does not change once it is built.
 
     It must have points of its own, or a solid to scatter points on, or both.
@@ -105,14 +159,6 @@ class Shape(Protocol):
     high: Floats
     parts: list[str]  # The names of the pieces of its boundary.
     has_normals: bool = True
-    precision: float = 0.0  # Of its coordinates, relative to their size.
-    flaw: str | None = None  # Why no problem can be solved on it. A result on it still opens.
-
-    def inside(self, points: Floats, margin: Floats, outward: bool) -> Flags:
-        """Tell which finite points are in the shape once it is grown (``outward``) or shrunk.
-
-        ``margin`` says by how much along each axis, and has shape (d,) or (n, d).
-        """
 
     def walls(self) -> Walls | None:
         """Return the walls of a domain that fills the shape, or None if it is convex."""
@@ -131,10 +177,6 @@ class Shape(Protocol):
         """Return the spacing that it dictates around these points, up to a constant."""
         return np.ones(len(points))
 
-    def rounding(self, size: Floats) -> Floats:
-        """Return, by axis, the error of its boundary where the coordinates have this size."""
-        return max(ARITHMETIC, self.precision) * size
-
     def trimmed(self, window: Floats) -> "Shape":
         """Return a shape that is the same in and around the window, with tolerances to suit it."""
         return self
@@ -144,7 +186,7 @@ class Shape(Protocol):
         return np.zeros(len(bodies.radii), bool)
 
 
-class Solid(Shape, Protocol):
+class Solid(Shape, Faced, Protocol):
     """A shape in at most 3 dimensions with a known boundary. Every hole is one."""
 
     def corners(self) -> Rim:
@@ -155,22 +197,34 @@ class Solid(Shape, Protocol):
 
     def area(self, unit: Floats) -> float:
         """Return the area of a 3-D shape's surface, with lengths measured in ``unit``."""
+        raise NotImplementedError
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
         """Map points of the unit cube onto that surface, evenly by area."""
+        raise NotImplementedError
 
     def skin(self) -> Skin:
-        """Return as few facets as will stand for the boundary, to cut into cells."""
+        """Return as few facets as will stand for a 2-D or 3-D boundary, to cut into cells."""
+        raise NotImplementedError
+
+    def reaches(self, points: Floats, radius: Floats) -> Flags:
+        """Tell at least which balls meet its boundary where ``inside`` would not, with a margin."""
+        return np.zeros(len(points), bool)
 
     def hole_walls(self) -> Walls:
         """Return the walls of a domain that lies around the shape."""
 
-    def polyhedron(self, window: Floats, covering: bool) -> Polyhedron:
-        """Return a close fit in the window, from outside if ``covering`` and else from inside."""
+    @property
+    def faces(self) -> list[Face]:
+        return [Face(part) for part in range(len(self.parts))]
 
-    def sphere(self) -> tuple[Floats, float] | None:
-        """Return its centre and radius if it is a ball, onto which carved points are moved."""
-        return None
+    @property
+    def is_curved(self) -> bool:
+        return any(face.surface is not None for face in self.faces)
+
+    def enclosing_ball(self) -> tuple[Floats, float]:
+        """Return the centre and the radius of a ball that holds it."""
+        return (self.low + self.high) / 2, float(np.linalg.norm(self.high - self.low)) / 2
 
     def solid(self) -> "Solid":
         return self

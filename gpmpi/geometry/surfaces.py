@@ -11,6 +11,7 @@ from gpmpi.geometry.booleans import difference, union
 from gpmpi.geometry.faceted import Faceted
 from gpmpi.geometry.flaws import crack, require_same_solid, tangle
 from gpmpi.geometry.obj import read_obj
+from gpmpi.geometry.patches import patched
 from gpmpi.geometry.polyhedra import (
     NO_SURFACE,
     Polyhedron,
@@ -21,6 +22,7 @@ from gpmpi.geometry.polyhedra import (
     welded,
 )
 from gpmpi.geometry.shells import WATERTIGHT, Shell, hulls, listed_shells
+from gpmpi.geometry.smoothing import estimated
 
 _PRECISION = 1e-6  # Of a coordinate in single precision, after a few operations.
 # Of the coordinates' size: how far apart two faces that touch can be, if written with six digits.
@@ -103,12 +105,14 @@ def _triangles(name: str, content: bytes, kind: str) -> tuple[Floats, Ints]:
     return vertices, cells[np.argsort(piece[cells[:, 0]], kind="stable")]
 
 
-def read_surface(name: str, content: bytes, kind: str, domain_size: float = np.inf) -> Faceted:
+def read_surface(
+    name: str, content: bytes, kind: str, domain_size: float = np.inf, smooth: bool = False
+) -> Faceted:
     """Return the solid in the file ``name``, whose ``kind`` is "stl" or "obj". It has one part.
 
     For a hole, ``domain_size`` keeps tolerances small beside what it is cut from. Raises InputError
     if the file is damaged or encloses nothing definite. Surfaces that cross, leave cracks or nest
-    ambiguously give the solid a flaw.
+    ambiguously give the solid a flaw. If it may be ``smooth``, slight bends stand for curves.
     """
     vertices, cells = _triangles(name, content, kind)
     size = min(np.ptp(vertices, axis=0).max(), domain_size)
@@ -128,4 +132,6 @@ def read_surface(name: str, content: bytes, kind: str, domain_size: float = np.i
     flaw = doubt or tangle(name, body)
     if flaw is None and len(bodies) > 1:
         flaw = crack(name, body)
-    return Faceted(body, ["surface"], _PRECISION, flaw)
+    if flaw or not smooth:
+        return Faceted(body, ["surface"], _PRECISION, flaw)
+    return patched(body, ["surface"], estimated(body.vertices, body.cells), _PRECISION)

@@ -11,7 +11,7 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.geometry.booleans import intersection
 from gpmpi.geometry.polyhedra import Polyhedron, cuboid
-from gpmpi.geometry.shapes import ARITHMETIC, Shape
+from gpmpi.geometry.shapes import ARITHMETIC, Volume
 
 _EXACT = 1e-9  # Of the window: typed faces that are nearer than this are meant to coincide.
 _COARSEST = 1e-4  # Of the window: no file's rounding excuses a thicker film.
@@ -22,7 +22,7 @@ def padded(window: Floats, share: float) -> Floats:
     return window + np.array([[-share], [share]]) * np.ptp(window, axis=0)
 
 
-def tolerance(window: Floats, shapes: Iterable[Shape] = ()) -> float:
+def tolerance(window: Floats, shapes: Iterable[Volume] = ()) -> float:
     """Return the distance within which faces of these shapes coincide.
 
     It goes by the window's shortest axis, since another may be a time.

@@ -62,8 +62,14 @@ class Layout:
         return entries[:-1]
 
     def values(self, entries: Floats) -> Floats:
-        """Return the fields' values, shape (points, fields), with 0 outside their supports."""
-        return np.where(self.support, entries[self.value_index], 0.0)
+        """Return the fields' values, shape (..., points, fields), with 0 outside their supports."""
+        return np.where(self.support, entries[..., self.value_index], 0.0)
+
+    def of_values(self, values: Floats) -> Floats:
+        """Return the entries that have these values, shape (points, fields), and are else 0."""
+        entries = np.zeros(self.size + 1)  # The last takes what is absent.
+        entries[self.value_index] = values
+        return entries[:-1]
 
 
 @dataclass(frozen=True)

@@ -61,20 +61,27 @@ class Stencils:
     """The points of a cloud that each probe is predicted from. Making them is collective.
 
     A probe's *anchor* is the nearest point. Probes with the same anchor use its ``count``
-    neighbours, and share a factorisation.
+    neighbours, and share a factorisation. All are in the probe's zone, which ``zones`` may give.
     """
 
-    def __init__(self, cloud: Cloud, coordinates: Floats, count: int) -> None:
+    def __init__(
+        self, cloud: Cloud, coordinates: Floats, count: int, zones: Indices | None = None
+    ) -> None:
         self._cloud = cloud
         probes = cloud.metric(coordinates)
         closest = nearest(cloud, probes, 1).indices
+        zones = cloud.zones_at(coordinates, zones)
+        if zones is not None:
+            in_zone = nearest(cloud, probes, 1, zones=zones)
+            closest[in_zone.queries] = in_zone.indices
         if cloud.metric.barrier is not None:
-            seen = nearest_visible(cloud, probes, 1)
+            seen = nearest_visible(cloud, probes, 1, zones=zones)
             closest[seen.queries] = seen.indices
         anchors, sizes = np.unique(closest, return_counts=True)
         ghosts = cloud.ghosts(anchors)
         centres = ghosts.extend(cloud.points)[ghosts.sites]
-        found = nearest_visible(cloud, centres, min(count, cloud.count))
+        zones = None if zones is None else ghosts.extend(cloud.own_zones)[ghosts.sites]
+        found = nearest_visible(cloud, centres, min(count, cloud.count), zones=zones)
         self.ghosts = cloud.ghosts(found.indices)
         self._known = len(self.ghosts)
         self._points = np.concatenate([self.ghosts.extend(cloud.points), probes])
@@ -141,9 +148,10 @@ def _predict_locally(
     fields: list[Field],
     wanted: list[tuple[Functional, ...]],
     coordinates: Floats,
+    zones: Indices | None,
     spread: bool,
 ) -> list[Floats]:
-    stencils = Stencils(cloud, coordinates, fields[0].neighbours)
+    stencils = Stencils(cloud, coordinates, fields[0].neighbours, zones)
     results = []
     last = None  # Fields in a row that are asked the same, as a vector's are, share their weights.
     for field, targets in zip(fields, wanted, strict=True):
@@ -168,13 +176,18 @@ def _predict_locally(
 
 
 def _predict_densely(
-    cloud: Cloud, field: Field, targets: tuple[Functional, ...], coordinates: Floats
+    cloud: Cloud,
+    field: Field,
+    targets: tuple[Functional, ...],
+    coordinates: Floats,
+    zones: Indices | None,
 ) -> Floats:
     points = np.concatenate(cloud.comm.allgather(cloud.coordinates))
     weights = np.concatenate(cloud.comm.allgather(field.weights))
     functionals = tuple(dict.fromkeys((*field.functionals, *targets)))
     slots = [functionals.index(target) for target in targets]
     known = ~np.isnan(weights)
+    their_zones = np.concatenate(cloud.comm.allgather(cloud.own_zones)).repeat(known.sum(axis=1))
     columns = np.full((len(points), len(functionals)), ABSENT)
     columns[:, : known.shape[1]] = numbering(known)
     period = cloud.metric.period * cloud.metric.unit
@@ -184,6 +197,8 @@ def _predict_densely(
         rows = np.full((len(part), len(functionals)), ABSENT)
         rows[:, slots] = numbering(np.ones((len(part), len(targets)), bool))
         gram = gram_matrix(field.kernel, functionals, part, rows, points, columns, period)
+        if zones is not None:
+            gram *= zones[start : start + len(part)].repeat(len(targets))[:, None] == their_zones
         result[start : start + len(part)] = (gram @ weights[known]).reshape(len(part), -1)
     return result
 
@@ -194,21 +209,25 @@ def predict(
     wanted: list[tuple[Functional, ...]],
     coordinates: Floats,
     spread: bool = False,
+    zones: Indices | None = None,
 ) -> list[Floats]:
     """Return, for each field, its ``wanted`` functionals at this rank's ``coordinates``.
 
     Each array has the shape (points, functionals). With ``spread``, a third axis holds the
     posterior samples, and last the deviation that the points leave. The search is quickest for
-    coordinates near this rank's own points. Collective.
+    coordinates near this rank's own points. A field is 0 in a zone where it has no values.
+    Collective.
     """
+    zones = cloud.zones_at(coordinates, zones)
     if fields[0].weights is not None and not spread:
         return [
-            _predict_densely(cloud, field, targets, coordinates)
+            _predict_densely(cloud, field, targets, coordinates, zones)
             for field, targets in zip(fields, wanted, strict=True)
         ]
     chunks = 1 + max(cloud.comm.allgather(len(coordinates))) // _CHUNK
+    by_chunk = [None] * chunks if zones is None else np.array_split(zones, chunks)
     parts = [
-        _predict_locally(cloud, fields, wanted, part, spread)
-        for part in np.array_split(coordinates, chunks)
+        _predict_locally(cloud, fields, wanted, part, own, spread)
+        for part, own in zip(np.array_split(coordinates, chunks), by_chunk, strict=True)
     ]
     return [np.concatenate(column) for column in zip(*parts, strict=True)]

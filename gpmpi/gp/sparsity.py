@@ -83,7 +83,8 @@ class Sparsity(NamedTuple):
 
 def local_spacing(cloud: Cloud) -> Floats:
     """Return each point's distance to its 2d-th neighbour: on a grid, the step. Collective."""
-    radius = nearest_visible(cloud, cloud.points, 2 * cloud.points.shape[1] + 1).radius
+    count = 2 * cloud.points.shape[1] + 1
+    radius = nearest_visible(cloud, cloud.points, count, zones=cloud.zones).radius
     return np.where(radius > 0, radius, cloud.metric.side)
 
 
@@ -180,12 +181,18 @@ def _across_gaps(cloud: Cloud, nodes: Supernodes, cells: _Cells) -> Flags:
 
     # Pair each member near a gap with every site of its supernode.
     node = np.repeat(np.arange(count), np.diff(cells.starts))
-    tested = np.flatnonzero(near_a_gap(cloud.metric, centres, reach)[node])
+    zones = (
+        None
+        if cloud.zones is None
+        else nodes.ghosts.extend(cloud.zones)[nodes.sites[nodes.starts[:-1]]]
+    )
+    tested = np.flatnonzero(near_a_gap(cloud.metric, centres, reach, zones)[node])
     pairs = sizes[node[tested]]
     member = np.repeat(tested, pairs)
     within = np.arange(len(member)) - np.repeat(starts(pairs)[:-1], pairs)
     others = nodes.sites[nodes.starts[node[member]] + within]
-    blocked = hidden(cloud.metric, points[cells.own[cells.members[member]]], points[others])
+    zones = None if zones is None else zones[node[member]]
+    blocked = hidden(cloud.metric, points[cells.own[cells.members[member]]], points[others], zones)
     return np.bincount(node[member[blocked]], minlength=count) > 0
 
 
@@ -195,6 +202,7 @@ def _supernodes(
     indices = labels = cloud.start + np.arange(len(cloud))
     points = cloud.points
     before = place
+    zones = cloud.zones
     if pattern.supernode > 1:
         labels = _cells(cloud, scale, pattern.supernode)
         strays, their_labels = _strays(cloud, labels)
@@ -203,13 +211,17 @@ def _supernodes(
         points, before, scale = (ghosts.extend(array)[rows] for array in (points, place, scale))
         indices = np.concatenate([indices, strays])
         labels = np.concatenate([labels, their_labels])
+        if zones is not None:
+            zones = ghosts.extend(zones)[rows]
+            labels = np.unique(labels, return_inverse=True)[1] * (zones.max(initial=0) + 1) + zones
     radius = (pattern.rho or np.inf) * scale * (1 + _MARGIN)
     itself = 0 if earlier_only else 1
     count = min(pattern.most(cloud.points.shape[1]) + itself, cloud.count)
 
     def search(rows: Ints | slice, count: int) -> Neighbours:
         earlier = (place, before[rows]) if earlier_only else None
-        return nearest_visible(cloud, points[rows], count, radius[rows], earlier)
+        own = None if zones is None else zones[rows]
+        return nearest_visible(cloud, points[rows], count, radius[rows], earlier, own)
 
     found = search(slice(None), count)
     nodes, cells = _united(cloud, place, indices, labels, found)

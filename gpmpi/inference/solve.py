@@ -55,7 +55,7 @@ def _sampled(
 def _spread(level: Level, fields: list[Field]) -> Floats:
     """Return each field's RMS posterior deviation at the points."""
     samples = [field.samples[:, 0] for field in fields if field.samples is not None]
-    return np.array([rms(level.comm, each) for each in samples])
+    return np.array([rms(level.comm, each[np.isfinite(each)]) for each in samples])
 
 
 def _amplified(field: Field, scale: float) -> Field:

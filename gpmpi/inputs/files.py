@@ -1,6 +1,7 @@
 """The files that a problem names."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from gpmpi.errors import InputError, explained
@@ -33,3 +34,10 @@ class Attachments:
         if name not in self.contents:
             self.contents[name] = read_bytes(self._folder / name)
         return self.contents[name]
+
+    def derived(self, name: str, convert: Callable[[str, bytes], bytes]) -> bytes:
+        """Return a file in another format. That is kept too, so a result opens without the tool."""
+        key = f"{name} (converted)"
+        if key not in self.contents:
+            self.contents[key] = convert(name, self(name))
+        return self.contents[key]

@@ -8,12 +8,15 @@ import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
     PlainSerializer,
     PrivateAttr,
+    Tag,
     model_validator,
 )
 
+from gpmpi.inputs.shapes import Domain
 from gpmpi.inputs.values import (
     Count,
     Expression,
@@ -23,17 +26,15 @@ from gpmpi.inputs.values import (
     Number,
     Options,
     Positive,
-    Span,
     Table,
     Texts,
-    Vertex,
     Whole,
     as_text,
     increasing,
+    listed,
     plain,
 )
 
-MOST_DIMENSIONS = 10
 USUAL_COUNT = 2500
 _LONGEST_VECTOR = 3  # An array no longer than this is a vector or a matrix, not values on a grid.
 _MOST_TIME_STEPS = 100_000_000
@@ -77,52 +78,6 @@ Definition = Annotated[
 ]
 PositiveSpan = Annotated[list[Positive], BeforeValidator(plain), AfterValidator(increasing)]
 HalfIntegerSpan = Annotated[list[HalfInteger], BeforeValidator(plain), AfterValidator(increasing)]
-
-
-class Sphere(Table):
-    """An interval, a disc or a ball, by the length of ``center``."""
-
-    center: Annotated[list[Number], BeforeValidator(plain), Field(min_length=1, max_length=3)]
-    radius: Positive
-
-
-class Outline(Table):
-    """One shape: a box with a range for each coordinate, a ball, a polygon or a file."""
-
-    box: Annotated[dict[str, Span], Field(min_length=1, max_length=MOST_DIMENSIONS)] | None = None
-    ball: Sphere | None = None
-    polygon: Annotated[list[Vertex], BeforeValidator(plain), Field(min_length=3)] | None = None
-    file: FileName | None = None
-
-    @model_validator(mode="after")
-    def _one_shape(self) -> Self:
-        if sum(shape is not None for shape in (self.box, self.ball, self.polygon, self.file)) != 1:
-            raise ValueError("it must have exactly one of box, ball, polygon and file")
-        return self
-
-
-class Domain(Outline):
-    """[domain]: the outer shape, less named ``holes``.
-
-    ``periodic`` lists coordinates of a box. ``parts`` names the pieces of the boundary on which a
-    condition, such as "x < 0.5", holds.
-    """
-
-    periodic: Texts = []
-    holes: dict[str, Outline] = {}
-    parts: dict[str, str] = {}
-
-
-class Box(Domain):
-    """A box as the domain, with a (low, high) range for each coordinate.
-
-    ``Box(x=(0, 1), y=(0, 2))`` names the coordinates x and y, and has the parts x_min, x_max, y_min
-    and y_max. It also takes ``periodic``, ``holes`` and ``parts``, as [domain] does.
-    """
-
-    def __init__(self, **spans: Any) -> None:
-        others = {key: spans.pop(key) for key in ("periodic", "holes", "parts") if key in spans}
-        super().__init__(box=spans, **others)
 
 
 class Tabulated(Table):
@@ -300,6 +255,29 @@ class Observations(Table):
     noise: Positive | str
 
 
+class Limited(Table):
+    """An entry of ``equations`` that holds only ``in`` some regions."""
+
+    regions: Texts = Field(alias="in", min_length=1)
+    equation: str
+
+
+class Interface(Table):
+    """An entry of [interfaces]: ``conditions`` where the two regions that it is ``between`` meet."""
+
+    between: Annotated[Texts, Field(min_length=2, max_length=2)]
+    conditions: Texts = []
+
+
+def _form(entry: Any) -> str:
+    return "[table]" if isinstance(entry, dict | Limited) else "[text]"
+
+
+Stated = Annotated[
+    Annotated[str, Tag("[text]")] | Annotated[Limited, Tag("[table]")], Discriminator(_form)
+]
+
+
 class Tuning(Table):
     """The tables that apply to scattered data as well as to a problem."""
 
@@ -324,10 +302,11 @@ class Problem(Tuning):
     """
 
     unknowns: Texts = Field(min_length=1, max_length=32)
-    equations: Texts = Field(min_length=1, max_length=32)
+    equations: Annotated[list[Stated], BeforeValidator(listed), Field(min_length=1, max_length=32)]
     define: dict[str, Definition] = {}
     domain: Domain
     boundary: dict[str, Texts] = {}
+    interfaces: dict[str, Interface] = {}
     points: Annotated[Points, BeforeValidator(_points_table)] = Field(default_factory=Points)
     guess: dict[str, Expression] = {}
     exact: dict[str, Expression] = {}
@@ -367,8 +346,8 @@ class Problem(Tuning):
 
         With ``mode="json"``, a definition that is an array or a function becomes None.
         """
-        unused = set() if self.outputs else {"outputs"}
-        keys = self.model_dump(mode=mode, exclude_none=True, exclude=unused)
+        unused = {name for name in ("outputs", "interfaces") if not getattr(self, name)}
+        keys = self.model_dump(mode=mode, exclude_none=True, exclude=unused, by_alias=True)
         return keys | {"kernel": self.kernel.as_keys()}
 
     def updated(self, **tables: Any) -> "Problem":

@@ -41,7 +41,7 @@ def as_text(value: Any) -> Any:
     return repr(value) if is_number else value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     """Let one text stand for a list of one."""
     return [value] if isinstance(value, str) else plain(value)
 
@@ -89,7 +89,7 @@ Span = Annotated[list[Number], BeforeValidator(plain), AfterValidator(increasing
 HalfInteger = Annotated[Number, AfterValidator(_half_integer)]
 Learn = Literal["learn"]
 Expression = Annotated[str, BeforeValidator(as_text)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+Texts = Annotated[list[str], BeforeValidator(listed)]
 Vertex = Annotated[list[Number], BeforeValidator(plain), Field(min_length=2, max_length=2)]
 FileName = Annotated[str, BeforeValidator(_file_name)]
 Options = Annotated[str, Field(max_length=2000), AfterValidator(_solver_options)]

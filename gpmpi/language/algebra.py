@@ -14,7 +14,7 @@ from sympy import Add, Expr, Float, Integer, Mul, S
 
 from gpmpi.errors import InputError
 from gpmpi.language.formula import FUNCTIONS
-from gpmpi.language.symbols import Both, Condition, Negation, Positive, Where, exp
+from gpmpi.language.symbols import Condition, Positive, Where, exp
 
 type Value = Any  # An Expr, or a tuple of Values of one shape.
 
@@ -149,11 +149,6 @@ def where(test: Value, a: Value, b: Value) -> Value:
 def larger(a: Value, b: Value) -> Expr:
     """Return the larger of two scalars."""
     return Where(Positive(scalar(a) - scalar(b)), a, b)
-
-
-def either(*tests: Value) -> Expr:
-    """Return the condition that at least one of these holds."""
-    return Negation(Both(*(Negation(condition(test)) for test in tests)))
 
 
 def transpose(matrix: Value) -> Value:

@@ -91,14 +91,24 @@ def _find_jump(scope: Scope, operand: Expr, axis: int, low: Floats, high: Floats
 
 
 def refuse_jumps(
-    scope: Scope, low: Floats, high: Floats, inside: Callable[[Floats], Flags]
+    scope: Scope,
+    low: Floats,
+    high: Floats,
+    inside: Callable[[Floats], Flags],
+    forms: Callable[[list[Expr]], list[Expr]] = list,
 ) -> None:
     """Raise InputError if something that ``scope`` has differentiated jumps inside the domain.
 
-    ``low`` and ``high`` bound the domain, and ``inside`` tells which points are in it. This empties
+    ``low`` and ``high`` bound the domain, and ``inside`` tells which points are in it. ``forms``
+    gives those that an expression takes between the jumps that are allowed. This empties
     ``scope.differentiated``, so that each is checked once. Not collective.
     """
-    pending = dict.fromkeys(scope.differentiated)
+    pending = dict.fromkeys(
+        (form, axis, origin)
+        for operand, axis, origin in dict.fromkeys(scope.differentiated)
+        for form in forms([operand])
+        if any(isinstance(node, Positive) for node in nodes([form]))
+    )
     scope.differentiated = []
     for operand, axis, origin in pending:
         with np.errstate(all="ignore"):
@@ -108,6 +118,7 @@ def refuse_jumps(
             raise InputError(
                 f"In {origin}: something that is differentiated along {scope.coordinates[axis]} is "
                 f"discontinuous near {place(scope, points[0])}, "
-                "and collocation cannot represent the derivative of a jump. "
+                "and that jump cannot be made an interface: it must stay in place, within a shape "
+                "of at most 3 dimensions and 100 zones. "
                 "Smooth it over a few point spacings, for example with tanh."
             )

@@ -24,7 +24,8 @@ def derivative_text(jet: Jet, coordinates: Sequence[str]) -> str:
         for name, order in zip(coordinates, jet.orders, strict=False)
         if order
     ]
-    return f"diff({jet.field}, {', '.join(steps)})" if steps else jet.field
+    name = jet.field + "'" * jet.twin
+    return f"diff({name}, {', '.join(steps)})" if steps else name
 
 
 class _Printer(StrPrinter):
@@ -48,6 +49,8 @@ class _Printer(StrPrinter):
         return f"where({self.stringify(node.args, ', ')})"
 
     def _print_Positive(self, node: Any) -> str:
+        if node.args[0].is_Symbol and node.args[0].name.startswith("region:"):
+            return str(node.args[0].name.removeprefix("region:"))
         return f"{self._print(node.args[0])} > 0"
 
     def _print_Negation(self, node: Any) -> str:

@@ -1,39 +1,40 @@
 """What names and operators mean in one problem: syntax trees to SymPy expressions."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from sympy import Add, Expr, S, Symbol
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, excerpt, suggest
 from gpmpi.language import algebra
 from gpmpi.language.algebra import Value, add, each, multiply, number, power, scalar
 from gpmpi.language.calculus import Budget, Derivation
+from gpmpi.language.data import Source
+from gpmpi.language.definitions import Definitions, reading
 from gpmpi.language.formula import FUNCTIONS, Formula, Values
 from gpmpi.language.parser import Node, parse_equation, parse_expression
 from gpmpi.language.symbols import (
+    FIRST,
+    SECOND,
     Both,
+    Delta,
     Jet,
     Negation,
     Positive,
     Reduction,
+    Side,
     Where,
     jets_in,
     nodes,
     normal,
+    region_symbol,
     symbols_in,
 )
 
-# In an expression with its definitions written out, which can double it at every line; and in all
-# the text of a problem.
-MOST_TERMS = 100_000
-MOST_DEPTH = 100  # Likewise written out. SymPy recurses through every level.
 MOST_ORDER = 8  # Of a derivative.
 _MOST_COMPARED = 8  # By max() and min(), where each further argument repeats all before it.
 _OVER_A_PART = ("integral", "mean", "maximum", "minimum")
@@ -47,35 +48,18 @@ _USAGE = {
     "min": "The least value over the domain is minimum().",
     "at": "Write the point as a list: at(u, [0.1, 0.2]).",
 }
+_MISPLACED = {
+    Reduction: (
+        "integral(), mean(), maximum(), minimum() and at() give outputs of a solution, "
+        "and cannot stand here. Use them in [outputs]."
+    ),
+    Side: "jump() and side() have a meaning only on an interface. Use them in [interfaces].",
+    Delta: (
+        "delta() can stand only in an equation or a boundary condition. "
+        "Elsewhere write a narrow peak, such as a Gaussian."
+    ),
+}
 _ORDER_TOO_HIGH = f"it has a derivative of order above the limit of {MOST_ORDER}."
-
-
-class Rows(Protocol):
-    """The values that a source was given at, over its axes."""
-
-    @property
-    def count(self) -> int:
-        """How many there are."""
-
-    def part(self, rows: slice) -> tuple[Floats, Floats, Floats]:
-        """Return their places, values and volumes, the last up to a factor."""
-
-
-class Source(Protocol):
-    """Data that is given by values and not by a formula."""
-
-    axes: list[int]  # The coordinates that it may depend on.
-    order: int  # Of its highest derivatives.
-    times: Floats | None  # Those of its rows, if it is a table in a time that is stepped.
-    rows: Rows | None  # If it is a table or an array over space alone.
-
-    def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
-        """Return, at each point, the derivative of these orders in the coordinates."""
-
-
-class _Size(NamedTuple):
-    terms: int
-    depth: int
 
 
 class _Builtin(NamedTuple):
@@ -84,18 +68,6 @@ class _Builtin(NamedTuple):
     function: Callable[..., Value]
     least: int
     most: float
-
-
-@contextmanager
-def reading(label: str, text: str) -> Iterator[None]:
-    """Begin any InputError from the block with the expression's ``label`` and ``text``."""
-    place = f"In {label} ({excerpt(text)})" if text else f"In {label}"
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    except RecursionError:
-        raise InputError(f"{place}: it is nested too deeply. Simplify it.") from None
 
 
 def _negated(value: Value) -> Value:
@@ -123,19 +95,12 @@ def _smallest(*items: Value) -> Expr:
     return -reduce(algebra.larger, (-scalar(item) for item in items))
 
 
-def _in_order_of_need(trees: dict[str, Node]) -> list[str]:
-    """Return the names of the definitions, each after those that it reads."""
-    needs = {}
-    for name, tree in trees.items():
-        read = {node.text for node in tree.walk() if node.kind == "name"}
-        needs[name] = sorted(other for other in read if other in trees)
-    try:
-        return list(TopologicalSorter(needs).static_order())
-    except CycleError as error:
-        circle = excerpt(" -> ".join(reversed(error.args[1])))
-        raise InputError(
-            f"The definitions {circle} go round in a circle. Give one a value."
-        ) from None
+def _side(value: Value, region: str) -> Value:
+    return each(lambda entry: Side(entry, Symbol(region)), value)
+
+
+def _jump(value: Value) -> Value:
+    return add(_side(value, SECOND), _negated(_side(value, FIRST)))
 
 
 class Scope:
@@ -149,6 +114,8 @@ class Scope:
     something made of unknowns.
 
     ``reductions`` says what the symbol for each integral and its kin stands for, inner ones first.
+    The name of each of the ``regions`` is a condition. To evaluate one, its test must be put into
+    the attribute of that name.
 
     Text that cannot be read, here or in a method, raises InputError saying where it is from.
     """
@@ -161,6 +128,7 @@ class Scope:
         definitions: Mapping[str, str] | None = None,
         sources: Mapping[str, Source] | None = None,
         stepped: bool = False,
+        regions: Sequence[str] = (),
     ) -> None:
         self.coordinates = [Symbol(name) for name in rounding]
         self.unknowns = tuple(unknowns)
@@ -172,10 +140,9 @@ class Scope:
         self.renew()
         self._names: dict[str, Value] = {"pi": number(math.pi)}
         self._names |= {symbol.name: symbol for symbol in self.coordinates}
-        self._sizes: dict[str, _Size] = {}
+        self.regions: dict[str, Callable[[Floats], Flags]] = {}
         self.reductions: dict[Symbol, Reduction] = {}
         self._origin = ""  # The label of the text being read.
-        self._text_left = MOST_TERMS
         self._functions = self._builtins()
         definitions = definitions or {}
         for name in (*unknowns, *self.sources, *constants, *definitions):
@@ -190,7 +157,14 @@ class Scope:
             else:
                 self._names[name] = Jet(name, (0,) * len(rounding)).symbol
         self._names.setdefault("normal", tuple(normal(axis) for axis in self._space))
-        self._define(definitions)
+        for name in regions:
+            self._names.setdefault(name, Positive(region_symbol(name)))
+        self._in_space = {*(self.coordinates[k] for k in self._space), *map(region_symbol, regions)}
+        self._definitions = Definitions(definitions)
+        for name, tree in self._definitions.trees.items():
+            with reading(f"define.{name}", definitions[name]):
+                self._origin = f"define.{name}"
+                self._names[name] = self._build(tree)
 
     def renew(self) -> None:
         """Forget the derivatives so far, so that their limit counts only what is read next."""
@@ -201,63 +175,24 @@ class Scope:
         self.differentiated: list[tuple[Expr, int, str]] = []
         self.fluxes: list[tuple[Expr, int, str]] = []
 
-    def _define(self, definitions: Mapping[str, str]) -> None:
-        trees = {}
-        for name, text in definitions.items():
-            with reading(f"define.{name}", text):
-                trees[name] = self._counted(parse_expression(text))
-        order = _in_order_of_need(trees)
-        self._definitions = {name: trees[name] for name in order}
-        # Sizes first, so that runaway definitions are refused before any algebra.
-        for name in order:
-            with reading(f"define.{name}", definitions[name]):
-                self._sizes[name] = self._size(trees[name])
-        for name in order:
-            with reading(f"define.{name}", definitions[name]):
-                self._origin = f"define.{name}"
-                self._names[name] = self._build(trees[name])
-
-    def _counted(self, tree: Node) -> Node:
-        """Return the tree, once its terms are counted towards the limit for the whole problem."""
-        self._text_left -= sum(1 for _ in tree.walk())
-        if self._text_left < 0:
-            raise InputError(
-                f"the problem's expressions pass the limit of {MOST_TERMS:,} terms. Shorten them."
-            )
-        return tree
-
-    def _size(self, node: Node) -> _Size:
-        """Return the size with all definitions written out, which must be within the limits."""
-        if node.kind == "name":
-            return self._sizes.get(node.text, _Size(1, 1))
-        below = [self._size(child) for child in node.children]
-        terms = 1 + sum(size.terms for size in below)
-        depth = 1 + max((size.depth for size in below), default=0)
-        if terms > MOST_TERMS or depth > MOST_DEPTH:
-            raise InputError(
-                "with its definitions written out it is too large: the limits are "
-                f"{MOST_TERMS:,} terms and {MOST_DEPTH} levels of nesting. Simplify it."
-            )
-        return _Size(terms, depth)
-
     def _read(
         self,
         label: str,
         text: str,
         parse: Callable[[str], Node],
         finish: Callable[[Value], Value],
-        reduces: bool = False,
+        allowed: Iterable[type] = (),
     ) -> Value:
         with reading(label, text):
             tree = parse(text)
             self._origin = label
-            self._size(tree)
+            self._definitions.size(tree)
             value = self._build(tree)
-            if not reduces and symbols_in(algebra.entries(value)) & self.reductions.keys():
-                raise InputError(
-                    "integral(), mean(), maximum(), minimum() and at() give outputs of a solution, "
-                    "and cannot stand here. Use them in [outputs]."
-                )
+            read = list(nodes(algebra.entries(value)))
+            kinds = {Reduction if node in self.reductions else type(node) for node in read}
+            for kind, message in _MISPLACED.items():
+                if kind in kinds and kind not in allowed:
+                    raise InputError(message)
             return finish(value)
 
     def output(self, label: str, text: str, earlier: Mapping[str, Value]) -> Value:
@@ -265,7 +200,7 @@ class Scope:
         names = self._names
         self._names = {**earlier, **names}
         try:
-            return self._read(label, text, parse_expression, algebra.numeric, reduces=True)
+            return self._read(label, text, parse_expression, algebra.numeric, (Reduction, Side))
         finally:
             self._names = names
 
@@ -281,13 +216,16 @@ class Scope:
         """Return the condition that ``text`` stands for; ``label`` says where it is from."""
         return self._read(label, text, parse_expression, algebra.condition)
 
-    def equations(self, label: str, text: str) -> list[Expr]:
-        """Return left - right for each component of the equation ``text``, row by row."""
+    def equations(self, label: str, text: str, allowed: Iterable[type] = ()) -> list[Expr]:
+        """Return left - right for each component of the equation ``text``, row by row.
+
+        It may hold a ``Side`` or a ``Delta`` only if that is ``allowed``.
+        """
 
         def parse(text: str) -> Node:
-            return self._counted(parse_equation(text))
+            return self._definitions.counted(parse_equation(text))
 
-        return self._read(label, text, parse, algebra.entries)
+        return self._read(label, text, parse, algebra.entries, allowed)
 
     def _named(self, name: str) -> Value:
         if name in self._names:
@@ -320,10 +258,13 @@ class Scope:
         if node.kind == "name":
             return self._named(node.text)
         function = self._function(node.text or node.kind, len(node.children))
-        if node.text in _OVER_A_PART and len(node.children) == 2:
+        if node.text in (*_OVER_A_PART, "side") and len(node.children) == 2:
             of, part = node.children
             if part.kind != "name":
-                raise InputError(f"{node.text}() takes the name of a part as its second argument.")
+                noun = "region" if node.text == "side" else "part"
+                raise InputError(
+                    f"{node.text}() takes the name of a {noun} as its second argument."
+                )
             return function(self._build(of), part.text)
         return function(*map(self._build, node.children))
 
@@ -366,6 +307,9 @@ class Scope:
             **{name: _Builtin(function, 1, 1) for name, function in unary.items()},
             **{name: _Builtin(function, 2, 2) for name, function in binary.items()},
             **{kind: _Builtin(partial(self._reduced, kind), 1, 2) for kind in _OVER_A_PART},
+            "jump": _Builtin(_jump, 1, 1),
+            "side": _Builtin(_side, 2, 2),
+            "delta": _Builtin(lambda *gaps: Delta(*map(scalar, gaps)), 1, len(self._space)),
             "at": _Builtin(self._at, 2, 2),
             "[]": _Builtin(self._component, 2, math.inf),
             "where": _Builtin(algebra.where, 3, 3),
@@ -375,9 +319,24 @@ class Scope:
             "vector": _Builtin(algebra.vector, 1, math.inf),
             "+": _Builtin(add, 1, math.inf),
             "*": _Builtin(multiply, 1, math.inf),
-            "and": _Builtin(lambda *tests: Both(*map(algebra.condition, tests)), 1, math.inf),
-            "or": _Builtin(algebra.either, 1, math.inf),
+            "and": _Builtin(self._both, 1, math.inf),
+            "or": _Builtin(self._either, 1, math.inf),
         }
+
+    def is_in_space(self, expression: Expr) -> bool:
+        """Tell whether an expression reads nothing but regions and the coordinates of space."""
+        return symbols_in([expression]) <= self._in_space
+
+    def _both(self, *values: Value) -> Expr:
+        """Keep the tests of place together, since they make a shape: a heater that switches on."""
+        tests = [algebra.condition(value) for value in values]
+        places = [test for test in tests if self.is_in_space(test)]
+        if 1 < len(places) < len(tests):
+            return Both(Both(*places), *(test for test in tests if test not in places))
+        return Both(*tests)
+
+    def _either(self, *values: Value) -> Expr:
+        return Negation(self._both(*(Negation(algebra.condition(value)) for value in values)))
 
     def _component(self, value: Value, *axes: Value) -> Value:
         along = [self.coordinates[axis] for axis in self._space]
@@ -446,7 +405,13 @@ class Scope:
     def derivative(self, value: Value, axis: int) -> Value:
         """Differentiate each entry along an axis, and note those that must not jump."""
         for entry in algebra.entries(value):
-            if any(isinstance(node, Where) for node in nodes([entry])):
+            kinds = set(map(type, nodes([entry])))
+            if kinds & {Side, Delta}:
+                raise InputError(
+                    "jump(), side() and delta() cannot be differentiated. Write jump(dn(u)) and "
+                    "not dn(jump(u)), and a dipole as two sources."
+                )
+            if Where in kinds:
                 self.differentiated.append((entry, axis, self._origin))
             if entry.args and jets_in([entry], self.unknowns):
                 self.fluxes.append((entry, axis, self._origin))
@@ -523,4 +488,7 @@ class Scope:
             jet = Jet.of(symbol)
             if jet and jet.field in self.sources:
                 values[symbol] = self.sources[jet.field](coordinates, jet.orders)
+        for name, holds in self.regions.items():
+            if region_symbol(name) in formula.symbols:
+                values[region_symbol(name)] = holds(coordinates[:, : len(self._across)]) * 1.0
         return formula(values, len(coordinates))

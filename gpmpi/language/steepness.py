@@ -1,9 +1,10 @@
 """How much of a differentiated coefficient's change falls between points, which see only slopes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
+from sympy import Expr
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError
@@ -73,15 +74,21 @@ def _sample(
     return found[:, 0], found[:, 1]
 
 
-def lost_share(scope: Scope, a: Floats, steps: Floats, inside: Callable[[Floats], Flags]) -> float:
+def lost_share(
+    scope: Scope,
+    fluxes: Iterable[tuple[Expr, int, str]],
+    a: Floats,
+    steps: Floats,
+    inside: Callable[[Floats], Flags],
+) -> float:
     """Return the largest share of a coefficient that is lost within ``steps`` of the points ``a``.
 
-    Both have shape (n, d), and ``inside`` tells which points are in the domain. Raises InputError
+    The ``fluxes`` are as in ``Scope``. The arrays have shape (n, d), and ``inside`` tells which points are in the domain. Raises InputError
     if the share is so large that the coefficient in effect jumps. Not collective.
     """
     dimension = a.shape[1]
     most = 0.0
-    for flux, axis, origin in dict.fromkeys(scope.fluxes):
+    for flux, axis, origin in dict.fromkeys(fluxes):
         symbols = symbols_in([flux])
         sources = [jet.symbol for jet in jets_in([flux], scope.sources)]
         known = {*scope.coordinates[:dimension], *sources}

@@ -21,16 +21,18 @@ class Standing(NamedTuple):
 class Unexpanded(Scope):
     """Reads what a ``scope`` has read already, with a symbol for each derivative in space.
 
-    ``standing`` says what each symbol is the derivative of. That holds no such symbols itself.
+    ``standing`` says what each symbol is the derivative of. That holds no such symbols itself,
+    but its entry in ``written`` does.
     """
 
     def __init__(self, scope: Scope) -> None:
         vars(self).update(vars(scope))
         self.standing: dict[Symbol, Standing] = {}
+        self.written: dict[Symbol, Expr] = {}
         self._symbols: dict[Standing, Symbol] = {}
         self._functions = self._builtins()
         self._names = dict(self._names)
-        for name, tree in self._definitions.items():
+        for name, tree in self._definitions.trees.items():
             if jets_in(algebra.entries(self._names[name]), self.unknowns):
                 self._names[name] = self._build(tree)
 
@@ -42,13 +44,14 @@ class Unexpanded(Scope):
         return substitute([expression], carried_out)[0]
 
     def derivative(self, value: Value, axis: int) -> Value:
-        def left_standing(entry: Expr) -> Expr:
-            entry = self.expanded(entry)
+        def left_standing(written: Expr) -> Expr:
+            entry = self.expanded(written)
             if axis not in self._across or not jets_in([entry], self.unknowns):
                 return self._along[axis](entry)
             derivative = Standing(entry, axis)
             symbol = self._symbols.setdefault(derivative, Symbol(f"standing:{len(self._symbols)}"))
             self.standing[symbol] = derivative
+            self.written[symbol] = written
             return symbol
 
         return each(left_standing, value)

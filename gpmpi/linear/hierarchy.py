@@ -63,7 +63,7 @@ def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
     metric = fine.cloud.metric
     bounds = offsets(comm, len(coarse.scale))
     neighbours = 4 + 5 * fine.dimension  # About twice what the quadratics need.
-    stencils = Stencils(coarse.cloud, fine.cloud.coordinates, neighbours)
+    stencils = Stencils(coarse.cloud, fine.cloud.coordinates, neighbours, fine.cloud.zones)
     tasks = []
     for own, functionals, rows in zip(coarse.number, fine.functionals, fine.number, strict=True):
         nu = max(_ROUGHEST, functionals[-1].order + 0.5)

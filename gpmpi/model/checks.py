@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sympy import Expr
 
 from gpmpi.errors import InputError, suggest
-from gpmpi.language.scope import reading
+from gpmpi.language.definitions import reading
 from gpmpi.language.symbols import symbols_in
 
 

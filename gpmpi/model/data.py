@@ -15,8 +15,9 @@ from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.candidates import Density
 from gpmpi.geometry.region import Region
 from gpmpi.inputs.problem import Problem
+from gpmpi.language.definitions import reading
 from gpmpi.language.formula import Formula
-from gpmpi.language.scope import Scope, reading
+from gpmpi.language.scope import Scope
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.checks import refuse_normals, refuse_unknown_keys
 

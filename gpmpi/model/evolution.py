@@ -14,16 +14,17 @@ from sympy import Expr, S, Symbol
 from gpmpi.arrays import Flags
 from gpmpi.errors import InputError
 from gpmpi.language.calculus import partial
-from gpmpi.language.scope import Scope, reading
+from gpmpi.language.definitions import reading
+from gpmpi.language.scope import Scope
 from gpmpi.language.symbols import Jet, jets_in, substitute
 from gpmpi.model.rules import Equation
 
 RATE = Symbol("rate:")
 
 
-def past(level: int) -> Symbol:
+def past(level: int, twin: int = 0) -> Symbol:
     """Return the symbol for the past of one column of the state."""
-    return Symbol(f"past:{level}")
+    return Symbol(f"past:{level}:{twin}")
 
 
 def _in_time(unknown: str, order: int, dimension: int) -> Jet:
@@ -60,9 +61,10 @@ class Evolution:
     def implicit(self, residual: Expr) -> Expr:
         """Return the residual of a stage, in ``RATE`` and the pasts."""
         slopes: dict[Expr, Expr] = {}
-        for level, (k, j) in enumerate(self.levels):
-            own = self.jet(k, j).symbol
-            slopes[self.jet(k, j + 1).symbol] = RATE * (slopes.get(own, own) - past(level))
+        for twin in {jet.twin for jet in jets_in([residual], self.unknowns)}:
+            for level, (k, j) in enumerate(self.levels):
+                own, slope = (self.jet(k, n)._replace(twin=twin).symbol for n in (j, j + 1))
+                slopes[slope] = RATE * (slopes.get(own, own) - past(level, twin))
         return substitute([residual], slopes)[0]
 
 

@@ -6,12 +6,13 @@ the flux sigma, though other tensors have the same divergence.
 
 from typing import NamedTuple
 
-from sympy import Add, Expr, S, Symbol
+from sympy import Add, Expr, Mul, S, Symbol
 
 from gpmpi.errors import InputError
 from gpmpi.language.calculus import partial
 from gpmpi.language.symbols import Where, jets_in, nodes, substitute, symbols_in
 from gpmpi.language.unexpanded import Unexpanded
+from gpmpi.model.equations import merged
 from gpmpi.model.model import Model
 from gpmpi.model.rules import Equation
 
@@ -65,17 +66,23 @@ def _law(model: Model, scope: Unexpanded, row: int, residual: Expr) -> Law | Non
 def conservation_laws(model: Model) -> list[Law]:
     """Return the laws of the equations, of first or second order, that have a flux."""
     scope = Unexpanded(model.scope)
-    written = [residual for text in model.problem.equations for residual in scope.residuals(text)]
     sources: set[Symbol] = set(model.constants[len(model.problem.parameters) :])
     laws = []
-    for row, (equation, residual) in enumerate(zip(model.equations, written, strict=True)):
+    for number, (equation, row) in enumerate(zip(model.equations, model.rows, strict=True)):
         if model.order([equation]) > 2:
             continue
         added = Add(*(symbols_in([equation.residual]) & sources))
+        # Near an axis the stencils' errors would be divided by the distance, were it not for this.
+        weight = Mul(*(a.weight(model.scope, model.region, equation.residual) for a in model.axes))
+        written = [weight * (each.written(scope, model.region) + added) for each in row]
         try:
-            law = _law(model, scope, row, residual + added)
+            parts = [_law(model, scope, number, residual) for residual in written]
         except InputError:  # The product rule would pass the limit on the size of derivatives.
             continue
-        if law is not None and max(_order(model, term) for term in (*law.flux, law.source)) < 2:
-            laws.append(law)
+        by_statement = [(law.source, *law.flux) for law in parts if law is not None]
+        if len(by_statement) == len(row):
+            columns = zip(*by_statement, strict=True)
+            source, *flux = (merged(model.materials, row, terms) for terms in columns)
+            if max(_order(model, term) for term in (source, *flux)) < 2:
+                laws.append(Law(number, tuple(flux), source))
     return laws

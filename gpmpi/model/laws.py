@@ -1,5 +1,7 @@
 """Conservation laws and boundary conditions at quadrature nodes, with their slopes."""
 
+from collections.abc import Iterator
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from gpmpi.arrays import Flags, Floats
 from gpmpi.geometry.quadrature import Nodes
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
-from gpmpi.language.symbols import Jet, jets_in, normal, substitute, symbols_in
+from gpmpi.language.symbols import Jet, jets_in, normal, on_twins, substitute, symbols_in
 from gpmpi.model.fluxes import Law, conservation_laws
 from gpmpi.model.model import Model
 
@@ -46,17 +48,11 @@ class Laws:
         orders = np.eye(1 + model.dimension, coordinates, -1, dtype=int).tolist()
         jets = [Jet(name, tuple(each)) for name in model.unknowns for each in orders]
         self.jets = [jet.symbol for jet in jets]
-        self._symbols: list[Symbol] = [*self.jets, *model.constants]
-        self._inside = self._with_slopes([t for law in self.laws for t in (law.source, *law.flux)])
         self.outflow_terms = [
             Add(*(normal(axis) * term for axis, term in enumerate(law.flux))) for law in self.laws
         ]
-        self._on_boundary = [
-            self._with_slopes(
-                [*self.outflow_terms, *(c.residual for c in each if model.order([c]) < 2)]
-            )
-            for each in model.conditions
-        ]
+        self._across = [jet._replace(twin=1).symbol for jet in jets]
+        self._formulas: dict[tuple[int, int], Formula] = {}
 
     @property
     def only_diffuse(self) -> bool:
@@ -70,27 +66,77 @@ class Laws:
         sources = [law.source for law in self.laws]
         return not (jets_in(carried, model.unknowns) or symbols_in(sources) & slopes)
 
-    def _with_slopes(self, terms: list[Expr]) -> Formula:
-        if self._model.evolution is not None:
-            terms = [self._model.evolution.implicit(term) for term in terms]
-        slopes = [partial(terms, symbol) for symbol in self._symbols]
-        return Formula(each for row in zip(terms, *slopes, strict=True) for each in row)
-
-    def _evaluate(self, formula: Formula, nodes: Nodes, at: AtNodes) -> Floats:
+    def _terms(self, zone: int, part: int) -> list[Expr]:
+        """Return the sources and fluxes in a zone, or the outflows and conditions on a part."""
         model = self._model
-        given = dict(zip(self._symbols, [*at.jets.T, *at.constants], strict=True))
-        given |= model.stage_inputs(at.rate, at.pasts)
+        in_zone = model.materials.in_zone
+        if part < 0:
+            return in_zone([term for law in self.laws for term in (law.source, *law.flux)], zone)
+        outflows = in_zone(self.outflow_terms, zone)
+        conditions = list(model.conditions[model.conditions_of[part]])
+        if part < model.region.first_interface:
+            conditions = model.in_zone(conditions, zone)
+        else:
+            inflows = in_zone(self.outflow_terms, model.interfaces.zones(part)[1])
+            outflows = list(map(sub, outflows, on_twins(inflows, model.unknowns, {0: 1})))
+        return [*outflows, *(each.residual for each in conditions if model.order([each]) < 2)]
+
+    def _symbols(self, is_interface: bool) -> list[Symbol]:
+        return [*self.jets, *self._across * is_interface, *self._model.constants]
+
+    def _formula(self, zone: int, part: int) -> Formula:
+        model = self._model
+        key = (zone, model.conditions_of[part] if part >= 0 else -1)
+        if key not in self._formulas:
+            terms = self._terms(zone, part)
+            if model.evolution is not None:
+                terms = [model.evolution.implicit(term) for term in terms]
+            symbols = self._symbols(part >= model.region.first_interface)
+            columns = zip(terms, *(partial(terms, symbol) for symbol in symbols), strict=True)
+            self._formulas[key] = Formula(each for row in columns for each in row)
+        return self._formulas[key]
+
+    def _evaluate(self, zone: int, part: int, nodes: Nodes, twins: list[AtNodes]) -> Floats:
+        model = self._model
+        at = twins[0]
+        symbols = self._symbols(len(twins) > 1)
+        jets = [column for each in twins for column in each.jets.T]
+        given = dict(zip(symbols, [*jets, *at.constants], strict=True))
+        given |= model.stage_inputs(at.rate, [each.pasts for each in twins])
         given |= {normal(axis): column for axis, column in enumerate(nodes.normals.T)}
-        table = model.scope.evaluate(formula, model.at_time(nodes.coordinates, at.time), given)
-        width = 1 + len(self._symbols)
+        places = model.at_time(nodes.coordinates, at.time)
+        table = model.scope.evaluate(self._formula(zone, part), places, given)
+        width = 1 + len(symbols)
         # A node may lie just within a round hole, or on a singularity of the data.
         table[~np.isfinite(table).all(axis=1)] = 0.0
         return table.reshape(len(table), table.shape[1] // width, width)
 
     def inside(self, nodes: Nodes, at: AtNodes) -> Floats:
         """Return each law's source and flux: shape (nodes, laws, 1 + d, 1 + slopes)."""
-        table = self._evaluate(self._inside, nodes, at)
-        return table.reshape(len(table), len(self.laws), 1 + self._model.dimension, table.shape[2])
+        model = self._model
+        shape = (len(self.laws), 1 + model.dimension, 1 + len(self._symbols(False)))
+        if len(model.materials) == 1:
+            return self._evaluate(0, -1, nodes, [at]).reshape(-1, *shape)
+        table = np.empty((len(nodes.weights), *shape))
+        for zone in np.unique(nodes.zones).tolist():
+            here = nodes.zones == zone
+            found = self._evaluate(zone, -1, nodes.subset(here), [at.subset(here)])
+            table[here] = found.reshape(-1, *shape)
+        return table
+
+    def _groups(self, nodes: Nodes) -> Iterator[tuple[int, int, list[Flags]]]:
+        """Yield a zone, a part, and the nodes of each twin, for all that share their conditions."""
+        model = self._model
+        entries = np.array(model.conditions_of)[nodes.parts]
+        codes = np.where(entries < 0, -1, entries * len(model.materials) + nodes.zones)
+        for code, example in zip(*np.unique(codes, return_index=True), strict=True):
+            zone, part = int(nodes.zones[example]), int(nodes.parts[example])
+            if code < 0:
+                continue
+            if part < model.region.first_interface:
+                yield zone, part, [codes == code]
+            elif zone == model.interfaces.zones(part)[0]:
+                yield zone, part, [codes == code, (nodes.parts == part) & (codes != code)]
 
     def outflows(
         self, nodes: Nodes, at: AtNodes, amplitudes: Floats, side: Floats
@@ -99,25 +145,34 @@ class Laws:
 
         From each is taken the multiple of the conditions that best cancels its slopes, so their
         data stand in for the stencils if they can. The domain has this ``side`` along each axis.
+        The outflow of both sides of an interface is at the first, and each has its own slopes.
         """
         sizes = np.outer(amplitudes, np.append(1, 1 / (_STIFF * side))).ravel()
         count = len(self.laws)
-        outflows = np.zeros((len(at.jets), count, 1 + len(self._symbols)))
+        outflows = np.zeros((len(at.jets), count, 1 + len(self._symbols(False))))
         is_open = np.zeros((len(at.jets), count), bool)
-        entries = np.array(self._model.conditions_of)[nodes.parts]
-        for entry in np.unique(entries[entries >= 0]):
-            here = entries == entry
-            on_part = nodes.subset(here)
-            table = self._evaluate(self._on_boundary[entry], on_part, at.subset(here))
+        for zone, part, twins in self._groups(nodes):
+            on_part = nodes.subset(twins[0])
+            table = self._evaluate(zone, part, on_part, [at.subset(each) for each in twins])
+            both = np.tile(sizes, len(twins))
             flux, conditions = np.split(table, [count], axis=1)
-            scaled = conditions[..., 1 : 1 + len(sizes)] * sizes
-            lengths = np.linalg.norm(scaled, axis=2, keepdims=True).clip(np.finfo(float).tiny)
-            inverse = np.linalg.pinv(scaled / lengths, _INDEPENDENT)
-            multiples = (flux[..., 1 : 1 + len(sizes)] * sizes) @ inverse
-            outflows[here] = flux - (multiples / lengths.swapaxes(1, 2)) @ conditions
-            before, after = (_across(each, on_part, sizes) for each in (flux, outflows[here]))
-            is_open[here] = after > _UNCANCELLED * before
+            left = _cancelled(flux, conditions, both)
+            before, after = (_across(each, on_part, both) for each in (flux, left))
+            is_open[twins[0]] = after > _UNCANCELLED * before
+            further = slice(1 + len(sizes), 1 + len(both))
+            outflows[twins[0]] = np.delete(left, further, axis=2)
+            if len(twins) > 1:
+                outflows[twins[1], :, 1 : 1 + len(sizes)] = left[..., further]
         return outflows, is_open
+
+
+def _cancelled(flux: Floats, conditions: Floats, sizes: Floats) -> Floats:
+    """Return the flux less the multiples of the conditions that best cancel its slopes."""
+    scaled = conditions[..., 1 : 1 + len(sizes)] * sizes
+    lengths = np.linalg.norm(scaled, axis=2, keepdims=True).clip(np.finfo(float).tiny)
+    inverse = np.linalg.pinv(scaled / lengths, _INDEPENDENT)
+    multiples = (flux[..., 1 : 1 + len(sizes)] * sizes) @ inverse
+    return flux - (multiples / lengths.swapaxes(1, 2)) @ conditions
 
 
 def _across(flux: Floats, nodes: Nodes, sizes: Floats) -> Floats:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr, S, Symbol
 
-from gpmpi.arrays import Flags, Floats
+from gpmpi.arrays import Flags, Floats, Indices
 from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.candidates import Density
 from gpmpi.geometry.quadrature import Tiling
@@ -15,23 +16,53 @@ from gpmpi.geometry.region import Region
 from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Problem
 from gpmpi.language.algebra import Value
-from gpmpi.language.formula import Formula
+from gpmpi.language.definitions import reading
+from gpmpi.language.formula import Formula, Values
 from gpmpi.language.jumps import refuse_jumps
-from gpmpi.language.scope import Scope, reading
-from gpmpi.language.symbols import Jet, Positive, jets_in, nodes, normal, substitute, symbols_in
+from gpmpi.language.scope import Scope
+from gpmpi.language.symbols import (
+    Jet,
+    Positive,
+    jets_in,
+    nodes,
+    normal,
+    on_twins,
+    substitute,
+    symbols_in,
+)
+from gpmpi.model.axes import Axis
 from gpmpi.model.checks import refuse_normals
-from gpmpi.model.equations import Equations, in_force, spatial_order
+from gpmpi.model.equations import Equations, Row, in_force, spatial_order
 from gpmpi.model.evolution import RATE, Evolution, past
 from gpmpi.model.floating import source_of, with_sources
+from gpmpi.model.interfaces import Interfaces
+from gpmpi.model.materials import Materials
 from gpmpi.model.observations import Observed
 from gpmpi.model.rules import Equation, Rule
 
 _MOST_BRANCHES = 200  # That quadrature follows. Each is evaluated many times at every seam.
+_MOST_TWINS = 4  # A corner in 3-D has three sides.
 _USUAL_SAMPLES = 100  # They give a standard deviation to about 7 %.
 
-# For each side that a point lies on: the place of its conditions in Model.conditions, and which
-# components of its normal are not zero.
-type Kind = tuple[tuple[int, tuple[bool, ...]], ...]
+
+class Contact(NamedTuple):
+    """One side that a point lies on.
+
+    ``entry`` is the place of its conditions in ``Model.conditions``. An interface has a zone
+    ``across`` it, and any other side -1. The normal's components are zero unless ``slanted``.
+    """
+
+    entry: int
+    across: int
+    slanted: tuple[bool, ...]
+
+
+class Kind(NamedTuple):
+    """What decides the rule at a point: its zone, its sides, and the numbers of its ``axes``."""
+
+    zone: int
+    sides: tuple[Contact, ...] = ()
+    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,6 +75,7 @@ class Model:
     # What it was read from.
     problem: Problem
     files: Attachments
+    is_plain: bool  # Whether it has flat facets and one zone, whatever its problem says.
     scope: Scope  # The names that expressions may use, and how to evaluate them.
 
     # Geometry.
@@ -52,9 +84,12 @@ class Model:
     density: Density | None  # Of the points, if the problem gives one.
 
     # Equations.
-    equations: Equations  # Those of the interior.
-    conditions: tuple[Equations, ...]  # The entries of [boundary].
-    conditions_of: tuple[int, ...]  # For each part of the boundary, its entry's place or -1.
+    equations: Equations  # Those of the interior. One is 0 where it does not hold.
+    rows: tuple[Row, ...]  # How each was typed.
+    interfaces: Interfaces
+    axes: tuple[Axis, ...]
+    conditions: tuple[Equations, ...]  # The entries of [boundary], then of axes and interfaces.
+    conditions_of: tuple[int, ...]  # For each part, its entry's place or -1.
     evolution: Evolution | None  # If the problem is stepped in time.
     floating: list[int]  # The unknowns that appear only differentiated; a list, to index arrays.
     constants: tuple[Symbol, ...]  # The parameters, then a source for each floating unknown.
@@ -76,6 +111,15 @@ class Model:
     def dimension(self) -> int:
         """How many coordinates the region has. A time that is stepped is not one of them."""
         return len(self.region.names)
+
+    @property
+    def materials(self) -> Materials:
+        return self.interfaces.materials
+
+    @property
+    def lives(self) -> Flags:
+        """Which unknowns each zone has: shape (zones, unknowns)."""
+        return self.interfaces.lives
 
     def with_floating(self, floating: list[int]) -> "Model":
         """Return the model in which just these unknowns float, each with its source."""
@@ -101,10 +145,11 @@ class Model:
         """The equations, and the conditions that some part uses."""
         return in_force(self.equations, self.conditions, self.conditions_of)
 
-    @property
+    @cached_property
     def seeks_fields(self) -> bool:
         """Whether some unknowns are coefficients or sources, which only data can give."""
-        return len(self.unknowns) > len(self.equations)
+        counts = (len(self.in_zone(self.equations, zone)) for zone in range(len(self.materials)))
+        return bool((self.lives.sum(axis=1) > list(counts)).any())
 
     @property
     def samples(self) -> int:
@@ -150,33 +195,61 @@ class Model:
             time = self.problem.time.end
         return np.column_stack([coordinates, np.full(len(coordinates), time)])
 
-    def contains(self, coordinates: Floats) -> Flags:
-        """Tell which rows lie in the region. A column for a stepped time is ignored."""
-        return self.region.contains(coordinates[:, : self.dimension])
+    def contains(self, coordinates: Floats, zone: int | None = None) -> Flags:
+        """Tell which rows lie in the region, or in one zone of it. A stepped time is ignored."""
+        places = coordinates[:, : self.dimension]
+        is_inside = self.region.contains(places)
+        return (
+            is_inside if zone is None else is_inside & (self.region.zones.plainly(places) == zone)
+        )
 
     def branches(
         self, expressions: Iterable[Expr], time: float | None = None, fixed: bool = False
     ) -> list[Selector]:
-        """Return the comparisons of coordinates at which the expressions may jump or kink.
+        """Return the comparisons of coordinates at which the expressions may jump or kink in a zone.
 
         They are taken at a ``time``, or are only those that are ``fixed`` in a stepped time.
         """
         coordinates = set(self.scope.coordinates[: self.dimension if fixed else None])
-        tests = [node for node in nodes(expressions) if isinstance(node, Positive)]
+        within = self.materials.by_zone(expressions)
+        tests = [node for node in nodes(within) if isinstance(node, Positive)]
         return [
             partial(self._holds, Formula([test]), time)
             for test in tests[:_MOST_BRANCHES]
-            if symbols_in([test]) <= coordinates
+            if set() < symbols_in([test]) <= coordinates
         ]
 
     def _holds(self, test: Formula, time: float | None, points: Floats) -> Flags:
         return self.scope.evaluate(test, self.at_time(points, time))[:, 0] == 1
 
+    def zones_for(self, expressions: list[Expr], places: Floats) -> Indices:
+        """Return each place's zone. On an interface it is the first where the expressions exist."""
+        zones = range(len(self.materials))
+        lacking = [not self.is_defined(self.materials.in_zone(expressions, z), z) for z in zones]
+        return self.region.zones.of(places, np.array(lacking))
+
+    def evaluate(
+        self, expressions: list[Expr], coordinates: Floats, zones: Indices, given: Values
+    ) -> Floats:
+        """Do as ``Scope.evaluate`` does, with each point on the side of its own zone."""
+        if len(self.materials) == 1:
+            return self.scope.evaluate(Formula(expressions), coordinates, given)
+        values = np.empty((len(coordinates), len(expressions)))
+        for zone in np.unique(zones).tolist():
+            here = zones == zone
+            own = {
+                key: each[here] if isinstance(each, np.ndarray) else each
+                for key, each in given.items()
+            }
+            formula = Formula(self.materials.in_zone(expressions, zone))
+            values[here] = self.scope.evaluate(formula, coordinates[here], own)
+        return values
+
     def refuse_jumps(self) -> None:
-        """Raise InputError if an expression is differentiated across a jump in the region."""
+        """Raise InputError if an expression is differentiated across a jump within a zone."""
         low = self.at_time(self.region.low[None], 0.0)[0]
         high = self.at_time(self.region.high[None])[0]
-        refuse_jumps(self.scope, low, high, self.contains)
+        refuse_jumps(self.scope, low, high, self.contains, self.materials.by_zone)
 
     def interior(self, label: str, text: str, expressions: list[Expr]) -> None:
         """Raise InputError if expressions read from ``text`` have a meaning only on a boundary."""
@@ -196,48 +269,98 @@ class Model:
         return {jet.field for jet in jets_in(on_values, self.unknowns)}
 
     def stage_inputs(
-        self, rate: float, values: Floats | None = None
+        self, rate: float, pasts: Sequence[Floats] = ()
     ) -> dict[Symbol, Floats | float]:
         """Return the inputs of an implicit stage, as ``gpmpi.model.evolution`` defines them.
 
-        Its past is ``values``, shape (points, levels), or else zero.
+        Each twin's past has the shape (points, levels), and is zero if it is not given.
         """
         inputs: dict[Symbol, Floats | float] = {RATE: rate}
         for level in range(len(self.evolution.levels) if self.evolution else 0):
-            inputs[past(level)] = 0.0 if values is None else values[:, level]
+            for twin in range(_MOST_TWINS):
+                inputs[past(level, twin)] = pasts[twin][:, level] if twin < len(pasts) else 0.0
         return inputs
 
     def rule(self, kind: Kind) -> Rule:
-        """Return what holds at points of one kind; the interior's is (). Each is made once."""
+        """Return what holds at points of one kind. Each is made once."""
         if kind not in self._rules:
-            conditions = self._conditions_at(kind)
-            held = self._held_beside(conditions)
-            values = [self.value(name) for name in self.unknowns]
             with reading("the equations", ""):
-                conditions = self._implicit(conditions)
-                held = self._implicit(held)
-                self._rules[kind] = Rule(conditions, held, values, self.constants, self.dimension)
+                self._rules[kind] = self._made(kind)
         return self._rules[kind]
 
-    def _conditions_at(self, kind: Kind) -> list[Equation]:
+    @cached_property
+    def inner_rule(self) -> Rule:
+        """That of the interior, in the zone where it reads most."""
+        rules = (self.rule(Kind(zone)) for zone in range(len(self.materials)))
+        return max(rules, key=lambda rule: len(rule.variables))
+
+    def _made(self, kind: Kind) -> Rule:
+        zones = tuple(dict.fromkeys([kind.zone, *(s.across for s in kind.sides if s.across >= 0)]))
+        conditions = self._conditions_at(kind, zones)
+        held = []
+        values = {}
+        for twin, zone in enumerate(zones):
+            equations = self._on_twins(self.in_zone(self.equations, zone), {0: twin})
+            held += self._held_beside(equations, conditions, twin)
+            for k in np.flatnonzero(self.lives[zone]).tolist():
+                values[self.value(self.unknowns[k])._replace(twin=twin)] = k
+        axes = [self.axes[k] for k in kind.axes]
+
+        def finite(equations: list[Equation]) -> list[Equation]:
+            has_pole = partial(Axis.has_pole, scope=self.scope, region=self.region)
+            kept = [e for e in equations if not any(has_pole(a, residual=e.residual) for a in axes)]
+            return self._implicit(kept)
+
+        return Rule(finite(conditions), finite(held), values, self.constants, self.dimension, zones)
+
+    def in_zone(self, equations: Iterable[Equation], zone: int) -> list[Equation]:
+        """Return the equations as they are in a zone, less those whose unknowns do not live there."""
+        equations = list(equations)
+        residuals = self.materials.in_zone([equation.residual for equation in equations], zone)
+        return [
+            Equation(equation.label, residual)
+            for equation, residual in zip(equations, residuals, strict=True)
+            if jets_in([residual], self.unknowns) and self.is_defined([residual], zone)
+        ]
+
+    def is_defined(self, expressions: Iterable[Expr], zone: int) -> bool:
+        """Tell whether all the unknowns that the expressions read live in a zone."""
+        return not jets_in(expressions, np.compress(~self.lives[zone], self.unknowns).tolist())
+
+    def _on_twins(self, equations: Sequence[Equation], twins: dict[int, int]) -> list[Equation]:
+        residuals = on_twins([equation.residual for equation in equations], self.unknowns, twins)
+        return list(map(Equation, (equation.label for equation in equations), residuals))
+
+    def _conditions_at(self, kind: Kind, zones: tuple[int, ...]) -> list[Equation]:
         """Return the distinct conditions of all sides, each with its own side's normal."""
         distinct: dict[Expr, Equation] = {}
-        for side, (entry, slanted) in enumerate(kind):
+        for side, (entry, across, slanted) in enumerate(kind.sides):
             normals = {
                 normal(axis): normal(axis, side) if slanted[axis] else S.Zero
                 for axis in range(self.dimension)
             }
-            for label, general in self.conditions[entry]:
+            if across < 0:
+                conditions = self.in_zone(self.conditions[entry], kind.zone)
+            else:
+                conditions = self._on_twins(self.conditions[entry], {1: zones.index(across)})
+            for label, general in conditions:
                 (residual,) = substitute([general], normals)
                 distinct.setdefault(residual, Equation(label, residual))
         return list(distinct.values())
 
-    def _held_beside(self, conditions: Sequence[Equation]) -> list[Equation]:
+    def _held_beside(
+        self, equations: list[Equation], conditions: Sequence[Equation], twin: int
+    ) -> list[Equation]:
         """An equation holds on the boundary too, unless a condition fixes a value it governs."""
-        highest = {name: self.order(self.equations, [name]) for name in self.fixed_by(conditions)}
+        own = [
+            c
+            for c in conditions
+            if {j.twin for j in jets_in([c.residual], self.unknowns)} == {twin}
+        ]
+        highest = {name: self.order(equations, [name]) for name in self.fixed_by(own)}
         return [
             equation
-            for equation in self.equations
+            for equation in equations
             if all(self.order([equation], [name]) < order for name, order in highest.items())
         ]
 

@@ -7,7 +7,8 @@ from sympy import Symbol
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
-from gpmpi.geometry.region import Files, Region
+from gpmpi.geometry.region import Region
+from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Observations, Problem
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
@@ -30,7 +31,9 @@ class Observed:
     formula: Formula  # The expression, then its slope in each symbol.
 
 
-def _read_rows(keys: Observations, region: Region, files: Files) -> tuple[Floats, Floats, Floats]:
+def _read_rows(
+    keys: Observations, region: Region, files: Attachments
+) -> tuple[Floats, Floats, Floats]:
     """Return the table's coordinates, values and noise."""
     from gpmpi.inputs.tables import Sheet
 
@@ -63,7 +66,7 @@ def _read_rows(keys: Observations, region: Region, files: Files) -> tuple[Floats
 
 
 def read_observations(
-    problem: Problem, scope: Scope, region: Region, files: Files
+    problem: Problem, scope: Scope, region: Region, files: Attachments
 ) -> tuple[Observed, ...]:
     """Return the problem's tables of observations.
 

@@ -10,8 +10,10 @@ from gpmpi.errors import InputError, excerpt, suggest
 from gpmpi.geometry.region import Region
 from gpmpi.inputs.problem import Problem
 from gpmpi.language.algebra import Value, entries
-from gpmpi.language.scope import Scope, reading
-from gpmpi.language.symbols import Jet, Reduction, jets_in, normal, symbols_in
+from gpmpi.language.definitions import reading
+from gpmpi.language.scope import Scope
+from gpmpi.language.symbols import Jet, Reduction, Side, jets_in, normal, symbols_in
+from gpmpi.model.interfaces import Interfaces
 
 
 def reductions_in(scope: Scope, expressions: Iterable[Expr]) -> dict[Symbol, Reduction]:
@@ -23,20 +25,36 @@ def reductions_in(scope: Scope, expressions: Iterable[Expr]) -> dict[Symbol, Red
     return {symbol: each for symbol, each in scope.reductions.items() if symbol in needed}
 
 
-def _check_part(region: Region, part: str) -> None:
+def _check_part(interfaces: Interfaces, part: str) -> None:
+    region = interfaces.materials.region
     if part not in region.groups and part not in ("default", "boundary"):
-        known = [*region.groups, "default", "boundary"]
-        raise InputError(f"{excerpt(part)} is not a part of the boundary. {suggest(part, known)}")
+        known = [*region.groups, "default", "boundary", *region.regions, *interfaces.facings]
+        raise InputError(
+            f"{excerpt(part)} is not a part of the boundary, a region or an interface. "
+            f"{suggest(part, known)}"
+        )
     if region.is_cloud:
         raise InputError("a point cloud gives no areas on its boundary. Use a shape, or at().")
     if part in region.joined:
         raise InputError(f"{part} is no boundary, because that direction is periodic.")
 
 
-def _check_reduction(scope: Scope, region: Region, reduction: Reduction) -> None:
+def is_a_volume(region: Region, part: str | None) -> bool:
+    """Tell whether a reduction's part is the domain or a region."""
+    return part is None or (part in region.regions and not region.groups.get(part))
+
+
+def _check_reduction(scope: Scope, interfaces: Interfaces, reduction: Reduction) -> None:
+    region = interfaces.materials.region
     dimension = len(region.names)
-    if reduction.part is not None:
-        _check_part(region, reduction.part)
+    part = reduction.part
+    if part in interfaces.facings:
+        for facing in interfaces.facings[str(part)]:
+            interfaces.resolved(reduction.of, facing)
+    elif reduction.of.has(Side):
+        raise InputError("jump() and side() need an entry of [interfaces]: mean(jump(u), joint).")
+    elif not is_a_volume(region, part):
+        _check_part(interfaces, str(part))
     elif symbols_in([reduction.of]) & {normal(axis) for axis in range(dimension)}:
         raise InputError(
             "dn() and the normal have a meaning only on a part, as in integral(dn(u), x_max). "
@@ -51,9 +69,10 @@ def _check_reduction(scope: Scope, region: Region, reduction: Reduction) -> None
 
 
 def read_output(
-    scope: Scope, region: Region, label: str, text: str, earlier: Mapping[str, Value]
+    scope: Scope, interfaces: Interfaces, label: str, text: str, earlier: Mapping[str, Value]
 ) -> Value:
     """Return a scalar, vector or matrix in terms of reductions, or raise InputError."""
+    region = interfaces.materials.region
     value = scope.output(label, text, earlier)
     in_space = {*scope.coordinates[: len(region.names)], *map(normal, range(len(region.names)))}
     with reading(label, text):
@@ -63,19 +82,19 @@ def read_output(
             is_uniform = source is not None and min(source.axes, default=np.inf) >= len(
                 region.names
             )
-            if symbol in in_space or (jet and not is_uniform):
+            if symbol in in_space or symbol.name.startswith("region:") or (jet and not is_uniform):
                 raise InputError(
                     "it varies from place to place. Make a number of it with integral(), mean(), "
                     "maximum(), minimum() or at()."
                 )
         for reduction in reductions_in(scope, entries(value)).values():
-            _check_reduction(scope, region, reduction)
+            _check_reduction(scope, interfaces, reduction)
     return value
 
 
-def read_outputs(problem: Problem, scope: Scope, region: Region) -> Mapping[str, Value]:
+def read_outputs(problem: Problem, scope: Scope, interfaces: Interfaces) -> Mapping[str, Value]:
     """Return the entries of [outputs]. Each may name those before it."""
     outputs: dict[str, Value] = {}
     for name, text in problem.outputs.items():
-        outputs[name] = read_output(scope, region, f"outputs.{name}", text, outputs)
+        outputs[name] = read_output(scope, interfaces, f"outputs.{name}", text, outputs)
     return MappingProxyType(outputs)

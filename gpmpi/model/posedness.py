@@ -1,5 +1,7 @@
 """Refusing boundary conditions that plainly cannot give one answer. Not collective."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpmpi.arrays import Floats
@@ -9,23 +11,24 @@ from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
+from gpmpi.model.rules import Equation
 
 _DIRECTIONS = 200  # Besides the axes, in which the sign of the highest terms is tried.
 _MOST_NAMED = 12  # Parts in one message.
 
 
-def _elliptic(model: Model, name: str, points: Floats) -> bool:
+def _elliptic(model: Model, equations: Sequence[Equation], name: str, points: Floats) -> bool:
     """Tell whether some equation's highest terms in this unknown keep one sign at the points.
 
     That is the sign of the principal symbol, Σ ∂F/∂(∂^α u) ξ^α, over directions ξ. Where it
     depends on the solution, that is given random values.
     """
     dimension = model.dimension
-    order = model.order(model.equations, [name])
+    order = model.order(equations, [name])
     random = np.random.default_rng(0)
     slanted = 2 * kronecker(np.arange(_DIRECTIONS), dimension) - 1
     directions = np.vstack([np.eye(dimension), slanted])
-    for _, residual in model.equations:
+    for _, residual in equations:
         jets = jets_in([residual], [name])
         highest = [jet for jet in jets if sum(jet.orders[:dimension]) == order]
         slopes = [partial([residual], jet.symbol)[0] for jet in highest]
@@ -36,6 +39,7 @@ def _elliptic(model: Model, name: str, points: Floats) -> bool:
         }
         coefficients = model.scope.evaluate(Formula(slopes), points, given)
         powers = [np.prod(directions ** jet.orders[:dimension], axis=1) for jet in highest]
+        coefficients = coefficients[np.isfinite(coefficients).all(axis=1)]  # Not on an axis.
         principal = coefficients @ np.reshape(powers, (len(highest), len(directions)))
         if (principal > 0).all() or (principal < 0).all():
             return True
@@ -55,17 +59,21 @@ def _check_ends(model: Model, given: dict[str, int]) -> None:
         )
 
 
-def _check_counts(model: Model, given: dict[str, int], edge: Floats) -> None:
+def _check_counts(
+    model: Model, equations: Sequence[Equation], given: dict[str, int], edge: Floats
+) -> None:
     """Check the number of conditions ``given`` on each part, for the classes with a known rule."""
     region = model.region
-    orders = {name: model.order(model.equations, [name]) for name in model.unknowns}
+    orders = {name: n for name in model.unknowns if (n := model.order(equations, [name])) >= 0}
     if model.dimension == 1 and len(orders) == 1 and len(given) <= 2 and not region.holes:
-        if model.order(model.equations) % 2 or _elliptic(model, model.unknowns[0], edge):
+        if model.order(model.equations) % 2 or _elliptic(model, equations, model.unknowns[0], edge):
             _check_ends(model, given)
         return
     if "t" in region.names:
         return
-    if not all(order < 2 or _elliptic(model, name, edge) for name, order in orders.items()):
+    if not all(
+        order < 2 or _elliptic(model, equations, name, edge) for name, order in orders.items()
+    ):
         return
     needed = sum(order // 2 for order in orders.values())
     exactly = min(orders.values()) >= 2  # An unknown of lower order may take a condition or not.
@@ -112,25 +120,55 @@ def _check_overlaps(model: Model, on_part: Floats) -> None:
             )
 
 
+def _in(model: Model, equations: Sequence[Equation], zone: int | None) -> Sequence[Equation]:
+    return equations if zone is None else model.in_zone(equations, zone)
+
+
+def _check_interfaces(model: Model) -> None:
+    """An unknown of second order that ends at an interface needs a condition there."""
+    materials = model.materials
+    for part, zones in enumerate(model.region.interfaces, model.region.first_interface):
+        conditions = model.conditions[model.conditions_of[part]]
+        for own, across in (zones, zones[::-1]):
+            for name in np.compress(model.lives[own] & ~model.lives[across], model.unknowns):
+                order = model.order(model.in_zone(model.equations, own), [name])
+                if order > 1 and model.order(conditions, [name]) < 0:
+                    pair = [materials.name_of(own), materials.name_of(across)]
+                    raise InputError(
+                        f"{name} ends where {pair[0]} meets {pair[1]}, and has no condition there. "
+                        f"Add an entry to [interfaces], with between = {pair} and its conditions."
+                    )
+
+
 def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
     """Raise InputError if [boundary] misses a part, names an empty one, or miscounts conditions.
 
-    ``on_part`` counts the points of all ranks on each part, and ``edge`` holds some points of the
+    ``on_part`` counts the points of all ranks by zone and part, and ``edge`` holds some points of the
     closed domain. With observations, any number of conditions will do.
     """
-    _check_names(model, on_part)
-    _check_overlaps(model, on_part)
-    entries = {
-        part: entry
-        for part, count, entry in zip(model.region.parts, on_part, model.conditions_of, strict=True)
-        if count
-    }
+    _check_names(model, on_part.sum(axis=0))
+    _check_overlaps(model, on_part.sum(axis=0))
+    region = model.region
+    used = on_part[:, : region.first_interface].any(axis=0)
+    entries = {region.parts[part]: model.conditions_of[part] for part in np.flatnonzero(used)}
     if bare := [part for part, entry in entries.items() if entry < 0]:
         more = ", ..." if len(bare) > _MOST_NAMED else ""
         raise InputError(
             f"No boundary condition covers {', '.join(bare[:_MOST_NAMED])}{more}. "
             "Give each an entry in [boundary] ([] for none), or add a default."
         )
-    if entries and not model.observations:
-        given = {part: len(model.conditions[entry]) for part, entry in entries.items()}
-        _check_counts(model, given, edge)
+    if model.observations:
+        return
+    _check_interfaces(model)
+    if model.dimension == 1 or model.lives.all():
+        by_zone: list[tuple[int | None, Floats, Floats]] = [(None, on_part.sum(axis=0), edge)]
+    else:
+        zones = region.zones.of(edge[:, : model.dimension])
+        by_zone = [(zone, counts, edge[zones == zone]) for zone, counts in enumerate(on_part)]
+    for zone, counts, probes in by_zone:
+        given = {
+            region.parts[part]: len(_in(model, model.conditions[model.conditions_of[part]], zone))
+            for part in np.flatnonzero(counts[: region.first_interface])
+        }
+        if given and (zone is not None or model.lives.all()):
+            _check_counts(model, _in(model, model.equations, zone), given, probes)

@@ -1,7 +1,7 @@
 """The equations that hold at one kind of point, in the fewest functionals, and their slopes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sympy import Add, Expr, S, Symbol
@@ -25,11 +25,12 @@ class Equation(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A functional of one unknown, which the residuals call ``symbol``."""
+    """A functional of one unknown, which the residuals call ``symbol``, at one of a place's twins."""
 
     unknown: int
     functional: Functional
     symbol: Symbol
+    twin: int
 
 
 class _Sum(NamedTuple):
@@ -59,18 +60,18 @@ def _ratio(terms: _Terms, lead: _Terms) -> float | None:
 
 
 def fewest_functionals(
-    residuals: list[Expr], values: Sequence[Jet], dimension: int
+    residuals: list[Expr], values: Mapping[Jet, int], dimension: int
 ) -> tuple[list[Variable], list[Expr]]:
     """Return the functionals that the residuals read, and the residuals in terms of them.
 
     Derivatives on which every residual depends in a fixed ratio are one functional: -Δu + u³ reads
-    u and Δu. Each of the unknowns' ``values`` is always one. They come in their order in z.
+    u and Δu. Each of the ``values``, given with its unknown's number, is always one. They come in their order in z.
     """
     variables = []
     merged = {}
-    for k, value in enumerate(values):
+    for value, k in values.items():
         sums: list[_Sum] = []
-        jets = [jet for jet in jets_in(residuals, [value.field]) if jet != value]
+        jets = [j for j in jets_in(residuals, [value.field]) if j.twin == value.twin and j != value]
         for jet in sorted(jets, key=lambda jet: (sum(jet.orders), jet.orders), reverse=True):
             terms = _terms(partial(residuals, jet.symbol))
             for earlier in sums:
@@ -81,16 +82,18 @@ def fewest_functionals(
                     break
             else:
                 sums.append(_Sum(jet, terms, [(jet.orders[:dimension], 1.0)]))
-        variables.append(Variable(k, Functional.value(dimension), value.symbol))
-        derivatives = [Variable(k, Functional(tuple(s.members)), s.first.symbol) for s in sums]
+        variables.append(Variable(k, Functional.value(dimension), value.symbol, value.twin))
+        derivatives = [
+            Variable(k, Functional(tuple(s.members)), s.first.symbol, value.twin) for s in sums
+        ]
         variables += sorted(derivatives, key=lambda each: each.functional.rank)
     return variables, substitute(residuals, merged)
 
 
 class Rule:
-    """Equations F(v) = 0 in the ``variables`` v at one point.
+    """Equations F(v) = 0 in the ``variables`` v at one place, which has a twin in each of the ``zones``.
 
-    The first ``conditions`` of them are from the boundary. ``data`` gives the parts that do not
+    The first ``conditions`` of them are from the boundary or an interface. ``data`` gives the parts that do not
     depend on v, which are named ``data_symbols`` and were found in the entries ``origins``. From
     those, v and the unknown constants, ``tangent`` gives for each equation in turn F, its slopes in
     v, and its slopes in the constants.
@@ -100,10 +103,12 @@ class Rule:
         self,
         conditions: Sequence[Equation],
         interior: Sequence[Equation],
-        values: Sequence[Jet],
+        values: Mapping[Jet, int],
         constants: Sequence[Symbol],
         dimension: int,
+        zones: tuple[int, ...] = (0,),
     ) -> None:
+        self.zones = zones
         equations = [*conditions, *interior]
         self.conditions = len(conditions)
         self.labels = [equation.label for equation in equations]

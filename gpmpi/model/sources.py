@@ -8,10 +8,11 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
-from gpmpi.geometry.region import Files, Region
+from gpmpi.geometry.region import Region
 from gpmpi.geometry.sequences import kronecker
+from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Tabulated
-from gpmpi.language.scope import Rows, Source
+from gpmpi.language.data import Rows, Source
 from gpmpi.model.rows import GridRows, ScatteredRows
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ def _rows(keys: Tabulated, content: bytes, names: list[str]) -> tuple[Floats, Fl
     return points, rows[:, -1]
 
 
-def _table(keys: Tabulated, region: Region, files: Files, end: float | None) -> _Interpolant:
+def _table(keys: Tabulated, region: Region, files: Attachments, end: float | None) -> _Interpolant:
     from gpmpi.model.gridded import on_grid
     from gpmpi.model.scattered import on_points
 
@@ -206,7 +207,9 @@ def _array(name: str, values: np.ndarray, region: Region) -> _Interpolant:
     return _Interpolant(at, list(range(values.ndim)), rows=rows)
 
 
-def make_source(name: str, value: Any, region: Region, files: Files, end: float | None) -> Source:
+def make_source(
+    name: str, value: Any, region: Region, files: Attachments, end: float | None
+) -> Source:
     """Return the source for an entry of [define] that is a table, an array or a function.
 
     A ``value`` of None is a function that was not stored with its result. ``end`` is the last time,

@@ -8,7 +8,9 @@ from gpmpi.arrays import Floats, scramble
 from gpmpi.geometry.boundary import Boundary, Selector
 from gpmpi.geometry.cells import Cells, Verdict, subdivided
 from gpmpi.geometry.gauss import Pieces, seams_along
+from gpmpi.geometry.polyhedra import welded
 from gpmpi.geometry.sequences import kronecker
+from gpmpi.geometry.zones import INNER
 from gpmpi.parallel.collective import Comm, share, together
 from gpmpi.spatial.cloud import Metric
 from gpmpi.spatial.spacing import Marks
@@ -68,11 +70,15 @@ def find_tips(comm: Comm, boundary: Boundary, metric: Metric, branches: list[Sel
     if len(metric.unit) == 2:
         with together(comm):
             for k, solid in enumerate(boundary.solids):
-                corners = boundary.on(k, solid.corners())
-                places.append(corners.coordinates[corners.parts[:, 1] >= 0])
+                rim = solid.corners()
+                is_inner = (rim.samples.parts == INNER).any(axis=1)
+                corners = boundary.on(k, rim)
+                places.append(corners.coordinates[(corners.parts[:, 1] >= 0) | is_inner])
         if pieces := boundary.pieces(branches):
             places.append(_seams(comm, boundary, metric, pieces))
     coordinates = np.concatenate(places)
+    if len(boundary.region.zones) > 1 and len(coordinates):  # Each zone has found its own.
+        coordinates = welded(coordinates, boundary.region.zones.step.max())[0]
     return Tips(coordinates, np.full(len(coordinates), np.inf))
 
 

@@ -6,6 +6,7 @@ interval arithmetic, which bounds a formula on the whole cell.
 """
 
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpmpi.language.intervals import Interval, enclose
 from gpmpi.language.symbols import jets_in, nodes, normal, symbols_in
 from gpmpi.model.equations import Equations
 from gpmpi.model.model import Model
+from gpmpi.model.rules import Equation
 from gpmpi.parallel.collective import Comm, together, total
 from gpmpi.spatial.cloud import Metric
 from gpmpi.spatial.spacing import Marks
@@ -38,13 +40,18 @@ _SMALLEST = 1e-7  # Of the domain: the least side of a cell.
 _MOST_SEARCHED = 2000  # Cells at once, in which bounds alone suggest a peak. They may be loose.
 
 
-def _data_of(model: Model, equations: Equations) -> list[Expr]:
+def _data_of(model: Model, equations: list[Equation]) -> list[Expr]:
     """Return the parts of the equations that vary with place and hold no unknown."""
     residuals = [equation.residual for equation in equations]
     moving = {*(jet.symbol for jet in jets_in(residuals, model.unknowns)), *model.constants}
     normals = {normal(axis) for axis in range(model.dimension)}
     _, data = separate(residuals, moving)
-    return [datum for datum in data.values() if symbols_in([datum]) - normals]
+    varying = [datum for datum in data.values() if symbols_in([datum]) - normals]
+    return [
+        d
+        for d in varying
+        if not any(a.is_infinite(model.scope, model.region, [d]) for a in model.axes)
+    ]
 
 
 class _Sampled(NamedTuple):
@@ -56,10 +63,16 @@ class _Sampled(NamedTuple):
 
 
 class _Survey:
-    """Judges cells of the volume, or of the boundary that one ``entry`` of [boundary] covers."""
+    """Judges cells of a ``zone``, or of its boundary where one ``entry`` of conditions holds."""
 
     def __init__(
-        self, comm: Comm, model: Model, metric: Metric, data: list[Expr], entry: int | None
+        self,
+        comm: Comm,
+        model: Model,
+        metric: Metric,
+        data: list[Expr],
+        entry: int | None,
+        zone: int,
     ) -> None:
         self._comm = comm
         self._model = model
@@ -68,6 +81,7 @@ class _Survey:
         self._formula = Formula(data)
         self._order = list(nodes(data))
         self._entry = entry
+        self._zone = zone
         self._settled = np.zeros(len(data))  # Each datum's integral over the cells that are done.
         self._highest = np.zeros(len(data))  # Its largest size so far.
 
@@ -78,11 +92,12 @@ class _Survey:
         points = cells.at(fractions).reshape(-1, model.dimension)
         normals = np.zeros_like(points)
         if self._entry is None:
-            is_read = model.contains(points)
+            is_read = model.contains(points, self._zone)
         else:
             assert model.tiling.boundary is not None
             samples = model.tiling.boundary.samples(points, np.repeat(cells.tags, len(fractions)))
             is_read = np.array([*model.conditions_of, -1])[samples.parts[:, 0]] == self._entry
+            is_read &= samples.zones == self._zone
             points = samples.coordinates
             normals = samples.normals[:, 0]
         given = {normal(axis): column for axis, column in enumerate(normals[is_read].T)}
@@ -166,9 +181,9 @@ def _surveyed(comm: Comm, model: Model, metric: Metric, widest: float) -> list[L
         return Verdict(cells.sides(metric.unit) > _SAMPLES * widest, np.ones(len(cells.tags)))
 
     found = []
-    for equations, entry, cells in tasks:
-        if data := _data_of(model, equations):
-            judge = partial(_Survey(comm, model, metric, data, entry).judge, widest=widest)
+    for (equations, entry, cells), zone in product(tasks, range(len(model.materials))):
+        if data := _data_of(model, model.in_zone(equations, zone)):
+            judge = partial(_Survey(comm, model, metric, data, entry, zone).judge, widest=widest)
             coarse = subdivided(comm, metric, cells.shared(comm), evenly).cells
             found.append(subdivided(comm, metric, coarse, judge))
     return found

@@ -130,7 +130,8 @@ def _averaged(level: Level, squares: Floats) -> Floats:
     """Return the root mean, around each point, of the ``squares`` at the finest points."""
     cloud = level.cloud
     is_finest = level.ordering.scale < _FINEST * level.spacing
-    near = nearest_visible(cloud, cloud.points, min(_AVERAGED[level.model.dimension], cloud.count))
+    averaged = min(_AVERAGED[level.model.dimension], cloud.count)
+    near = nearest_visible(cloud, cloud.points, averaged, zones=cloud.zones)
     ghosts = cloud.ghosts(near.indices)
     added, count = (
         np.bincount(near.queries, ghosts.extend(each)[ghosts.sites], len(cloud))

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from gpmpi.arrays import Floats
 from gpmpi.geometry.graded import Graded
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm, anywhere, largest, mean, share
+from gpmpi.parallel.collective import Comm, largest, mean, share
 from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
 from gpmpi.refinement.indicator import DEEPEST, Indicator
@@ -70,9 +70,8 @@ class Placer:
         self._surplus = 1.0  # The points that the last survey gave, over those it was asked for.
         self.has_features = bool(self._features)
         self._tips = find_tips(self._comm, boundary, metric, self._model.branches(conditions))
-        is_singular = anywhere(self._comm, np.isfinite(even.singular_distance).any())
-        self.has_edges = is_singular and even.model.dimension == 3
-        self.is_plain = not (self._features or is_singular)
+        self.has_edges = even.is_singular and even.model.dimension == 3
+        self.is_plain = not (self._features or even.is_singular)
 
     @property
     def even(self) -> Placed:

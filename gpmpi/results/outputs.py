@@ -82,9 +82,10 @@ def _stand_ins(snapshot: Snapshot, estimates: Sequence[float]) -> list[Compariso
     scaled = []
     for field, estimate in zip(snapshot.fields, estimates, strict=True):
         is_value = np.arange(len(field.functionals)) == 0
-        centred = field.values - mean(comm, field.values[:, 0]) * is_value
+        lives = np.isfinite(field.values[:, 0])
+        centred = field.values - mean(comm, field.values[lives, 0]) * is_value
         shifted.append(_changed(field, estimate * is_value))
-        scaled.append(_changed(field, centred * estimate / (rms(comm, centred[:, 0]) or 1.0)))
+        scaled.append(_changed(field, centred * estimate / (rms(comm, centred[lives, 0]) or 1.0)))
     cloud = snapshot.cloud
     kept = uniform(cloud.start + np.arange(len(cloud)), 0) < _KEPT
     fewer = [replace(field, values=field.values[kept]) for field in shifted]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
@@ -30,7 +32,7 @@ def _error(solution: Solution, unknown: str, points: Floats, values: Floats) -> 
         exact = model.scope.evaluate(Formula([model.exact[unknown]]), points)[:, 0]
         error = values - exact
     if model.unknowns.index(unknown) in model.floating:
-        error -= mean(solution.comm, error)
+        error -= mean(solution.comm, error[np.isfinite(error)])
     return error
 
 

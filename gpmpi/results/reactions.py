@@ -79,7 +79,9 @@ class Reaction(NamedTuple):
         weights, jets, constants = np.split(
             found, np.cumsum([len(self.weights), len(laws.jets)]), 1
         )
-        at = AtNodes(jets, constants[:1].ravel(), None, 0.0, np.empty((len(jets), 0)))
+        at = AtNodes(
+            np.nan_to_num(jets), constants[:1].ravel(), None, 0.0, np.empty((len(jets), 0))
+        )
         with together(comm):
             outflows, _ = laws.outflows(rest, at, amplitudes, side)
         return -(weights * outflows[..., 0]).sum(axis=1)

@@ -10,12 +10,12 @@ from sympy import Expr, Symbol
 from gpmpi.arrays import Floats
 from gpmpi.geometry.quadrature import Nodes, Quadrature
 from gpmpi.gp.sparsity import local_spacing
-from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import Reduction, normal
 from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, together, total
 from gpmpi.results.reactions import Reaction
+from gpmpi.results.sites import Site
 from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 
 # The rules that an integral is taken by, as multiples of the spacing. The first gives its value,
@@ -23,6 +23,7 @@ from gpmpi.results.snapshot import Snapshot, jets_by_unknown
 _RULES = (1.0, 1.3, 1.7)
 _MOST_NODES = 100_000  # Points' worth. A smooth integrand needs no more, however many there are.
 _PLACED_WITHIN = 2e-9  # Of the domain: how well curves, and the edges of parts, are followed.
+_IN_SIZE = 6.0  # A cube's surface times its side, over its volume.
 _ROUNDING = 1e-14  # Of the integral of the integrand's size.
 _GOOD_ENOUGH = 1e-4  # Of a flux. With a larger spread, its balance is worth a volume integral.
 _CLEARLY = 3.0  # Times less spread. The lesser of two alike would be too small by chance.
@@ -55,18 +56,6 @@ class Reduced(NamedTuple):
 type Summation = Callable[[Quadrature, Variant], Floats]
 
 
-def _parts_named(model: Model, name: str) -> list[int]:
-    region = model.region
-    if name in region.groups:
-        return region.groups[name]
-    entries = list(model.problem.boundary)
-    return [
-        k
-        for k, entry in enumerate(model.conditions_of)
-        if name == "boundary" or entries[entry] == name
-    ]
-
-
 class Reducer:
     """Takes reductions of some ``variants``, by rules that suit the first."""
 
@@ -82,6 +71,10 @@ class Reducer:
     def _spacing(self) -> Floats:
         return local_spacing(self._cloud)
 
+    @cached_property
+    def _laws(self) -> Laws:
+        return Laws(self._model)
+
     def _rule(self, coarseness: float) -> Quadrature:
         if coarseness not in self._rules:
             self._rules[coarseness] = Quadrature(
@@ -89,10 +82,11 @@ class Reducer:
             )
         return self._rules[coarseness]
 
-    def _nodes(self, rule: Quadrature, part: str | None) -> Nodes:
-        if part is None:
-            return rule.volume
-        return rule.surface.subset(np.isin(rule.surface.parts, _parts_named(self._model, part)))
+    def _kept(self, nodes: Nodes, site: Site) -> Nodes:
+        return nodes.subset(site.holds(self._model.region, nodes))
+
+    def _nodes(self, rule: Quadrature, site: Site) -> Nodes:
+        return self._kept(rule.volume if site.parts is None else rule.surface, site)
 
     def _evaluated(
         self, expressions: list[Expr], where: Nodes, variant: Variant, jets: dict[Symbol, Floats]
@@ -102,34 +96,36 @@ class Reducer:
         given = {**dict.fromkeys(model.constants, 0.0), **variant.numbers, **normals, **jets}
         with together(self._comm):
             coordinates = model.at_time(where.coordinates, variant.snapshot.time)
-            return model.scope.evaluate(Formula(expressions), coordinates, given)
+            return model.evaluate(expressions, coordinates, where.zones, given)
 
     def _table(self, expressions: list[Expr], where: Nodes, variant: Variant) -> Floats:
-        jets = jets_by_unknown(self._model, expressions)
-        known = {}
-        if jets:
-            found = variant.snapshot.jets(self._model, jets, where.coordinates)
-            known = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
+        model = self._model
+        known: dict[Symbol, Floats] = {}
+        for twin in (0, 1):
+            if jets := [jet for jet in jets_by_unknown(model, expressions) if jet.twin == twin]:
+                zones = (where.mirrored(model.region) if twin else where).zones
+                found = variant.snapshot.jets(model, jets, where.coordinates, zones=zones)
+                known |= {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
         return self._evaluated(expressions, where, variant, known)
 
-    def _values(self, expression: Expr, where: Nodes, variant: Variant) -> Floats:
-        return self._table([expression], where, variant)[:, 0]
+    def _values(self, site: Site, where: Nodes, variant: Variant) -> Floats:
+        table = self._table(list(site.forms.values()) or [site.of], where, variant)
+        return table[where.parts[:, None] == list(site.forms)] if site.forms else table[:, 0]
 
     def _sums(self, values: Floats, where: Nodes) -> Floats:
         """Return the integrals of the values and of their sizes."""
         with np.errstate(all="ignore"):
             return total(self._comm, np.stack([values, np.abs(values)]) @ where.weights)
 
-    def _directly(self, reduction: Reduction, rule: Quadrature, variant: Variant) -> Floats:
-        where = self._nodes(rule, reduction.part)
-        return self._sums(self._values(reduction.of, where, variant), where)
+    def _directly(self, site: Site, rule: Quadrature, variant: Variant) -> Floats:
+        where = self._nodes(rule, site)
+        return self._sums(self._values(site, where, variant), where)
 
     def _by_balance(
-        self, reaction: Reaction, part: str, rule: Quadrature, variant: Variant
+        self, reaction: Reaction, site: Site, rule: Quadrature, variant: Variant
     ) -> Floats:
-        is_on = np.isin(rule.surface.parts, _parts_named(self._model, part))
-        own = rule.surface.subset(is_on)
-        rest = rule.surface.subset(~is_on)
+        own = self._nodes(rule, site)
+        rest = rule.surface.subset(~site.holds(self._model.region, rule.surface))
         metric = self._cloud.metric
         amplitudes = np.array([field.kernel.amplitude for field in variant.snapshot.fields])
         evaluate = partial(self._table, variant=variant)
@@ -143,7 +139,7 @@ class Reducer:
         inside = self._evaluated([reaction.inside()], rule.volume, variant, known)[:, 0]
         return (
             self._sums(inside, rule.volume)
-            + self._sums(self._values(reaction.remainder, own, variant), own)
+            + self._sums(evaluate([reaction.remainder], own)[:, 0], own)
             + self._sums(outside, rest)
         )
 
@@ -161,9 +157,8 @@ class Reducer:
         if tiling.boundary is None:  # A cloud's outline is known only to within a spacing.
             return self._cloud.count ** (-1 / self._model.dimension)
         if not tiling.is_exact(on_boundary):
-            return rule.mismatch
-        is_curved = tiling.boundary.skin is not None and tiling.boundary.skin.radii.any()
-        return _PLACED_WITHIN if is_curved or self._model.selectors else 0.0
+            return rule.mismatch + _IN_SIZE * self._model.region.doubt
+        return _PLACED_WITHIN if tiling.is_curved or self._model.selectors else 0.0
 
     def _integrated(self, summed: Summation, rules: list[Quadrature], on_boundary: bool) -> Reduced:
         finest, *others = rules
@@ -173,36 +168,34 @@ class Reducer:
         error = np.abs(rougher - value).max() + size * self._geometry_error(finest, on_boundary)
         return Reduced(sums[:, 0], float(error + _ROUNDING * size))
 
-    def _as_a_reaction(self, integrand: Expr, part: str) -> Reduced | None:
+    def _as_a_reaction(self, site: Site) -> Reduced | None:
         model = self._model
-        if model.evolution or model.dimension > 3:
+        if model.evolution or model.dimension > 3 or site.forms:
             return None
-        laws = Laws(model)
-        reaction = Reaction.of(model, laws, integrand) if laws.laws else None
+        reaction = Reaction.of(model, self._laws, site.of) if self._laws.laws else None
         if reaction is None:
             return None
-        rules = self._rules_for([integrand, *(equation.residual for equation in model.everything)])
-        return self._integrated(partial(self._by_balance, reaction, part), rules, False)
+        rules = self._rules_for([site.of, *(equation.residual for equation in model.everything)])
+        return self._integrated(partial(self._by_balance, reaction, site), rules, False)
 
-    def _integral(self, reduction: Reduction) -> Reduced:
+    def _integral(self, site: Site, is_mean: bool) -> Reduced:
         """Of the two ways to a flux through a part, take the one that varies less."""
-        part = reduction.part
-        rules = self._rules_for([reduction.of])
-        found = self._integrated(partial(self._directly, reduction), rules, part is not None)
-        if part is not None and found.spread > _GOOD_ENOUGH * abs(found.values[0]):
-            other = self._as_a_reaction(reduction.of, part)
+        rules = self._rules_for([site.of])
+        found = self._integrated(partial(self._directly, site), rules, site.parts is not None)
+        if site.parts is not None and found.spread > _GOOD_ENOUGH * abs(found.values[0]):
+            other = self._as_a_reaction(site)
             if other is not None and _CLEARLY * other.spread < found.spread:
                 found = other
-        if reduction.kind == "integral":
+        if not is_mean:
             return found
-        measure = total(self._comm, self._nodes(rules[0], part).weights.sum(keepdims=True))[0]
+        measure = total(self._comm, self._nodes(rules[0], site).weights.sum(keepdims=True))[0]
         with np.errstate(all="ignore"):
             return Reduced(found.values / measure, float(found.error / measure))
 
-    def _at(self, expression: Expr, node: Nodes) -> Floats:
+    def _at(self, site: Site, node: Nodes) -> Floats:
         """Return each variant's value at a node that every rank has."""
         own = node.subset(slice(self._comm.rank == 0))
-        values = [self._values(expression, own, variant).sum() for variant in self._variants]
+        values = [self._values(site, own, variant).sum() for variant in self._variants]
         return total(self._comm, np.array(values))
 
     def _highest(self, where: Nodes, values: Floats) -> tuple[float, Nodes]:
@@ -215,36 +208,34 @@ class Reducer:
         height, _, node = max(self._comm.allgather(own), key=lambda each: each[:2])
         return height, node
 
-    def _zoomed(
-        self, expression: Expr, part: str | None, height: float, node: Nodes
-    ) -> tuple[float, Nodes]:
+    def _zoomed(self, site: Site, height: float, node: Nodes) -> tuple[float, Nodes]:
         """Look for a higher value ever more closely around a node."""
         rule = self._rule(_RULES[0])
         reach = _WINDOW * rule.spacing_at(node.coordinates)[0]
         for _ in range(_ZOOMS if self._model.dimension <= 3 else 0):
             close = rule.within(node.coordinates[0], reach)
-            where = self._candidates(close, part)
-            values = self._values(expression, where, self._variants[0])
+            where = self._candidates(close, site)
+            values = self._values(site, where, self._variants[0])
             height, node = max(
                 (height, node), self._highest(where, values), key=lambda each: each[0]
             )
             reach *= _ZOOM
         return height, node
 
-    def _candidates(self, rule: Quadrature, part: str | None) -> Nodes:
-        if part is not None:
-            return self._nodes(rule, part)
+    def _candidates(self, rule: Quadrature, site: Site) -> Nodes:
+        if site.parts is not None:
+            return self._nodes(rule, site)
         inner = rule.volume
-        return Nodes.joined([inner.subset(self._model.contains(inner.coordinates)), rule.surface])
+        is_own = self._model.region.zones.plainly(inner.coordinates) == inner.zones
+        inner = inner.subset(is_own & self._model.contains(inner.coordinates))
+        return self._kept(Nodes.joined([inner, rule.surface]), site)
 
-    def _maximum(self, expression: Expr, part: str | None) -> Reduced:
+    def _maximum(self, site: Site) -> Reduced:
         rule = self._rule(_RULES[0])
-        if part is None:
-            points = Nodes.inside(self._cloud.coordinates, np.zeros(len(self._cloud)))
-            where = Nodes.joined([points, rule.surface])
-        else:
-            where = self._nodes(rule, part)
-        values = self._values(expression, where, self._variants[0])
+        cloud = self._cloud
+        points = Nodes.inside(cloud.coordinates, np.zeros(len(cloud)), cloud.own_zones)
+        where = self._kept(Nodes.joined([points, rule.surface]), site)
+        values = self._values(site, where, self._variants[0])
         top, node = self._highest(where, values)
         if node is None:
             return Reduced(np.full(len(self._variants), np.nan), 0.0)
@@ -254,7 +245,7 @@ class Reducer:
             height, node = self._highest(where, values)
             if height < least:
                 break
-            peaks.append(self._zoomed(expression, part, height, node))
+            peaks.append(self._zoomed(site, height, node))
             distances = np.linalg.norm(
                 (where.coordinates - node.coordinates) / self._cloud.metric.unit, axis=1
             )
@@ -262,15 +253,16 @@ class Reducer:
                 distances < 2 * _WINDOW * rule.spacing_at(node.coordinates), -np.inf, values
             )
         _, node = max(peaks, key=lambda each: each[0])
-        return Reduced(self._at(expression, node), 0.0)
+        return Reduced(self._at(site, node), 0.0)
 
     def __call__(self, reduction: Reduction) -> Reduced:
+        sign = -1 if reduction.kind == "minimum" else 1
+        site = Site.named(self._model, sign * reduction.of, reduction.part)
         if reduction.kind == "at":
-            node = Nodes.inside(np.array([reduction.place]), np.zeros(1))
-            return Reduced(self._at(reduction.of, node), 0.0)
-        if reduction.kind == "maximum":
-            return self._maximum(reduction.of, reduction.part)
-        if reduction.kind == "minimum":
-            values, error = self._maximum(-reduction.of, reduction.part)
-            return Reduced(-values, error)
-        return self._integral(reduction)
+            place = np.array([reduction.place])
+            node = Nodes.inside(place, np.zeros(1), self._model.zones_for([reduction.of], place))
+            return Reduced(self._at(site, node), 0.0)
+        if reduction.kind in ("maximum", "minimum"):
+            values, error = self._maximum(site)
+            return Reduced(sign * values, error)
+        return self._integral(site, reduction.kind == "mean")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sympy import Expr
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, Indices
 from gpmpi.errors import InputError
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field, predict
@@ -42,14 +42,21 @@ class Snapshot:
     state: Floats | None = None  # What time stepping needs to go on from here.
 
     def jets(
-        self, model: Model, jets: list[Jet], coordinates: Floats, spread: bool = False
+        self,
+        model: Model,
+        jets: list[Jet],
+        coordinates: Floats,
+        spread: bool = False,
+        zones: Indices | None = None,
     ) -> Floats:
         """Return derivatives of the unknowns, shape (points, jets). Collective.
 
         ``jets`` must be as ``jets_by_unknown`` gives them. With ``spread`` there is a third axis:
-        each posterior sample less the mean, and last the deviation of the interpolation.
+        each posterior sample less the mean, and last the deviation of the interpolation. An
+        unknown is NaN in a zone where it does not live. The points' ``zones`` may be given.
         """
         cloud = self.cloud
+        zones = model.region.zones.of(coordinates) if zones is None else zones
         dense = self.fields[0].weights is not None and not spread
         if dense:  # A prediction uses all the points, so no rank is nearer to them than another.
             home = np.full(len(coordinates), cloud.comm.rank)
@@ -62,8 +69,11 @@ class Snapshot:
         for name in model.unknowns:
             orders = [jet.orders[: model.dimension] for jet in jets if jet.field == name]
             wanted.append(tuple(map(Functional.derivative, orders)))
-        found = np.hstack(predict(cloud, self.fields, wanted, arrived[order], spread))
-        return route.answer(found[np.argsort(order)])
+        theirs = route.send(zones)[order]
+        found = np.hstack(predict(cloud, self.fields, wanted, arrived[order], spread, theirs))
+        found = route.answer(found[np.argsort(order)])
+        found[~model.lives[:, [model.unknowns.index(jet.field) for jet in jets]][zones]] = np.nan
+        return found
 
 
 class Comparison(NamedTuple):

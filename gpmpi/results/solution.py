@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr, Symbol
 
-from gpmpi.arrays import Floats, Ints
+from gpmpi.arrays import Floats, Indices, Ints
 from gpmpi.errors import InputError, excerpt
 from gpmpi.gp.kernels import Kernel
 from gpmpi.language.algebra import Value, entries, shape
@@ -233,7 +233,7 @@ class Solution:
         model = self.model
         with together(self.comm):
             model.scope.renew()
-            value = read_output(model.scope, model.region, "the output", text, model.outputs)
+            value = read_output(model.scope, model.interfaces, "the output", text, model.outputs)
             model.refuse_jumps()
             check_outputs(model, self._kernels, {text: value})
         found = measured(model, self.snapshots[-1], self.comparisons, self.summary, {text: value})
@@ -241,7 +241,9 @@ class Solution:
             raise InputError(f"There is no value, because {not_finite(text)}.")
         return found[text]
 
-    def _jets_when_saved(self, jets: list[Jet], coordinates: Floats, which: Ints) -> Floats:
+    def _jets_when_saved(
+        self, jets: list[Jet], coordinates: Floats, zones: Indices, which: Ints
+    ) -> Floats:
         """Return the jets at each point from the snapshot ``which`` it has. Collective."""
         found = np.empty((len(coordinates), len(jets)))
         if not jets:
@@ -250,7 +252,7 @@ class Solution:
         for k in np.unique(needed).tolist():
             then = which == k
             places = coordinates[then, : self.model.dimension]
-            found[then] = self.snapshots[k].jets(self.model, jets, places)
+            found[then] = self.snapshots[k].jets(self.model, jets, places, zones=zones[then])
         return found
 
     def _deviations(
@@ -328,13 +330,14 @@ class Solution:
             expressions = [entry for tensor in tensors for entry in entries(tensor)]
             coordinates = self._coordinates(points)
             which = self._saved(coordinates)
+            zones = self.model.zones_for(expressions, coordinates[:, : self.model.dimension])
         jets = jets_by_unknown(self.model, expressions)
-        found = self._jets_when_saved(jets, coordinates, which)
+        found = self._jets_when_saved(jets, coordinates, zones, which)
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
             for name, parameter in self.summary["parameters"].items():
                 given[Symbol(name)] = parameter["value"]
-            values = self.model.scope.evaluate(Formula(expressions), coordinates, given)
+            values = self.model.evaluate(expressions, coordinates, zones, given)
         if std:
             values = self._deviations(expressions, jets, coordinates, given)
         return values.reshape(len(values), *shape(tensors[0])) if isinstance(of, str) else values

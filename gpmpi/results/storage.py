@@ -18,7 +18,6 @@ import numpy as np
 from mpi4py import MPI
 
 from gpmpi import __version__
-from gpmpi.arrays import Floats
 from gpmpi.errors import InputError, explained
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.prediction import Field
@@ -33,7 +32,7 @@ from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.spatial.cloud import Cloud, Metric
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("numpy", "scipy", "numba", "sympy", "mpi4py", "petsc4py", "h5py")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Bytes, within which a result names its format. In any HDF5 file they hold next to no values.
@@ -102,9 +101,11 @@ class _PatientFile(io.FileIO):
             raise self._failure
 
 
-def _arrays(snapshot: Snapshot) -> dict[str, Floats]:
+def _arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
     """Return the arrays with a row for each point, by their paths in a snapshot's group."""
-    arrays = {"points": snapshot.cloud.coordinates}
+    arrays: dict[str, np.ndarray] = {"points": snapshot.cloud.coordinates}
+    if snapshot.cloud.zones is not None:
+        arrays["zones"] = snapshot.cloud.zones
     if snapshot.state is not None:
         arrays["state"] = snapshot.state
     for k, field in enumerate(snapshot.fields):
@@ -119,7 +120,7 @@ def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     for name, array in _arrays(snapshot).items():
         shape = (snapshot.cloud.count, *array.shape[1:])
-        group.create_dataset(name, shape, "f8", dcpl=creation, fill_time="never")
+        group.create_dataset(name, shape, array.dtype, dcpl=creation, fill_time="never")
     metric = snapshot.cloud.metric
     group["points"].attrs.update(
         origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period
@@ -167,7 +168,8 @@ def _reserve(scratch: Path, solution: Solution, with_inputs: bool) -> None:
     """Write all but the arrays over the points, and reserve their space: little can fail after."""
     with _PatientFile(scratch, "w+") as stream:
         with h5py.File(stream, "w") as file:
-            file.attrs.update(format="gpmpi", format_version=FORMAT_VERSION)
+            number = 1 if solution.model.is_plain else FORMAT_VERSION
+            file.attrs.update(format="gpmpi", format_version=number)
             for name, value in _texts(solution).items():
                 file[name] = np.bytes_(json.dumps(value))
             if with_inputs:
@@ -275,15 +277,15 @@ def read_snapshot(
         group = file[name]
         rows = share(comm, len(group["points"]))
         keys = group["points"].attrs
-        metric = Metric(
-            keys["origin"], keys["unit"], float(keys["side"]), keys["period"], model.region.barrier
-        )
+        frame = (keys["origin"], keys["unit"], float(keys["side"]), keys["period"])
+        metric = Metric(*frame, model.region.barrier, model.region.zones.of)
+        zones = group["zones"][rows] if "zones" in group else None
         fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
         coordinates = group["points"][rows]
         time = group.attrs.get("time")
         state = group["state"][rows] if "state" in group else None
     moved = anywhere(comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates))
-    cloud = Cloud(comm, metric, coordinates) if last is None or moved else last.cloud
+    cloud = Cloud(comm, metric, coordinates, zones=zones) if last is None or moved else last.cloud
     return Snapshot(cloud, fields, time, state)
 
 
@@ -299,7 +301,7 @@ def read(comm: Comm, path: PathLike) -> Solution:
         summary = json.loads(file["summary"][()])
         files = {name: content.tobytes() for name, content in _attached(file, "files").items()}
         keys["define"] |= _attached(file, "arrays")
-        model = read_model(Problem(**keys), files)
+        model = read_model(Problem(**keys), files, plain=file.attrs["format_version"] == 1)
         count = len(file["snapshots"])
         shares = [float(group.attrs["share"]) for group in file.get("comparisons", {}).values()]
     snapshots: list[Snapshot] = []

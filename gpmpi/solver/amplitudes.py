@@ -25,6 +25,8 @@ def _terms(level: Level, state: State) -> tuple[Floats, Floats]:
         owner = np.eye(count)[[variable.unknown for variable in group.rule.variables]]
         response = np.abs(tangent.jacobian * sizes[index][:, None]) @ owner
         terms = np.concatenate([np.abs(tangent.residual)[..., None], response], axis=2)
+        if len(group.rule.zones) > 1 and level.model.lives.all():
+            continue  # Continuity sets no unknown against another.
         sums = total(level.comm, np.where(np.isfinite(terms), terms, 0.0).sum(axis=0))
         rows.append(sums / max(1, level.comm.allreduce(len(index))))
     table = np.vstack(rows)

@@ -11,7 +11,7 @@ from gpmpi.arrays import Floats, uniform
 from gpmpi.geometry.samples import Samples
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
-from gpmpi.language.symbols import jets_in, normal
+from gpmpi.language.symbols import jets_in, normal, on_twins
 from gpmpi.model.floating import floating_unknowns
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, together
@@ -39,7 +39,11 @@ def _is_anchored(model: Model, samples: Samples, unknown: str) -> bool:
     listed = np.array([*model.conditions_of, -1])[samples.parts]
     for k, conditions in enumerate(model.conditions):
         point, side = np.nonzero(listed == k)
-        residuals = [condition.residual for condition in conditions]
+        # A constant is added on both sides of an interface.
+        residuals = on_twins([each.residual for each in conditions], [unknown], {1: 0})
+        if k < len(model.problem.boundary):
+            is_living = model.lives[samples.zones[point], model.unknowns.index(unknown)]
+            point, side = point[is_living], side[is_living]
         places = (samples.coordinates[point], samples.normals[point, side])
         slopes = partial(residuals, model.value(unknown).symbol) if len(point) else []
         if not all(_vanishes(model, slope, *places) for slope in slopes if slope != 0):

@@ -7,6 +7,7 @@ and a weakly cooled or slender one answers that enormously. These rows forbid it
 quadrature nodes come from stencils on their values. All is collective.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,13 +35,20 @@ _CANCELLED = 1e-11  # Of the longest row. A shorter one is what rounding left of
 class _Sums(NamedTuple):
     """The weak form of each law against each of its modes.
 
-    ``residuals`` and ``terms`` have shape (laws, modes). ``tables`` is what was integrated.
+    ``residuals`` and ``terms`` have shape (laws, modes). The others were integrated.
     """
 
     residuals: Floats
     terms: Floats
     inside: Floats
     outflows: Floats
+
+
+class Seams(NamedTuple):
+    """Where the data may jump: those of the equations, and those of the conditions."""
+
+    inside: Sequence[Selector] = ()
+    on_boundary: Sequence[Selector] = ()
 
 
 class Design(NamedTuple):
@@ -54,7 +62,7 @@ class Design(NamedTuple):
     reach: int
     coarseness: float
     richness: Richness
-    branches: list[Selector]
+    branches: Seams
 
 
 class Balance:
@@ -69,7 +77,7 @@ class Balance:
         region = level.model.region
         dimension = level.model.dimension
         quadrature = Quadrature(
-            level.model.tiling, level.cloud, design.coarseness * level.spacing, design.branches
+            level.model.tiling, level.cloud, design.coarseness * level.spacing, *design.branches
         )
         self.mismatch = quadrature.mismatch
         self._volume = quadrature.volume
@@ -89,13 +97,8 @@ class Balance:
         basis = polynomials(region, self._volume.coordinates, degree)
         on_surface = polynomials(region, self._surface.coordinates, degree)[0]
         span = Span(level.comm, self._volume, basis[0], degree)
-        self._consistency = Consistency(
-            level.comm,
-            self._volume,
-            self._surface,
-            basis @ span.orthonormal,
-            on_surface @ span.orthonormal,
-        )
+        nodes = (self._volume, self._surface)
+        self._consistency = Consistency(level.comm, *nodes, basis, on_surface, len(region.zones))
         _, _, is_open = self._tables(state, self._rate)
         self._modes: list[Modes] = [span.lowest(on_surface[held], count) for held in is_open.T]
         self.held = np.array([modes.held for modes in self._modes])
@@ -115,7 +118,8 @@ class Balance:
         orders = np.eye(1 + dimension, dimension, -1, dtype=int).tolist()
         wanted = tuple(Functional.derivative(tuple(each)) for each in orders)
         nodes = np.concatenate([self._volume.coordinates, self._surface.coordinates])
-        stencils = Stencils(level.cloud, nodes, reach)
+        zones = np.concatenate([self._volume.zones, self._surface.zones])
+        stencils = Stencils(level.cloud, nodes, reach, zones)
         self._ghosts = stencils.ghosts
         columns = np.arange(len(self._ghosts), dtype=np.int32)[:, None]
         with together(level.comm):
@@ -183,7 +187,7 @@ class Balance:
         level = self._level
         with phase("balance"):
             sums = self._sums(state, self._rate)
-            rows = self._slopes(sums)[0][:, level.layout.value_index]
+            rows = level.layout.values(self._slopes(sums)[0])
             basis = polynomials(level.model.region, level.cloud.coordinates, self._degree)[0]
         shapes = [basis @ modes.coefficients[:, modes.held] for modes in self._modes]
         matrix = np.hstack([rows[..., k] @ shape for k, shape in enumerate(shapes)])
@@ -207,7 +211,7 @@ class Balance:
             by_field = slopes[:, :jets].reshape(-1, fields, jets // fields)
             by_field = self._consistency.pulled_back(by_field).swapaxes(1, 2)
             on_values = self._stencils.T @ by_field.reshape(-1, fields)
-            row[layout.value_index] = self._ghosts.collect(np.ascontiguousarray(on_values))
+            row[:] = layout.of_values(self._ghosts.collect(np.ascontiguousarray(on_values)))
             on_constants.append(slopes[:, jets:].sum(axis=0))
         return on_entries, total(self._level.comm, np.array(on_constants))
 
@@ -216,7 +220,7 @@ class Balance:
             return self._amended(linearisation)
 
     def _products(self, on_entries: Floats) -> Floats:
-        by_field = [on_entries[:, index] for index in self._level.layout.value_index.T]
+        by_field = np.moveaxis(self._level.layout.values(on_entries), 2, 0).copy()
         return total(self._level.comm, np.stack([rows @ rows.T for rows in by_field], axis=2))
 
     def _scaled_rows(self, sums: _Sums) -> tuple[Constraints, Floats]:

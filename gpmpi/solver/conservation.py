@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.geometry.boundary import Selector
 from gpmpi.gp.layout import State
 from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import anywhere
 from gpmpi.solver.approach import Approach, Rule
-from gpmpi.solver.balance import Balance, Design
+from gpmpi.solver.balance import Balance, Design, Seams
 from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.globalisers import whole_steps
 from gpmpi.solver.level import Level
@@ -48,10 +46,13 @@ class Balanced(NamedTuple):
     imbalance: dict[int, float]
 
 
-def _seams(model: Model) -> list[Selector]:
+def _seams(model: Model) -> Seams:
     """Return where the data may jump, except along what moves in time."""
     residuals = [equation.residual for equation in model.everything]
-    return model.branches(residuals, fixed=True)
+    count = len(model.equations)
+    return Seams(
+        *(model.branches(each, fixed=True) for each in (residuals[:count], residuals[count:]))
+    )
 
 
 class Conservation:
@@ -86,7 +87,7 @@ class Conservation:
         richness = USUAL[dimension]
         branches = _seams(level.model)
         if not self._failed_by:
-            branches = []
+            branches = Seams()
             coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
         if dimension == 3 and self._failed_by > _GROSS:
             kernel = replace(kernel, nu=_STURDY_NU)
@@ -117,7 +118,7 @@ class Conservation:
         size = in_amplitudes(level.variation(state))
         if moved > _ROUNDED * size and balance.held.any():
             local = np.sqrt(
-                level.comm.allreduce(system.method.roughness(state) @ level.shares[:, 0])
+                level.comm.allreduce(system.method.roughness(state) @ level.shares.max(axis=1))
             )
             if moved > self._soft * local:
                 return 0.0
@@ -163,8 +164,7 @@ class Conservation:
         assert level.model.evolution is not None
         if max(level.model.evolution.orders) > 1 or not self._laws.only_diffuse:
             return None
-        is_singular = anywhere(level.comm, np.isfinite(level.singular_distance).any())
-        if not (is_singular or _seams(level.model)):
+        if not (level.is_singular or any(_seams(level.model))):
             return None
         self._failed_by = _GROSS
         return self._held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.

@@ -136,7 +136,8 @@ def _masses(system: Discretisation, state: State, direction: int) -> list[Floats
         mass = np.zeros(tangent.jacobian.shape)
         for row in range(group.rule.conditions, len(strengths)):
             unknown = strengths[row].argmax()
-            value = owner[:, unknown].argmax()
+            twin = variables[total(level.comm, np.abs(terms[:, row]).sum(axis=0)).argmax()].twin
+            value = (owner[:, unknown] * [each.twin == twin for each in variables]).argmax()
             mass[:, row, value] = signs[row, unknown] * rates[:, row, unknown]
         masses.append(mass)
     return masses

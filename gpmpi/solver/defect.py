@@ -32,11 +32,15 @@ def _defect(level: Level, fields: list[Field], constants: Floats) -> float:
     ]
     state = level.predicted(level.cloud, values_alone, constants)
     sizes = np.maximum(level.smooth_sizes(level.variation(state)), np.abs(state.entries))
-    inside = level.tangents(state)[0]
-    with np.errstate(all="ignore"):
-        shares = np.abs(inside.residual) / inside.reach(sizes[level.indices[0]])
-    shares = np.clip(np.nan_to_num(shares), _MET, 1.0)
-    return float(np.exp(max(mean(level.comm, np.log(column)) for column in shares.T)))
+    tangents = level.tangents(state)
+    worst = -np.inf
+    for k in level.inner_groups:
+        with np.errstate(all="ignore"):
+            shares = np.abs(tangents[k].residual) / tangents[k].reach(sizes[level.indices[k]])
+        if level.comm.allreduce(len(shares)):
+            shares = np.clip(np.nan_to_num(shares), _MET, 1.0)
+            worst = max(worst, *(mean(level.comm, np.log(column)) for column in shares.T))
+    return float(np.exp(worst))
 
 
 def check_defect(fine: Solved, coarser: Solved) -> None:

@@ -84,6 +84,9 @@ class DenseMethod:
                 present = layout.index[k] >= 0
                 own = numbering(present)
                 gram = gram_matrix(kernel, layout.functionals[k], points, own, points, own, period)
+                if level.cloud.zones is not None:
+                    zones = level.cloud.zones.repeat(present.sum(axis=1))
+                    gram *= zones[:, None] == zones
                 gram[np.diag_indices_from(gram)] *= 1 + kernel.nugget
                 self._grams.append((layout.index[k][present], gram))
         self.nonzeros = sum(gram.size for _, gram in self._grams)

@@ -1,6 +1,8 @@
 """From a problem to its equations at ordered points. All is collective."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -18,11 +20,12 @@ from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, largest, together, total
 from gpmpi.solver.anchors import with_cancellations
 from gpmpi.solver.grading import Density, grade
-from gpmpi.solver.level import Level, make_groups
+from gpmpi.solver.level import Group, Level, make_groups
 from gpmpi.solver.peaks import missed_share
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.singularities import singular_distance
-from gpmpi.spatial.cloud import Partition
+from gpmpi.solver.twins import Twins, zoned_maximin
+from gpmpi.spatial.cloud import Cloud, Partition
 from gpmpi.spatial.ordering import maximin
 from gpmpi.spatial.spacing import Spacing
 from gpmpi.timing import phase
@@ -68,9 +71,11 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
 
 
 def count_by_part(comm: Comm, model: Model, samples: Samples) -> Floats:
-    """Return the number of points on each part of the boundary, over all ranks."""
-    parts = samples.parts[samples.parts >= 0]
-    return total(comm, np.bincount(parts, minlength=len(model.region.parts)))
+    """Return the number of points on each part, over all ranks: shape (zones, parts)."""
+    counts = np.zeros((len(model.materials), len(model.region.parts)))
+    point, side = np.nonzero(samples.parts >= 0)
+    np.add.at(counts, (samples.zones[point], samples.parts[point, side]), 1)
+    return total(comm, counts)
 
 
 def thinned(comm: Comm, model: Model, plan: Plan, samples: Samples, count: int) -> Samples:
@@ -98,13 +103,38 @@ def _lost_in_coefficients(level: Level) -> float:
     if not model.scope.fluxes:
         return 0.0
     steps = level.spacing[:, None] * level.cloud.metric.unit
+    operands, axes, origins = zip(*dict.fromkeys(model.scope.fluxes), strict=True)
     shares = []
     with together(level.comm):
-        for time in _times_to_check(model):
-            at = model.at_time(level.cloud.coordinates, time)
-            padded = np.pad(steps, [(0, 0), (0, at.shape[1] - model.dimension)])
-            shares.append(lost_share(model.scope, at, padded, model.contains))
+        for zone, time in product(range(len(model.materials)), _times_to_check(model)):
+            own = level.cloud.own_zones == zone
+            at = model.at_time(level.cloud.coordinates[own], time)
+            padded = np.pad(steps[own], [(0, 0), (0, at.shape[1] - model.dimension)])
+            fluxes = zip(model.materials.in_zone(operands, zone), axes, origins, strict=True)
+            shares.append(
+                lost_share(model.scope, fluxes, at, padded, partial(model.contains, zone=zone))
+            )
     return largest(level.comm, np.array(shares))
+
+
+def _with_twins(
+    model: Model, cloud: Cloud, samples: Samples, groups: list[Group]
+) -> tuple[Cloud, Samples, list[Group], Twins]:
+    """Give each place a point in each of its zones."""
+    zones = np.full((len(cloud), max(len(group.rule.zones) for group in groups)), -1, np.int32)
+    for group in groups:
+        zones[group.points, : len(group.rule.zones)] = group.rule.zones
+    twins = Twins(zones)
+    points = twins.samples(model.region, samples)
+    cloud = Cloud(
+        cloud.comm, cloud.metric, points.coordinates, cloud.keys[twins.place], twins.zones
+    )
+    return (
+        cloud,
+        points,
+        [replace(group, points=twins.first[group.points]) for group in groups],
+        twins,
+    )
 
 
 def ordered(
@@ -126,9 +156,13 @@ def ordered(
     with phase("data"):
         groups = make_groups(comm, model, samples)
     with phase("ordering"):
-        ordering = maximin(partition.cloud)
-        grading = grade(model.region, placed_by or model.density, partition.cloud, ordering)
-        level = Level.of(model, partition.cloud, ordering, grading, groups)
+        cloud = partition.cloud
+        twins = None
+        if len(model.materials) > 1:
+            cloud, samples, groups, twins = _with_twins(model, cloud, samples, groups)
+        ordering = zoned_maximin(cloud, len(model.materials))
+        grading = grade(model.region, placed_by or model.density, cloud, ordering, twins)
+        level = Level.of(model, cloud, ordering, grading, groups)
         if isinstance(placed_by, Spacing):
             level = replace(level, is_refined=True)
             if model.dimension < 3:  # An edge cannot be graded deeply enough to do without weights.

@@ -5,7 +5,6 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.gp.layout import State
 from gpmpi.language.symbols import Where, nodes
-from gpmpi.parallel.collective import anywhere
 from gpmpi.solver.level import Level
 from gpmpi.solver.solved import Refined
 
@@ -14,6 +13,8 @@ _SAFETY = 4.0  # The next contraction of the error may be so many times weaker t
 _FASTEST_CREDIBLE_CONTRACTION = 1 / 8
 _UNKNOWN_CONTRACTION = 1 / 4  # With only two levels, that of second order.
 _FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
+# In variations over the domain's size: about the steepest slope, through which a moved boundary acts.
+_SHAPE_SENSITIVITY = 8.0
 _ROUNDS_FROM = 100  # Points on a line.
 # Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
 _ROUNDING = 30 * np.finfo(float).eps
@@ -21,9 +22,10 @@ _ROUNDING = 30 * np.finfo(float).eps
 
 def _may_be_rough(level: Level) -> bool:
     """Tell whether there is a likely singularity, or a branch such as abs in the equations."""
-    terms = nodes(equation.residual for equation in level.model.everything)
+    model = level.model
+    terms = nodes(model.materials.by_zone(equation.residual for equation in model.everything))
     has_branches = any(isinstance(term, Where) for term in terms)
-    return anywhere(level.comm, has_branches or np.isfinite(level.singular_distance).any())
+    return has_branches or level.is_singular
 
 
 def extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
@@ -51,9 +53,10 @@ def from_two(level: Level, moved: Floats) -> Floats:
 
 
 def unseen_error(level: Level, state: State) -> Floats:
-    """Return the errors that comparing levels misses: rounding, and data between the points."""
+    """Return the errors that comparing levels misses: rounding, the shape, and unseen data."""
     rounding = _ROUNDING * level.cloud.count ** (1 / level.model.dimension) * level.norms(state)
-    return np.hypot(rounding, level.lost * level.variation(state))
+    share = np.hypot(level.lost, _SHAPE_SENSITIVITY * level.model.region.doubt)
+    return np.hypot(rounding, share * level.variation(state))
 
 
 def whole_error(fine: Refined, error: Floats) -> Floats:

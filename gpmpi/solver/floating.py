@@ -9,6 +9,7 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field, predict
+from gpmpi.language.symbols import symbols_in
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import mean, total
 from gpmpi.solver.level import Level
@@ -31,10 +32,11 @@ def zero_mean(level: Level, state: State, fields: list[Field]) -> State:
     nodes = Quadrature(level.model.tiling, level.cloud, coarseness * level.spacing).volume
     fields = [fields[k] for k in floating]
     wanted = [field.functionals[:1] for field in fields]
-    values = np.hstack(predict(level.cloud, fields, wanted, nodes.coordinates))
+    values = np.hstack(predict(level.cloud, fields, wanted, nodes.coordinates, zones=nodes.zones))
     means = np.zeros(len(level.model.unknowns))
-    means[floating] = total(level.comm, nodes.weights @ values)
-    return state.shifted(-means / level.comm.allreduce(nodes.weights.sum()))
+    volumes = total(level.comm, nodes.weights @ level.model.lives[nodes.zones][:, floating])
+    means[floating] = total(level.comm, nodes.weights @ values) / volumes
+    return state.shifted(-means)
 
 
 class Imbalance(NamedTuple):
@@ -69,15 +71,19 @@ def imbalances(level: Level, state: State, sizes: Floats) -> list[Imbalance]:
     model = level.model
     if not model.floating:
         return []
-    inside = level.tangents(state)[0]
-    reach = inside.reach(sizes[level.indices[0]])
+    tangents = level.tangents(state)
     found = []
     for column, k in enumerate(model.floating, len(model.problem.parameters)):
-        row = int(
-            np.argmax(total(level.comm, np.abs(inside.on_constants[..., column]).sum(axis=0)))
+        symbol = model.constants[column]
+        row = next(
+            r for r, each in enumerate(model.equations) if symbol in symbols_in([each.residual])
         )
+        reaches = [
+            tangents[g].reach(sizes[level.indices[g]])[tangents[g].on_constants[..., column] != 0]
+            for g in level.inner_groups
+        ]
         source = float(state.constants[column])
-        terms = mean(level.comm, reach[:, row]) + abs(source)
+        terms = mean(level.comm, np.concatenate(reaches)) + abs(source)
         found.append(Imbalance(model.unknowns[k], row, column, source, terms))
     return found
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpmpi.arrays import Flags, Ints
 from gpmpi.geometry.faceted import SMOOTH
 from gpmpi.geometry.samples import Samples
-from gpmpi.model.model import Kind, Model
+from gpmpi.model.model import Contact, Kind, Model
 from gpmpi.parallel.collective import Comm
 
 
@@ -26,7 +26,9 @@ def _precedence(model: Model) -> tuple[Flags, Ints]:
         [bool(theirs) and theirs <= values and not own for theirs in sloped]
         for values, own in zip(fixed, sloped, strict=True)
     ]
-    return np.array(displaces), np.array([len(names) for names in fixed])
+    is_boundary = np.arange(len(fixed)) < len(fixed) - len(model.region.interfaces)
+    counts = np.array([len(names) for names in fixed])
+    return np.array(displaces, bool) & np.outer(is_boundary, is_boundary), counts * is_boundary
 
 
 def _settle_corners(model: Model, samples: Samples, edge: Ints) -> None:
@@ -56,19 +58,35 @@ def _settle_corners(model: Model, samples: Samples, edge: Ints) -> None:
 
 
 def sort_by_kind(comm: Comm, model: Model, samples: Samples) -> dict[Kind, Ints]:
-    """Return this rank's points of each kind that any rank has, in one order. Collective."""
+    """Return this rank's points of each kind that any rank has, the interiors first. Collective."""
     edge = np.flatnonzero(samples.parts[:, 0] >= 0)
     _settle_corners(model, samples, edge)
+    region = model.region
     parts = samples.parts[edge]
     conditions = np.array([*model.conditions_of, -1])[parts]
+    across = region.across(parts)
     # On a box a normal lies along an axis, which saves functionals. Elsewhere it would only
     # multiply the kinds to tell normals apart.
-    slanted = ((samples.normals[edge] != 0) | (not model.region.is_box)) & (parts >= 0)[..., None]
-    sides = np.concatenate([conditions[..., None], slanted], axis=2)
-    kinds, which = np.unique(sides, axis=0, return_inverse=True)
-    mine: dict[Kind, Ints] = {(): np.flatnonzero(samples.parts[:, 0] < 0)}
+    slanted = ((samples.normals[edge] != 0) | (not region.is_box)) & (parts >= 0)[..., None]
+    sides = np.concatenate([conditions[..., None], across[..., None], slanted], axis=2)
+    on_axes = [axis.holds(region, samples.coordinates[edge]) for axis in model.axes]
+    flat = sides.reshape(len(edge), sides.shape[1] * sides.shape[2])
+    table = np.column_stack([samples.zones[edge], *on_axes, flat])
+    kinds, which = np.unique(table, axis=0, return_inverse=True)
+    is_inside = samples.parts[:, 0] < 0
+    zones = range(len(model.materials))
+    mine = {Kind(zone): np.flatnonzero(is_inside & (samples.zones == zone)) for zone in zones}
     for k, row in enumerate(kinds):
-        kind = tuple((int(side[0]), tuple(map(bool, side[1:]))) for side in row if side[0] >= 0)
-        mine[kind] = edge[which.ravel() == k]
-    everywhere = sorted(set().union(*comm.allgather(set(mine))))
+        (zone,), axes, listed = np.split(row, [1, 1 + len(on_axes)])
+        contacts = tuple(
+            Contact(entry, other, tuple(map(bool, components)))
+            for entry, other, *components in listed.reshape(sides.shape[1:]).tolist()
+            if entry >= 0
+        )
+        mine[Kind(int(zone), contacts, tuple(np.flatnonzero(axes).tolist()))] = edge[
+            which.ravel() == k
+        ]
+    everywhere = sorted(
+        set().union(*comm.allgather(set(mine))), key=lambda kind: (kind.sides, kind)
+    )
     return {kind: mine.get(kind, edge[:0]) for kind in everywhere}

@@ -18,7 +18,7 @@ from gpmpi.language.formula import Values
 from gpmpi.language.symbols import normal
 from gpmpi.model.model import Model
 from gpmpi.model.rules import Rule
-from gpmpi.parallel.collective import Comm, together, total
+from gpmpi.parallel.collective import Comm, anywhere, largest, together, total
 from gpmpi.solver.grading import Grading
 from gpmpi.solver.kinds import sort_by_kind
 from gpmpi.spatial.cloud import Cloud
@@ -29,7 +29,10 @@ _OFFSET_COUNTS = 1e-3  # Of a field's mean, in its variation, so that a constant
 
 @dataclass(frozen=True)
 class Group:
-    """This rank's ``points`` at which one rule holds, with their normals and the rule's data."""
+    """This rank's ``points`` at which one rule holds, with their normals and the rule's data.
+
+    Where the rule has several twins, those are the first ones.
+    """
 
     rule: Rule
     points: Ints
@@ -79,7 +82,7 @@ def _data(model: Model, rule: Rule, coordinates: Floats, normals: Floats, inputs
 
 
 def make_groups(comm: Comm, model: Model, samples: Samples) -> list[Group]:
-    """Return the groups, the interior's first. Collective.
+    """Return the groups of some places, with the interior of each zone first. Collective.
 
     Raises InputError if the data are not finite at some point.
     """
@@ -88,7 +91,7 @@ def make_groups(comm: Comm, model: Model, samples: Samples) -> list[Group]:
     with together(comm):
         for kind, points in kinds.items():
             rule = model.rule(kind)
-            normals = samples.normals[points, : len(kind)]
+            normals = samples.normals[points, : len(kind.sides)]
             coordinates = model.at_time(samples.coordinates[points])
             data = _data(model, rule, coordinates, normals, model.stage_inputs(1.0))
             groups.append(Group(rule, points, normals, data))
@@ -106,18 +109,36 @@ def _layout(cloud: Cloud, unknowns: int, groups: list[Group]) -> Layout:
     )
     present = [np.zeros((len(cloud), len(each)), bool) for each in functionals]
     for group in groups:
-        for k, functional, _ in group.rule.variables:
-            present[k][group.points, functionals[k].index(functional)] = True
+        for k, functional, _, twin in group.rule.variables:
+            present[k][group.points + twin, functionals[k].index(functional)] = True
     return Layout.of(cloud.comm, functionals, np.hstack(present))
 
 
 def _indices(layout: Layout, group: Group) -> Indices:
     return np.column_stack(
         [
-            layout.index[k][group.points, layout.functionals[k].index(functional)]
-            for k, functional, _ in group.rule.variables
+            layout.index[k][group.points + twin, layout.functionals[k].index(functional)]
+            for k, functional, _, twin in group.rule.variables
         ]
     )
+
+
+def _pins(
+    comm: Comm, layout: Layout, grading: Grading, groups: list[Group], floating: list[int]
+) -> Indices:
+    """Return the place in z of each of these unknowns' coarsest value. Collective.
+
+    None is on an interface, whose conditions would be solved for it.
+    """
+    is_alone = np.zeros(len(grading.tier), bool)
+    for group in groups:
+        is_alone[group.points] = len(group.rule.zones) == 1
+    pins = [np.empty(0, np.int32)]
+    for k in floating:
+        tiers = np.where(layout.support[:, k] & is_alone, grading.tier, np.inf)
+        first = np.flatnonzero(tiers == -largest(comm, -tiers))[:1]
+        pins.append(layout.value_index[first, k])
+    return np.concatenate(pins)
 
 
 @dataclass(frozen=True)
@@ -140,6 +161,7 @@ class Level:
     spacing: Floats
     support_sizes: Floats  # For each unknown, its points on all ranks.
     singular_distance: Floats
+    pinned: Indices  # The value in z that holds each floating unknown still, if on this rank.
     lost: float = 0.0
     is_refined: bool = False  # If so, its points count by the volumes that they stand for.
 
@@ -160,6 +182,7 @@ class Level:
             spacing=local_spacing(cloud),
             support_sizes=total(cloud.comm, layout.support.sum(axis=0)),
             singular_distance=np.full(len(cloud), np.inf),
+            pinned=_pins(cloud.comm, layout, grading, groups, model.floating),
         )
 
     @property
@@ -169,6 +192,21 @@ class Level:
     @property
     def is_linear(self) -> bool:
         return all(group.rule.linear for group in self.groups)
+
+    @cached_property
+    def is_singular(self) -> bool:
+        """Whether it has a likely singularity. Collective."""
+        return anywhere(self.comm, np.isfinite(self.singular_distance).any())
+
+    @property
+    def inner_groups(self) -> range:
+        """The numbers of the groups that are the zones' interiors."""
+        return range(len(self.model.materials))
+
+    @cached_property
+    def nudged(self) -> Floats:
+        """The points' coordinates, with those on an interface just within their own zones."""
+        return self.model.region.zones.within(self.cloud.coordinates, self.cloud.zones)
 
     def subset(self, keep: Flags) -> "Level":
         """Return the level on some of the points, which stay on their ranks. Collective."""
@@ -195,17 +233,12 @@ class Level:
         groups = []
         with together(self.comm):
             for group in self.groups:
-                inputs = self.model.stage_inputs(rate, pasts[group.points])
+                twins = range(len(group.rule.zones))
+                inputs = self.model.stage_inputs(rate, [pasts[group.points + k] for k in twins])
                 coordinates = self.model.at_time(self.cloud.coordinates[group.points], time)
                 data = _data(self.model, group.rule, coordinates, group.normals, inputs)
                 groups.append(Group(group.rule, group.points, group.normals, data))
         return replace(self, groups=groups)
-
-    @property
-    def pinned(self) -> Indices:
-        """Where in z the value is that holds each floating unknown still, if on this rank."""
-        first = np.flatnonzero(self.grading.tier == 0)[:, None]
-        return self.layout.value_index[first, self.model.floating].ravel()
 
     def sizes(self, length: Floats | float, amplitudes: Floats) -> Floats:
         """Return the size of each entry of z, for fields that vary over ``length``."""
@@ -220,11 +253,15 @@ class Level:
         """Return the size of each entry of z, for half a sine wave across the domain."""
         return self.sizes(self.cloud.metric.side / np.pi, amplitudes)
 
+    @property
+    def volumes(self) -> Floats:
+        """How much of the domain each point stands for, up to a factor."""
+        return self.grading.pitch ** (self.model.dimension * self.is_refined)
+
     @cached_property
     def shares(self) -> Floats:
         """How much each point counts in each field's mean: shape (points, fields). Collective."""
-        volumes = self.grading.pitch ** (self.model.dimension * self.is_refined)
-        volumes = volumes[:, None] * self.layout.support
+        volumes = self.volumes[:, None] * self.layout.support
         return volumes / total(self.comm, volumes.sum(axis=0))
 
     def rms(self, values: Floats) -> Floats:
@@ -266,7 +303,7 @@ class Level:
         """
         functionals = self.layout.functionals
         wanted = [each if derivatives else each[:1] for each in functionals]
-        found = predict(cloud, fields, wanted, self.cloud.coordinates)
+        found = predict(cloud, fields, wanted, self.cloud.coordinates, zones=self.cloud.zones)
         tables = [
             np.pad(table, [(0, 0), (0, len(each) - table.shape[1])])
             for table, each in zip(found, functionals, strict=True)

@@ -50,7 +50,7 @@ class Derivatives:
         self._rows = np.hstack([rows[:, own] for own in slots])[present]
         self._fields = np.broadcast_to(fields, present.shape)[present]
 
-        stencils = Stencils(level.cloud, level.cloud.coordinates, reach)
+        stencils = Stencils(level.cloud, level.cloud.coordinates, reach, level.cloud.zones)
         self._ghosts = stencils.ghosts
         columns = np.arange(len(self._ghosts), dtype=np.int32)[:, None]
         smoothest = max(kernels, key=lambda kernel: kernel.nu)
@@ -71,14 +71,15 @@ class Derivatives:
         """Return the weights on the values that do what these do on the derivatives."""
         spread = np.zeros((self._weights.shape[0], len(self._layout.index)))
         spread[self._rows, self._fields] = weights[self._entries]
-        result = np.zeros(len(weights))
-        for index, column in zip(self._layout.value_index.T, spread.T, strict=True):
-            result[index] = self._ghosts.collect(self._weights.T @ column)
-        return result
+        on_values = np.ascontiguousarray(self._weights.T @ spread)
+        return self._layout.of_values(self._ghosts.collect(on_values))
 
 
 class _Folds(NamedTuple):
-    """One group's measurements: ``rows`` has 1 at each of the ``pivots``, or is 0 if that is -1."""
+    """One group's measurements: ``rows`` has 1 at each of the ``pivots``, or is 0 if that is -1.
+
+    Each twin has its own, from its terms in each equation.
+    """
 
     rows: Floats
     pivots: Ints
@@ -90,7 +91,9 @@ def _orders(group: Group) -> Ints:
 
 def _fold(group: Group, tangent: Tangent, sizes: Floats) -> _Folds:
     orders = _orders(group)
-    rows = np.ascontiguousarray(tangent.jacobian * (sizes * (orders > 0))[:, None, :])
+    twins = np.array([variable.twin for variable in group.rule.variables])
+    terms = tangent.jacobian * (sizes * (orders > 0))[:, None, :]
+    rows = np.concatenate([terms * (twins == k) for k in range(len(group.rule.zones))], axis=1)
     preference = _ORDER_PREFERENCE**orders * _TIE_BREAK ** np.arange(len(orders))
     pivots = to_echelon(rows, np.tile(preference, (len(rows), 1)))
     rows[np.abs(rows) < _ROUNDING] = 0.0
@@ -166,7 +169,10 @@ class Measurement:
             return 0.0
         squares = []
         worst = 0.0
-        for index, tangent, folds in zip(self._level.indices, tangents, self._folds, strict=True):
+        level = self._level
+        for group, index, tangent, folds in zip(
+            level.groups, level.indices, tangents, self._folds, strict=True
+        ):
             on_pivots = np.take_along_axis(tangent.jacobian, folds.pivots[:, None, :], axis=2)
             left = (tangent.jacobian - on_pivots @ folds.rows) * ~self.measured[index][:, None, :]
             missed = tangent._replace(jacobian=left)
@@ -174,9 +180,14 @@ class Measurement:
             squares.append(np.square(both).sum(axis=1))
             reach = tangent.reach(local[index])
             shares = missed.reach(local[index]) / np.where(reach > 0, reach, 1.0)
-            shares[(folds.pivots < 0) & (shares > np.sqrt(_ROUNDING))] = np.inf
+            is_folded = (
+                (folds.pivots >= 0)
+                .reshape(len(index), len(group.rule.zones), len(group.rule.labels))
+                .any(axis=1)
+            )
+            shares[~is_folded & (shares > np.sqrt(_ROUNDING))] = np.inf
             worst = max(worst, shares.max(initial=0.0))
-        comm = self._level.comm
+        comm = level.comm
         missing, whole = total(comm, np.hstack(squares))
         overall = np.sqrt(missing / np.where(whole > 0, whole, 1.0)).max()
         drift = min(largest(comm, np.array([overall, worst])), 1.0)

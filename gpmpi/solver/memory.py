@@ -59,7 +59,7 @@ def _group_limit() -> float:
 
 def _families(model: Model, folds: bool) -> tuple[int, ...]:
     """Return how much is measured at an interior point, in each set that shares a factorisation."""
-    interior = model.rule(())
+    interior = model.inner_rule
     if folds:  # At worst the equations join all the fields.
         return (len(model.unknowns) + len(interior.labels),)
     return tuple(Counter(variable.unknown for variable in interior.variables).values())
@@ -88,7 +88,7 @@ class Memory:
         free = min(psutil.virtual_memory().available + node.size * _IDLE_RANK, _group_limit())
         per_rank = comm.allreduce(free / node.size, MPI.MIN)
         node.Free()
-        interior = model.rule(())
+        interior = model.inner_rule
         by_name = Counter(model.unknowns[variable.unknown] for variable in interior.variables)
         observed = model.observations
         read = sum(len(each.values) * by_name[jet.field] for each in observed for jet in each.jets)

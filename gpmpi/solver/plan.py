@@ -112,7 +112,9 @@ class Plan:
         )
         region = model.region
         lengths = np.array(kernels[0].lengthscale)
-        metric = Metric.of_box(region.low, region.high, lengths, region.periodic, region.barrier)
+        metric = Metric.of_box(
+            region.low, region.high, lengths, region.periodic, region.barrier, region.zones.of
+        )
         reach = max(study.reach, pattern.typical(model.dimension))
         memory = Memory.of(comm, model, pattern, reach, study.folds)
         return cls(settings, study, dense, keys, kernels, metric, pattern, reach, memory)

@@ -23,6 +23,7 @@ class Prior:
     ``rows`` has a row for each entry of z, and then one for each reading. Those with the same
     number in ``labels`` read the same columns. ``log_diagonal`` is this rank's part of log det U.
     Each unknown's value keeps at least its deviation in ``floors``, given the points before it.
+    Its amplitude in each zone goes like the inverse root of its ``stiffnesses``.
     """
 
     def __init__(
@@ -32,17 +33,21 @@ class Prior:
         measurement: Measurement,
         kernels: list[Kernel],
         floors: Floats | None,
+        stiffnesses: Floats,
     ) -> None:
         self.measurement = measurement
         self._comm = level.comm
         self._size = level.layout.size
         columns = factor_columns(sparsity, level.layout, measurement.families(kernels))
         weights = column_weights(level, level.layout, kernels, columns)
+        by_point = np.sqrt(stiffnesses)[level.cloud.own_zones]
+        self._for_zones = level.layout.entries(list(by_point.T[..., None]))
+        weights *= self._for_zones
         if floors is not None:
             weights *= capped(level.layout, columns.diagonal * weights, floors)
         scale_rows(columns.rows, weights)
         self.log_diagonal = float(np.log((columns.diagonal * weights)[measurement.measured]).sum())
-        self._diagonal = (columns.diagonal * weights)[level.layout.value_index]
+        self._diagonal = level.layout.values(columns.diagonal * weights / self._for_zones)
         self._level = level
         self.nonzeros = len(columns.rows.entries)
         self.labels = columns.supernode
@@ -78,14 +83,16 @@ class Prior:
     def finest_variances(self) -> Floats:
         """Each field's typical variance at one of the finest points, given its neighbours."""
         is_fine = self._level.ordering.scale <= self._level.spacing
-        logarithms = [mean(self._comm, np.log(column)) for column in self._diagonal[is_fine].T]
+        logarithms = [
+            mean(self._comm, np.log(column[column > 0])) for column in self._diagonal[is_fine].T
+        ]
         return np.exp(-2 * np.array(logarithms))
 
     def roughness(self, entries: Floats) -> Floats:
         """Return the mean square of each point's whitened residuals, in the first field's units."""
         level = self._level
         measured = self.measurement.measured
-        squares = np.square(self @ self.measurement.of(entries))[: self._size]
+        squares = np.square((self @ self.measurement.of(entries))[: self._size] / self._for_zones)
         index = np.hstack(level.layout.index)
         added, count = (np.append(each, 0.0)[index].sum(axis=1) for each in (squares, measured))
         return added / count * self.finest_variances[0]

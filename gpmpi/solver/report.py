@@ -34,8 +34,12 @@ def exact_values(
     with together(comm):
         formula = Formula(model.exact.values())
         values = model.scope.evaluate(formula, model.at_time(coordinates, time))
-        if not np.isfinite(values).all():
-            point, k = np.argwhere(~np.isfinite(values))[0]
+        is_faulty = ~np.isfinite(values)
+        if is_faulty.any():
+            columns = [model.unknowns.index(name) for name in model.exact]
+            is_faulty &= model.lives[model.region.zones.of(coordinates)][:, columns]
+        if is_faulty.any():
+            point, k = np.argwhere(is_faulty)[0]
             where = model.region.describe(coordinates[point])
             raise InputError(f"exact.{list(model.exact)[k]} is not finite at {where}. Correct it.")
     return values
@@ -45,16 +49,20 @@ def _errors(
     model: Model, snapshot: Snapshot, volumes: Floats | None
 ) -> dict[str, dict[str, float]]:
     comm = snapshot.cloud.comm
+    cloud = snapshot.cloud
     if volumes is None:
-        volumes = np.full(len(snapshot.cloud), 1 / snapshot.cloud.count)
-    truths = exact_values(comm, model, snapshot.cloud.coordinates, snapshot.time)
+        volumes = np.ones(len(cloud))
+    places = model.region.zones.within(cloud.coordinates, cloud.zones)
+    truths = exact_values(comm, model, places, snapshot.time)
     errors = {}
     for name, truth in zip(model.exact, truths.T, strict=True):
         k = model.unknowns.index(name)
-        error = snapshot.fields[k].values[:, 0] - truth
+        lives = model.lives[cloud.own_zones, k]
+        error = (snapshot.fields[k].values[:, 0] - truth)[lives]
+        shares = volumes[lives] / comm.allreduce(volumes[lives].sum())
         if k in model.floating:
-            error -= comm.allreduce(volumes @ error)
-        rms = math.sqrt(comm.allreduce(volumes @ np.square(error)))
+            error -= comm.allreduce(shares @ error)
+        rms = math.sqrt(comm.allreduce(shares @ np.square(error)))
         errors[name] = {"rms": rms, "max": largest(comm, np.abs(error))}
     return errors
 
@@ -86,13 +94,13 @@ class Findings(NamedTuple):
     krylov_iterations: list[int]
     nonzeros: int
     extra: dict[str, Any]
-    volumes: Floats | None = None  # Each point's share of the domain, unless they count alike.
+    volumes: Floats | None = None  # What each point stands for, unless they count alike.
 
     @classmethod
     def of(cls, solved: Solved, estimate: Floats, **extra: Any) -> "Findings":
         steps = len(solved.outcome.strides)
         iterations = solved.outcome.krylov_iterations
-        volumes = solved.level.shares[:, 0]
+        volumes = solved.level.volumes
         return cls(solved.fields, estimate, steps, iterations, solved.nonzeros, extra, volumes)
 
 

@@ -24,7 +24,7 @@ def _corners(level: Level, samples: Samples) -> tuple[Flags, Flags]:
     edge = np.flatnonzero(samples.parts[:, 0] >= 0)
     rim = level.cloud.subset(samples.parts[:, 0] >= 0)
     count = min(2 * level.model.dimension - 1, rim.count)
-    near = nearest_visible(rim, rim.points, count, _ADJACENT * level.spacing[edge])
+    near = nearest_visible(rim, rim.points, count, _ADJACENT * level.spacing[edge], zones=rim.zones)
     ghosts = rim.ghosts(near.indices)
     own = near.queries
 
@@ -39,6 +39,8 @@ def _corners(level: Level, samples: Samples) -> tuple[Flags, Flags]:
     conditions = np.array(level.model.conditions_of)[samples.parts[edge, 0]]
     changes = conditions[own] != ghosts.extend(conditions)[ghosts.sites]
     awkward = re_entrant | (changes & (cosine > _BELOW_A_RIGHT_ANGLE))
+    is_inner = samples.parts[edge, 0] >= level.model.region.first_interface
+    awkward |= changes & is_inner[own] & ghosts.extend(is_inner)[ghosts.sites]
 
     marked = np.zeros((2, len(level.cloud)), bool)
     marked[0, edge[own[corner]]] = True
@@ -62,8 +64,8 @@ def _misses(group: Group, tangent: Tangent) -> tuple[Floats, Floats]:
 
 def _contradictory(level: Level) -> Flags:
     """Mark corners at which two conditions give different values."""
-    groups = level.groups[1:]
-    tangents = level.tangents(level.state())[1:]
+    groups = level.groups[len(level.inner_groups) :]
+    tangents = level.tangents(level.state())[len(level.inner_groups) :]
     misses = [_misses(group, tangent) for group, tangent in zip(groups, tangents, strict=True)]
     size = largest(level.comm, np.array([asked.max(initial=0.0) for _, asked in misses]))
     marked = np.zeros(len(level.cloud), bool)

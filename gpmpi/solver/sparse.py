@@ -17,6 +17,7 @@ from gpmpi.linear.least_squares import REDUCTION, Choice, LeastSquares
 from gpmpi.parallel.collective import anywhere, total
 from gpmpi.progress import Progress
 from gpmpi.solver.bordered import Bordered
+from gpmpi.solver.contrasts import stiffnesses
 from gpmpi.solver.elimination import eliminate, log_pivots
 from gpmpi.solver.level import Level
 from gpmpi.solver.measurement import Derivatives, Measurement
@@ -75,7 +76,8 @@ class SparseMethod:
         self._sparsity = sparsity if folds else None  # Otherwise it would never be used again.
         measurement = Measurement(level, linearisation.tangents, self._local_sizes, folds)
         kernels = _tightened(self._kernels) if level.is_refined else self._kernels
-        prior = Prior(level, sparsity, measurement, kernels, plan.floors)
+        by_zone = stiffnesses(level, linearisation.tangents)
+        prior = Prior(level, sparsity, measurement, kernels, plan.floors, by_zone)
         self.nonzeros = prior.nonzeros
         return prior
 
@@ -105,9 +107,8 @@ class SparseMethod:
         checked = level.model.floating or level.model.evolution  # For whether a solution exists.
         is_read = bool(checked or not level.is_linear)
         if linearisation.constraints is not None and not is_read:
-            reads = np.delete(
-                linearisation.constraints.on_entries, level.layout.value_index, axis=1
-            )
+            values = level.layout.value_index[level.layout.support]
+            reads = np.delete(linearisation.constraints.on_entries, values, axis=1)
             is_read = anywhere(level.comm, reads.any())
         return self._plan.study.folds and is_read
 

@@ -10,8 +10,8 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import predict
+from gpmpi.language.definitions import reading
 from gpmpi.language.formula import Formula
-from gpmpi.language.scope import reading
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, Route, together, total
 from gpmpi.results.solution import Solution
@@ -57,7 +57,7 @@ def _from_result(level: Level, earlier: Solution, name: str) -> Floats:
     functionals = level.layout.functionals[level.model.unknowns.index(name)]
     smooth_enough = tuple(each for each in functionals if field.kernel.admits(each.order))
     region = earlier.model.region
-    coordinates = np.clip(level.cloud.coordinates, region.low, region.high)
+    coordinates = np.clip(level.nudged, region.low, region.high)
     route = Route(level.comm, cloud.home(cloud.metric(coordinates)))
     (found,) = predict(cloud, [field], [smooth_enough], route.send(coordinates))
     return np.pad(route.answer(found), [(0, 0), (0, len(functionals) - len(smooth_enough))])
@@ -73,7 +73,7 @@ def _from_expression(level: Level, expression: Expr, name: str) -> Floats:
                 Add(*(c * model.scope.derivatives(expression, orders) for orders, c in each.terms))
                 for each in functionals
             ]
-        table = model.scope.evaluate(Formula(terms), model.at_time(level.cloud.coordinates, 0.0))
+        table = model.scope.evaluate(Formula(terms), model.at_time(level.nudged, 0.0))
         if not np.isfinite(table[:, 0]).all():
             point = np.flatnonzero(~np.isfinite(table[:, 0]))[0]
             where = model.region.describe(level.cloud.coordinates[point])
@@ -105,12 +105,17 @@ def boundary_means(level: Level) -> Floats:
     for group, tangent in zip(level.groups, level.tangents(level.state()), strict=True):
         rule = group.rule
         is_value = [variable.functional.order == 0 for variable in rule.variables]
+        if len(rule.zones) > 1:
+            continue
         slopes = tangent.jacobian[:, : rule.conditions, is_value]
+        unknowns = [
+            variable.unknown for variable in rule.variables if variable.functional.order == 0
+        ]
         with np.errstate(all="ignore"):
             constants = -tangent.residual[:, : rule.conditions, None] / slopes
         usable = np.isfinite(constants) & (np.count_nonzero(slopes, axis=2) == 1)[..., None]
-        sums[0] += np.where(usable, constants, 0.0).sum(axis=(0, 1))
-        sums[1] += usable.sum(axis=(0, 1))
+        sums[0, unknowns] += np.where(usable, constants, 0.0).sum(axis=(0, 1))
+        sums[1, unknowns] += usable.sum(axis=(0, 1))
     added, count = total(level.comm, sums)
     return added / np.maximum(count, 1)
 

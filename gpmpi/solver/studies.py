@@ -42,7 +42,7 @@ def _steady(model: Model, dense: bool) -> Study:
     if model.order(model.equations) > 2:
         neighbours *= 2
     study = Study(neighbours, reach=2 * neighbours)
-    interior = model.rule(())
+    interior = model.inner_rule
     saves = len(interior.variables) > len(model.unknowns) + len(interior.labels)
     # Observations read derivatives too. In 1-D a new factor costs more than measuring them all.
     if saves and model.dimension > 1 and not (dense or model.observations):
@@ -76,7 +76,7 @@ def _inverse(model: Model, study: Study) -> Study:
         return study
     # Smooth priors on a coefficient and on the solution would count the same smoothness twice.
     study = replace(study, smoothness=1.5)
-    if len(model.rule(()).variables) > _MANY_FUNCTIONALS:
+    if len(model.inner_rule.variables) > _MANY_FUNCTIONALS:
         study = replace(study, neighbours=2 * study.neighbours // 3, supernode=8)
     return study
 

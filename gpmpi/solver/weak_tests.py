@@ -80,15 +80,20 @@ class Modes(NamedTuple):
     held: Flags
 
 
+def orthonormal(comm: Comm, weights: Floats, basis: Floats) -> Floats:
+    """Return the combinations of a basis that are so in the mean over some nodes. Collective."""
+    weighted = basis * weights[:, None] / (comm.allreduce(weights.sum()) or 1.0)
+    sizes, vectors = np.linalg.eigh(total(comm, weighted.T @ basis))
+    distinct = sizes > _DEPENDENT * sizes[-1]
+    return vectors[:, distinct] / np.sqrt(sizes[distinct])
+
+
 class Span:
     """The polynomials that a region tells apart, given the ``basis`` at its nodes. Collective."""
 
     def __init__(self, comm: Comm, nodes: Nodes, basis: Floats, degree: int) -> None:
         self._comm = comm
-        weighted = basis * nodes.weights[:, None] / comm.allreduce(nodes.weights.sum())
-        sizes, vectors = np.linalg.eigh(total(comm, weighted.T @ basis))
-        distinct = sizes > _DEPENDENT * sizes[-1]
-        self.orthonormal = vectors[:, distinct] / np.sqrt(sizes[distinct])
+        self.orthonormal = orthonormal(comm, nodes.weights, basis)
         dimension = nodes.coordinates.shape[1]
         graded = _powers(dimension, degree) @ (1 + _UNEQUAL * np.arange(dimension))
         self._costs = _COST_OF_A_DEGREE**graded

@@ -4,6 +4,7 @@ A point's global index is its place on the curve, so it is the same on any numbe
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -11,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpmpi.arrays import Flags, Floats, Ints
+from gpmpi.arrays import Flags, Floats, Indices, Ints
 from gpmpi.parallel.collective import Comm, Route, offsets
 from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.parallel.sorting import sorted_places
@@ -24,12 +25,12 @@ _BOXES_PER_RANK = 16
 
 
 class Barrier(Protocol):
-    """The gaps in a domain, in its own coordinates."""
+    """The gaps in a domain, in its own coordinates. With ``zones``, only those in each one's own."""
 
-    def near(self, coordinates: Floats, radius: Floats) -> Flags:
+    def near(self, coordinates: Floats, radius: Floats, zones: Indices | None = None) -> Flags:
         """Tell which points may have a gap within ``radius``."""
 
-    def blocks(self, a: Floats, b: Floats) -> Flags:
+    def blocks(self, a: Floats, b: Floats, zones: Indices | None = None) -> Flags:
         """Tell for each i whether a gap lies between a[i] and b[i]."""
 
 
@@ -42,6 +43,7 @@ class Metric:
     side: float
     period: Floats  # In the new coordinates; infinite where there is none.
     barrier: Barrier | None = None
+    zones_of: Callable[[Floats], Indices] | None = None  # Given coordinates, if there are several.
 
     @classmethod
     def of_box(
@@ -51,6 +53,7 @@ class Metric:
         lengthscale: Floats,
         periodic: Flags | None = None,
         barrier: Barrier | None = None,
+        zones_of: Callable[[Floats], Indices] | None = None,
     ) -> "Metric":
         """Return the metric for the box with corners ``low`` and ``high``.
 
@@ -59,7 +62,7 @@ class Metric:
         unit = np.asarray(lengthscale, float) / np.max(lengthscale)
         extent = (high - low) / unit
         period = np.where(False if periodic is None else periodic, extent, np.inf)
-        return cls(low, unit, float(extent.max()) or 1.0, period, barrier)
+        return cls(low, unit, float(extent.max()) or 1.0, period, barrier, zones_of)
 
     @property
     def curve(self) -> Curve:
@@ -81,12 +84,19 @@ class Cloud:
         offsets: Rank r has the global indices from ``offsets[r]`` up to ``offsets[r + 1]``.
         start: The global index of this rank's first point.
         count: The number of points on all ranks; ``len`` gives the number on this one.
+        zones: Each point's, if there are several. Only points of one zone are neighbours.
         tree: Over this rank's ``points``.
     """
 
     def __init__(
-        self, comm: Comm, metric: Metric, coordinates: Floats, keys: Ints | None = None
+        self,
+        comm: Comm,
+        metric: Metric,
+        coordinates: Floats,
+        keys: Ints | None = None,
+        zones: Indices | None = None,
     ) -> None:
+        self.zones = zones
         self.comm = comm
         self.metric = metric
         self.coordinates = coordinates
@@ -123,7 +133,19 @@ class Cloud:
 
     def subset(self, keep: Flags) -> "Cloud":
         """Return some of the points, left on their ranks. Collective."""
-        return Cloud(self.comm, self.metric, self.coordinates[keep], self.keys[keep])
+        zones = None if self.zones is None else self.zones[keep]
+        return Cloud(self.comm, self.metric, self.coordinates[keep], self.keys[keep], zones)
+
+    @property
+    def own_zones(self) -> Indices:
+        """The ``zones``, which are 0 if there is just one."""
+        return np.zeros(len(self), np.int32) if self.zones is None else self.zones
+
+    def zones_at(self, coordinates: Floats, zones: Indices | None = None) -> Indices | None:
+        """Return the zones to search for these places, if it has several. They may be given."""
+        if self.zones is None or self.metric.zones_of is None:
+            return None
+        return self.metric.zones_of(coordinates) if zones is None else zones
 
     def ghosts(self, indices: NDArray[np.integer]) -> Ghosts:
         """Return the exchange that brings the rows of these global indices. Collective."""

@@ -50,13 +50,15 @@ def _search(
     earliest: Floats,
     queries: Floats,
     before: Floats,
+    zones: Floats,
     bounds: Floats,
     count: int,
 ) -> tuple[Ints, Indices, Floats]:
     """Return the sizes of the lists, and their indices and squared distances end to end.
 
     Query q sees the points within the squared distance bounds[q] whose ``place`` is below
-    before[q]. ``earliest`` is the least place in each node.
+    before[q]. ``earliest`` is the least place in each node. If ``place`` has further columns, they
+    hold a point's zone and its negative, and the query sees only those of zones[q].
     """
     sizes = np.zeros(len(queries), np.int64)
     indices = np.empty(len(queries) * count, np.int32)
@@ -64,6 +66,7 @@ def _search(
     nodes = np.empty(STACK, np.int64)
     gaps = np.empty(STACK)
     low, high, first, leaves, period = tree.low, tree.high, tree.first, tree.leaves, tree.period
+    is_zoned = place.shape[1] > 1
     base = 0  # The query's list runs from base to end, nearest first.
     for q in range(len(queries)):
         bound = bounds[q]
@@ -74,6 +77,8 @@ def _search(
             top -= 1
             node = nodes[top]
             if gaps[top] > bound or earliest[node, 0] >= before[q]:
+                continue
+            if is_zoned and not earliest[node, 1] <= zones[q] <= -earliest[node, 2]:
                 continue
             if node < leaves:
                 left = box_separation(low, high, 2 * node, queries, q, period)
@@ -86,6 +91,8 @@ def _search(
             for i in range(first[node - leaves], first[node - leaves + 1]):
                 square = separation(points, i, queries, q, period)
                 if (square > bound) | (place[i, 0] >= before[q]):
+                    continue
+                if is_zoned and place[i, 1] != zones[q]:
                     continue
                 if end < base + count:
                     end += 1
@@ -108,14 +115,15 @@ def _search(
 def _local(
     cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int
 ) -> tuple[Ints, Indices, Floats]:
-    """Search this rank's points; a query is its coordinates, ``before`` and a squared radius."""
+    """Search this rank's points; a query is coordinates, a zone, ``before`` and a squared radius."""
     parts = []
     for chunk in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
-        centres = chunk[:, :-2].copy()
-        before = chunk[:, -2].copy()
-        bounds = chunk[:, -1].copy()
+        centres = chunk[:, :-3].copy()
+        zones, before, bounds = chunk[:, -3:].T.copy()
         parts.append(
-            _search(cloud.tree, cloud.points, place, earliest, centres, before, bounds, count)
+            _search(
+                cloud.tree, cloud.points, place, earliest, centres, before, zones, bounds, count
+            )
         )
     sizes, indices, squares = (np.concatenate(column) for column in zip(*parts, strict=True))
     return sizes, indices + np.int32(cloud.start), squares
@@ -163,19 +171,23 @@ def nearest(
     count: int,
     radius: Floats | float = np.inf,
     earlier: tuple[Ints, NDArray[np.integer]] | None = None,
+    zones: Indices | None = None,
 ) -> Neighbours:
     """Return up to ``count`` points of the cloud within ``radius`` of each of ``points``.
 
     All is in the cloud's metric, and ties go to the lower index. With ``earlier`` = (place,
     before), query i sees only points whose place is below before[i]; ``place`` has an entry for
-    each of this rank's points. Collective: each rank asks its own queries, and they cost least at
+    each of this rank's points. With ``zones`` it sees only those in zones[i].
+    Collective: each rank asks its own queries, and they cost least at
     their home rank.
     """
     place, before = earlier or (np.zeros(len(cloud)), np.ones(len(points)))
     places = place.astype(np.float64)[:, None]
+    if zones is not None:
+        places = np.column_stack([places, cloud.own_zones, -cloud.own_zones])
     earliest = node_minima(cloud.tree.first, places)
     bounds = np.broadcast_to(np.square(radius), len(points))
-    queries = np.column_stack([points, before, bounds])
+    queries = np.column_stack([points, 0 * before if zones is None else zones, before, bounds])
     sizes, indices, squares = _local(cloud, places, earliest, queries, count)
     offsets = starts(sizes)
     full = sizes == count  # For these, other ranks need look only as far as the last point found.

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpmpi.arrays import Flags, Floats, Ints, starts
+from gpmpi.arrays import Flags, Floats, Indices, Ints, starts
 from gpmpi.parallel.collective import anywhere
 from gpmpi.spatial.cloud import Cloud, Metric
 from gpmpi.spatial.neighbours import Neighbours, nearest
@@ -17,27 +17,31 @@ _SPARE = 16
 _MOST_GROWTH = 1.5
 
 
-def hidden(metric: Metric, a: Floats, b: Floats) -> Flags:
+def hidden(metric: Metric, a: Floats, b: Floats, zones: Indices | None) -> Flags:
     """Tell which pairs of points, given in the metric, a gap separates. Not collective."""
     assert metric.barrier is not None
-    return metric.barrier.blocks(a * metric.unit + metric.origin, b * metric.unit + metric.origin)
+    start, end = (points * metric.unit + metric.origin for points in (a, b))
+    return metric.barrier.blocks(start, end, zones)
 
 
-def near_a_gap(metric: Metric, points: Floats, radius: Floats) -> Flags:
+def near_a_gap(metric: Metric, points: Floats, radius: Floats, zones: Indices | None) -> Flags:
     """Tell which points, given in the metric, may have a gap within ``radius``. Not collective."""
     assert metric.barrier is not None
-    return metric.barrier.near(points * metric.unit + metric.origin, radius)
+    return metric.barrier.near(points * metric.unit + metric.origin, radius, zones)
 
 
-def _screen(cloud: Cloud, points: Floats, found: Neighbours) -> tuple[Ints, Flags]:
+def _screen(
+    cloud: Cloud, points: Floats, found: Neighbours, zones: Indices | None
+) -> tuple[Ints, Flags]:
     """Return each entry's query, and whether it is hidden from it."""
     query = found.queries
-    at_risk = near_a_gap(cloud.metric, points, found.radius)
+    at_risk = near_a_gap(cloud.metric, points, found.radius, zones)
     tested = np.flatnonzero(at_risk[query])
     halo = cloud.ghosts(found.indices[tested])
     blocked = np.zeros(len(query), bool)
     others = halo.extend(cloud.points)[halo.sites]
-    blocked[tested] = hidden(cloud.metric, points[query[tested]], others)
+    own = None if zones is None else zones[query[tested]]
+    blocked[tested] = hidden(cloud.metric, points[query[tested]], others, own)
     return query, blocked
 
 
@@ -47,12 +51,13 @@ def nearest_visible(
     count: int,
     radius: Floats | float = np.inf,
     earlier: tuple[Ints, NDArray[np.integer]] | None = None,
+    zones: Indices | None = None,
 ) -> Neighbours:
     """Like ``nearest``, but pass over points that the metric's barrier hides. Collective."""
-    found = nearest(cloud, points, count, radius, earlier)
+    found = nearest(cloud, points, count, radius, earlier, zones)
     if cloud.metric.barrier is None:
         return found
-    query, blocked = _screen(cloud, points, found)
+    query, blocked = _screen(cloud, points, found, zones)
     again = np.unique(query[blocked])
     if not anywhere(cloud.comm, len(again) > 0):
         return found
@@ -61,8 +66,9 @@ def nearest_visible(
     if earlier is not None:
         place, before = earlier
         earlier = place, before[again]
-    wider = nearest(cloud, points[again], _SURPLUS * count + _SPARE, radii, earlier)
-    which, blocked = _screen(cloud, points[again], wider)
+    zones = None if zones is None else zones[again]
+    wider = nearest(cloud, points[again], _SURPLUS * count + _SPARE, radii, earlier, zones)
+    which, blocked = _screen(cloud, points[again], wider, zones)
     visible_so_far = np.append(0, np.cumsum(~blocked))
     place_in_list = visible_so_far[1:] - visible_so_far[wider.starts[which]]  # From 1.
     keep = ~blocked & (place_in_list <= count)

@@ -27,7 +27,10 @@ def resolution_checked(stepper: Stepper, moment: Moment) -> Moment:
     fields = stepper.method.fields(moment.state)
     fields = [replace(field, values=field.values[keep]) for field in fields]
     wanted = [field.functionals[:1] for field in fields]
-    found = np.hstack(predict(level.cloud.subset(keep), fields, wanted, level.cloud.coordinates))
+    cloud = level.cloud
+    found = np.hstack(
+        predict(cloud.subset(keep), fields, wanted, cloud.coordinates, zones=cloud.zones)
+    )
     errors = level.rms(found - moment.state.values) / _HALVING
     if stepper.in_amplitudes(errors) > _UNRESOLVED * clock.size:
         raise ConvergenceError("it varies faster than the points can follow")

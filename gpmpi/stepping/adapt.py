@@ -27,7 +27,7 @@ def wanted_spacing(level: Level, fields: list[Field]) -> Floats:
     dimension = level.model.dimension
     axes = np.eye(dimension, dtype=int).tolist()
     gradient = tuple(Functional.derivative(tuple(axis)) for axis in axes)
-    slopes = predict(cloud, fields, [gradient] * len(fields), cloud.coordinates)
+    slopes = predict(cloud, fields, [gradient] * len(fields), cloud.coordinates, zones=cloud.zones)
     steepness = sum(
         np.linalg.norm(slope * cloud.metric.unit, axis=1) / field.kernel.amplitude
         for slope, field in zip(slopes, fields, strict=True)

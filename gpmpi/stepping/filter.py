@@ -39,7 +39,7 @@ def _net_transport(stages: Stages, group: Group, jacobian: Floats, unknown: int)
     amplitudes = stages.method.amplitudes
     spacing = level.spacing[group.points, None]
     net = np.zeros(jacobian.shape[:2])
-    for v, (other, functional, _) in enumerate(group.rule.variables):
+    for v, (other, functional, _, _) in enumerate(group.rule.variables):
         if not (functional.order and orders[other]):
             continue
         slope = np.abs(jacobian[..., v]) * amplitudes[other] / amplitudes[unknown]
@@ -64,12 +64,14 @@ def transport_rates(
         jacobian = once.jacobian[:, group.rule.conditions :]
         # What grows with the rate is the coefficient of the highest time derivative.
         growth = np.abs(twice.jacobian[:, group.rule.conditions :] - jacobian)
-        owners = [variable.unknown for variable in group.rule.variables]
-        for unknown, order in enumerate(orders):
-            mass = growth[..., owners.index(unknown)] / (max(2**order - 1, 1) * rate**order)
+        for v, (unknown, functional, _, twin) in enumerate(group.rule.variables):
+            if functional.order:
+                continue
+            order = orders[unknown]
+            mass = growth[..., v] / (max(2**order - 1, 1) * rate**order)
             net = _net_transport(stages, group, jacobian, unknown)
             speed = (net / np.where(mass > 0, mass, np.inf)) ** (1 / max(order, 1))
-            rates[group.points, unknown] = np.nan_to_num(speed.max(axis=1, initial=0.0))
+            rates[group.points + twin, unknown] = np.nan_to_num(speed.max(axis=1, initial=0.0))
     return rates
 
 

@@ -62,7 +62,7 @@ def _reads(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
         elif jet and jet.field in scope.sources:
             axes = scope.sources[jet.field].axes
             reads[node] = Reads(time=len(space) in axes, place=min(axes) < len(space))
-        elif node in space or (node.is_Symbol and node.name.startswith("normal:")):
+        elif node in space or (node.is_Symbol and node.name.startswith(("normal:", "region:"))):
             reads[node] = Reads(place=True)
         else:
             reads[node] = Reads(time=node == time, unknown=node.is_Symbol and node != time)

@@ -26,7 +26,8 @@ def initial_values(level: Level) -> tuple[Floats, Floats]:
         evolution.initial.get(jet, model.guess.get(jet.field, S.Zero)) for jet in jets
     )
     with together(level.comm):
-        values = model.scope.evaluate(formula, model.at_time(level.cloud.coordinates, 0.0))
+        values = model.scope.evaluate(formula, model.at_time(level.nudged, 0.0))
+        values[~level.layout.support[:, [model.unknowns.index(jet.field) for jet in jets]]] = 0.0
         if not np.isfinite(values).all():
             point, _ = np.argwhere(~np.isfinite(values))[0]
             where = model.region.describe(level.cloud.coordinates[point])

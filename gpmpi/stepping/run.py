@@ -166,7 +166,9 @@ class Run:
         by_level = [kernels[unknown] for unknown, _ in self._evolution.levels]
         columns = value_fields(by_level, values, self._plan.reach)
         wanted = [each.functionals for each in columns]
-        values = np.hstack(predict(old.cloud, columns, wanted, level.cloud.coordinates))
+        values = np.hstack(
+            predict(old.cloud, columns, wanted, level.cloud.coordinates, zones=level.cloud.zones)
+        )
         stepper = self._stepper_on(level, kernels)
         try:
             state = level.predicted(old.cloud, old.fields, constants)

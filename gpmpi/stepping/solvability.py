@@ -172,7 +172,7 @@ class Solvability:
         clock = moment.clock
         level = stepper.level.at_stage(clock.time, 1 / self._step, moment.values)
         sizes = np.abs(moment.state.entries)
-        sizes[level.layout.value_index[:, self._evolving]] = 0.0
+        sizes[level.layout.value_index[level.layout.support & self._evolving]] = 0.0
         amplitudes = clock.size * stepper.method.amplitudes * self._evolving
         usual = level.sizes(level.cloud.metric.side, amplitudes)
         return imbalances(level, moment.state, np.maximum(sizes, usual))

@@ -1,0 +1,117 @@
+"""Point, line and surface sources. Not collective.
+
+With one argument, ``delta`` lies on a surface, or at a point of a line. That is an interface at
+which the flux jumps, and is exact. With more, it is a Gaussian so narrow that only the solution
+within a few of its widths can tell.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from sympy import Add, Expr, Mul, S, Symbol
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
+from gpmpi.geometry.cells import grid
+from gpmpi.geometry.region import Region
+from gpmpi.geometry.sequences import kronecker
+from gpmpi.language.algebra import number
+from gpmpi.language.calculus import partial
+from gpmpi.language.scope import Scope
+from gpmpi.language.symbols import Delta, exp, nodes, substitute, symbols_in
+
+# By the number of arguments: a Gaussian's deviation, as a share of the domain's shortest side. Each
+# halving costs 200 points in the plane, and 1,000 in space.
+_WIDTHS = {1: 3e-4, 2: 3e-4, 3: 2e-3}
+_DIRECTIONS = 500  # In an octant, to find how much of a source on the boundary is in the domain.
+
+
+class Sheet(NamedTuple):
+    """A source of this ``strength`` times delta(``gap``)."""
+
+    gap: Expr
+    strength: Expr
+
+
+def _merged(residual: Expr) -> Expr:
+    """Write a product of deltas as one."""
+    products = {}
+    for node in nodes([residual]):
+        deltas = [factor for factor in node.args if isinstance(factor, Delta)]
+        if node.is_Mul and len(deltas) > 1:
+            others = (factor for factor in node.args if factor not in deltas)
+            products[node] = Mul(*others, Delta(*(gap for delta in deltas for gap in delta.args)))
+    return substitute([residual], products)[0]
+
+
+def _share_inside(region: Region, place: Floats, width: float) -> float:
+    dimension = len(place)
+    directions = ndtri((1 + kronecker(1 + np.arange(_DIRECTIONS), dimension)) / 2)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    around = (grid([np.array([-1.0, 1.0])] * dimension)[:, None] * directions).reshape(
+        -1, dimension
+    )
+    return float(region.contains(place + width * around).mean())
+
+
+def _gaussian(scope: Scope, region: Region, gaps: Sequence[Expr]) -> Expr:
+    coordinates = scope.coordinates[: len(region.names)]
+    slopes = [partial(list(gaps), symbol) for symbol in coordinates]
+    if symbols_in(slope for column in slopes for slope in column) or len(gaps) > max(_WIDTHS):
+        raise InputError("a point source needs arguments like those of delta(x - 0.4, y).")
+    matrix = np.array(slopes, float).T
+    if np.linalg.matrix_rank(matrix) < len(gaps):
+        raise InputError("the arguments of delta() must read different coordinates.")
+    width = _WIDTHS[len(gaps)] * float((region.high - region.low).min())
+    share = 1.0
+    if len(gaps) == len(coordinates):
+        offsets = np.array(substitute(gaps, dict.fromkeys(coordinates, S.Zero)), float)
+        place = np.linalg.solve(matrix, -offsets)
+        if not region.contains(place[None])[0]:
+            raise InputError(f"the source at {region.describe(place)} is outside the domain.")
+        share = _share_inside(region, place, width)
+    deviations = width * np.linalg.norm(matrix, axis=1)
+    exponent = Add(
+        *(number(-0.5 / each**2) * gap**2 for gap, each in zip(gaps, deviations, strict=True))
+    )
+    return number(1 / (share * np.prod(math.sqrt(2 * math.pi) * deviations))) * exp(exponent)
+
+
+def without_deltas(
+    scope: Scope, region: Region, residual: Expr, on_boundary: bool = False
+) -> tuple[Expr, list[Sheet]]:
+    """Return a residual with Gaussians for its point sources, and its sheets apart.
+
+    Raises InputError for a source that moves, or that the residual is not linear in.
+    """
+    residual = _merged(residual)
+    deltas = {
+        node: Symbol(f"delta:{k}")
+        for k, node in enumerate(nodes([residual]))
+        if isinstance(node, Delta)
+    }
+    if not deltas:
+        return residual, []
+    (named,) = substitute([residual], dict(deltas))
+    sheets = []
+    standing: dict[Expr, Expr] = {}
+    for delta, symbol in deltas.items():
+        if not scope.is_in_space(delta) or not symbols_in([delta]):
+            raise InputError(
+                "delta() takes the coordinates of space, at a place that is fixed and known. For a "
+                "pulse use where() on the time, and for a source that moves a narrow Gaussian."
+            )
+        (strength,) = partial([named], symbol)
+        if symbols_in([strength]) & set(deltas.values()):
+            raise InputError("delta() must be a factor of a term, and not inside a function.")
+        if on_boundary and len(delta.args) >= len(region.names):
+            raise InputError("on the boundary, delta() takes only the coordinates along it.")
+        if len(delta.args) == 1 and not on_boundary:
+            sheets.append(Sheet(delta.args[0], strength))
+            standing[symbol] = S.Zero
+        else:
+            standing[symbol] = _gaussian(scope, region, delta.args)
+    return substitute([named], standing)[0], sheets

@@ -11,12 +11,12 @@ from gpmpi.progress import Progress
 from gpmpi.refinement.cycles import Reached, Refinement
 from gpmpi.refinement.goal import Goal
 from gpmpi.refinement.growth import grown
+from gpmpi.refinement.placement import graded_once
 from gpmpi.refinement.verdict import comparisons, outputs_share, shortfall
 from gpmpi.results.claims import Claim
 from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.results.storage import write
-from gpmpi.solver.discretise import with_losses
 from gpmpi.solver.extrapolation import whole_error
 from gpmpi.solver.forward import Climb, checked
 from gpmpi.solver.level import Level
@@ -127,7 +127,7 @@ class SteadyRun:
     def _inverse(self) -> Solution:
         from gpmpi.inference.solve import infer
 
-        level = with_losses(self.level)
+        level = graded_once(self.level, self.plan)
         return self._solution(level, infer(level, self.plan, self.progress), [])
 
     def __call__(self) -> Solution:

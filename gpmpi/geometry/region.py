@@ -21,6 +21,7 @@ from gpmpi.inputs.shapes import Domain
 
 _PROBES = 512  # Enough to see that an ordinary domain spans most of its outer shape.
 _POINTS_ACROSS = 16.0  # The fewest that a thin body should get, if there are points to spare.
+_GRAIN = 1.2  # Spacings.
 _WIDENING_ROUNDS = 30  # Widening a thin axis also widens the spacing, so it is repeated.
 _LEAST_ROUNDING = 1e-9  # Of the extent: forgiven even where the coordinates are exact.
 _MOST_ROUNDING = 1e-6  # Of the extent: no more is forgiven, however far away the origin is.
@@ -109,13 +110,14 @@ def _even_unit(extent: Floats, names: list[str], count: int) -> Floats:
 class Region:
     """An outer shape less its holes. It does not change once built, and nothing is collective.
 
-    It is made for about ``count`` points.
+    It is made for about ``count`` points, which go where they are needed unless ``is_laid``.
     Raises InputError for a domain that cannot be read, is empty, or has clashing names.
 
     Attributes:
         names: The coordinates.
         low, high: The bounds of the outer shape, or of what is left of it if the holes take most.
         unit: The length along each axis that counts as 1 when points are spaced.
+        grain: The width of the narrowest peak that laid points resolve, or else 0.
         parts: The outer shape's parts; the holes from ``first_hole`` on; [domain.parts] from
             ``first_selected`` on; and the interfaces from ``first_interface`` on.
         regions: Those of [domain.regions] or else of a mesh, which may overlap, by name.
@@ -127,7 +129,7 @@ class Region:
         flaw: Why no problem can be solved on it, or None.
     """
 
-    def __init__(self, domain: Domain, reader: Reader, count: int) -> None:
+    def __init__(self, domain: Domain, reader: Reader, count: int, is_laid: bool = False) -> None:
         outer, outer_groups, meshed = reader.outer(domain)
         dimension = len(outer.low)
         self.is_box: Final = domain.box is not None
@@ -173,12 +175,13 @@ class Region:
         extent = self.high - self.low
         unit = np.ones(dimension) if self.is_cloud else _even_unit(extent, self.names, count)
         self.unit: Final[Floats] = unit
+        self.grain: Final = is_laid * _GRAIN * float(extent.prod() / count) ** (1 / dimension)
 
-    def divided(self, zones: Zones, interfaces: list[tuple[int, int]]) -> "Region":
-        """Return the domain with these zones, and a part for each pair of them that meet."""
+    def divided(self, zones: Zones, interfaces: dict[tuple[int, int], str]) -> "Region":
+        """Return the domain with these zones, and a named part for each pair of them that meet."""
         whole = copy(self)
-        parts = [*self.parts, *(f"interface {k + 1}" for k in range(len(interfaces)))]
-        vars(whole).update(zones=zones, interfaces=interfaces, parts=parts)
+        parts = [*self.parts, *interfaces.values()]
+        vars(whole).update(zones=zones, interfaces=list(interfaces), parts=parts)
         for derived in ("surfaces", "_walls", "_across"):
             vars(whole).pop(derived, None)
         return whole

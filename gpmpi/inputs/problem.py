@@ -332,6 +332,14 @@ class Problem(Tuning):
         return self._folder
 
     @property
+    def is_laid(self) -> bool:
+        """Whether the points lie as its keys or its method have them, and not graded to features."""
+        points = self.points
+        is_dense = self.solver.method == "dense" or self.kernel.family == "gaussian"
+        keys = points.layout or points.density or points.boundary
+        return bool(keys or is_dense or self.time or self.solver.steps)
+
+    @property
     def arrays(self) -> dict[str, np.ndarray]:
         """The definitions that are given as values on a grid."""
         return {name: value for name, value in self.define.items() if isinstance(value, np.ndarray)}

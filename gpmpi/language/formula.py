@@ -25,6 +25,12 @@ def _erf(x: Floats) -> Floats:
     return erf(x)
 
 
+def exp1(x: Floats) -> Floats:
+    from scipy import special
+
+    return special.exp1(x)
+
+
 def _power(base: Floats, exponent: Floats) -> Floats:
     """Return base^exponent, by multiplying for the common cubes and fourth powers."""
     if np.ndim(exponent) == 0 and exponent in (3, 4):
@@ -52,6 +58,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Pow": _power,
+    "peak": np.exp,
+    "exp1": exp1,
     # A condition is 1 or 0, or NaN if what it compares is.
     "Positive": lambda g: np.heaviside(g, 0.0),
     "Negation": lambda condition: 1 - condition,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sympy import Expr
 
-from gpmpi.language.formula import FUNCTIONS, constant
+from gpmpi.language.formula import FUNCTIONS, constant, exp1
 
 
 class Interval(NamedTuple):
@@ -126,6 +126,8 @@ _OPERATIONS: dict[str, Callable[..., Interval]] = {
     "Add": lambda *terms: reduce(_sum, terms),
     "Mul": lambda *factors: reduce(_product, factors),
     "Pow": _power,
+    "exp1": lambda x: hull(exp1(x.low), exp1(x.high)),
+    "peak": partial(_monotone, "exp"),
     "Positive": lambda g: Interval(np.heaviside(g.low, 0.0), np.heaviside(g.high, 0.0)),
     "Negation": lambda condition: Interval(1 - condition.high, 1 - condition.low),
     "Both": lambda *conditions: reduce(_product, conditions),

@@ -140,6 +140,7 @@ class Scope:
         self.renew()
         self._names: dict[str, Value] = {"pi": number(math.pi)}
         self._names |= {symbol.name: symbol for symbol in self.coordinates}
+        self.known_parts: Mapping[str, Expr] = {}
         self.regions: dict[str, Callable[[Floats], Flags]] = {}
         self.reductions: dict[Symbol, Reduction] = {}
         self._origin = ""  # The label of the text being read.
@@ -174,6 +175,21 @@ class Scope:
         ]
         self.differentiated: list[tuple[Expr, int, str]] = []
         self.fluxes: list[tuple[Expr, int, str]] = []
+
+    def _rename(self, known_parts: Mapping[str, Expr]) -> None:
+        """Let each unknown's name stand for its field plus its known part, in definitions too."""
+        for name in self.unknowns:
+            field = Jet(name, (0,) * len(self.coordinates)).symbol
+            self._names[name] = field + known_parts.get(name, S.Zero)
+        for name, tree in self._definitions.trees.items():
+            if jets_in(algebra.entries(self._names[name]), self.unknowns):
+                self._names[name] = self._build(tree)
+
+    def take_out(self, known_parts: Mapping[str, Expr]) -> None:
+        """From now on, let the fields be what is left of the unknowns without these parts."""
+        self.known_parts = known_parts
+        if known_parts:
+            self._rename(known_parts)
 
     def _read(
         self,
@@ -413,7 +429,7 @@ class Scope:
                 )
             if Where in kinds:
                 self.differentiated.append((entry, axis, self._origin))
-            if entry.args and jets_in([entry], self.unknowns):
+            if entry.args and jets_in([entry], self.unknowns) and not self.known_parts:
                 self.fluxes.append((entry, axis, self._origin))
         return each(self._along[axis], value)
 

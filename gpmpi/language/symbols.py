@@ -132,6 +132,17 @@ class exp(sympy.Function):
         return self
 
 
+class exp1(sympy.Function):
+    """The exponential integral E₁, which is the well function."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -exp(-self.args[0]) / self.args[0]
+
+
+class peak(exp):
+    """The exponential in a Gaussian that stands for a delta."""
+
+
 def nodes(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Yield each distinct subexpression once, after its arguments."""
     seen: set[Expr] = set()

@@ -22,19 +22,17 @@ class Unexpanded(Scope):
     """Reads what a ``scope`` has read already, with a symbol for each derivative in space.
 
     ``standing`` says what each symbol is the derivative of. That holds no such symbols itself,
-    but its entry in ``written`` does.
+    but its entry in ``written`` does. If it is ``bare``, an unknown has no known part.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, bare: bool = False) -> None:
         vars(self).update(vars(scope))
         self.standing: dict[Symbol, Standing] = {}
         self.written: dict[Symbol, Expr] = {}
         self._symbols: dict[Standing, Symbol] = {}
         self._functions = self._builtins()
         self._names = dict(self._names)
-        for name, tree in self._definitions.trees.items():
-            if jets_in(algebra.entries(self._names[name]), self.unknowns):
-                self._names[name] = self._build(tree)
+        self._rename({} if bare else self.known_parts)
 
     def expanded(self, expression: Expr) -> Expr:
         """Return the expression with its standing derivatives carried out."""

@@ -1,8 +1,8 @@
 """Point, line and surface sources. Not collective.
 
 With one argument, ``delta`` lies on a surface, or at a point of a line. That is an interface at
-which the flux jumps, and is exact. With more, it is a Gaussian so narrow that only the solution
-within a few of its widths can tell.
+which the flux jumps, and is exact. With more, it has a potential (``potentials.py``), or else is a
+Gaussian so narrow that only the solution within a few of its widths can tell.
 """
 
 import math
@@ -21,11 +21,11 @@ from gpmpi.geometry.sequences import kronecker
 from gpmpi.language.algebra import number
 from gpmpi.language.calculus import partial
 from gpmpi.language.scope import Scope
-from gpmpi.language.symbols import Delta, exp, nodes, substitute, symbols_in
+from gpmpi.language.symbols import Delta, nodes, peak, substitute, symbols_in
 
 # By the number of arguments: a Gaussian's deviation, as a share of the domain's shortest side. Each
 # halving costs 200 points in the plane, and 1,000 in space.
-_WIDTHS = {1: 3e-4, 2: 3e-4, 3: 2e-3}
+_WIDTHS = {1: 3e-4, 2: 3e-4, 3: 1e-2}
 _DIRECTIONS = 500  # In an octant, to find how much of a source on the boundary is in the domain.
 
 
@@ -34,6 +34,27 @@ class Sheet(NamedTuple):
 
     gap: Expr
     strength: Expr
+
+
+class PointSource(NamedTuple):
+    """One of this ``strength`` at a ``place``, and the ``gaussian`` that may stand for its delta.
+
+    The ``weight`` makes up for the share of it that is outside the domain, and for its arguments'
+    scales.
+    """
+
+    place: Floats
+    strength: Expr
+    weight: float
+    gaussian: Expr
+
+
+class Sources(NamedTuple):
+    """A ``residual`` without its ``sheets`` and ``points``."""
+
+    residual: Expr
+    sheets: list[Sheet]
+    points: list[PointSource]
 
 
 def _merged(residual: Expr) -> Expr:
@@ -57,7 +78,8 @@ def _share_inside(region: Region, place: Floats, width: float) -> float:
     return float(region.contains(place + width * around).mean())
 
 
-def _gaussian(scope: Scope, region: Region, gaps: Sequence[Expr]) -> Expr:
+def _source(scope: Scope, region: Region, gaps: Sequence[Expr], strength: Expr) -> PointSource:
+    """Return it, with no place if it has fewer arguments than there are coordinates."""
     coordinates = scope.coordinates[: len(region.names)]
     slopes = [partial(list(gaps), symbol) for symbol in coordinates]
     if symbols_in(slope for column in slopes for slope in column) or len(gaps) > max(_WIDTHS):
@@ -65,25 +87,30 @@ def _gaussian(scope: Scope, region: Region, gaps: Sequence[Expr]) -> Expr:
     matrix = np.array(slopes, float).T
     if np.linalg.matrix_rank(matrix) < len(gaps):
         raise InputError("the arguments of delta() must read different coordinates.")
-    width = _WIDTHS[len(gaps)] * float((region.high - region.low).min())
+    width = max(_WIDTHS[len(gaps)] * float((region.high - region.low).min()), region.grain)
     share = 1.0
+    place = np.empty(0)
     if len(gaps) == len(coordinates):
         offsets = np.array(substitute(gaps, dict.fromkeys(coordinates, S.Zero)), float)
         place = np.linalg.solve(matrix, -offsets)
         if not region.contains(place[None])[0]:
             raise InputError(f"the source at {region.describe(place)} is outside the domain.")
         share = _share_inside(region, place, width)
-    deviations = width * np.linalg.norm(matrix, axis=1)
-    exponent = Add(
-        *(number(-0.5 / each**2) * gap**2 for gap, each in zip(gaps, deviations, strict=True))
-    )
-    return number(1 / (share * np.prod(math.sqrt(2 * math.pi) * deviations))) * exp(exponent)
+    # In coordinates along which the arguments are at right angles, it is round.
+    across = np.linalg.inv(np.linalg.cholesky(matrix @ matrix.T))
+    distances = [
+        Add(*(number(each) * gap for each, gap in zip(row, gaps, strict=True))) for row in across
+    ]
+    weight = float(np.linalg.det(across)) / share
+    height = weight / (math.sqrt(2 * math.pi) * width) ** len(gaps)
+    exponent = number(-0.5 / width**2) * Add(*(distance**2 for distance in distances))
+    return PointSource(place, strength, weight, number(height) * peak(exponent))
 
 
 def without_deltas(
     scope: Scope, region: Region, residual: Expr, on_boundary: bool = False
-) -> tuple[Expr, list[Sheet]]:
-    """Return a residual with Gaussians for its point sources, and its sheets apart.
+) -> Sources:
+    """Take a residual apart. Sources along lines, and on the boundary, become Gaussians.
 
     Raises InputError for a source that moves, or that the residual is not linear in.
     """
@@ -94,9 +121,10 @@ def without_deltas(
         if isinstance(node, Delta)
     }
     if not deltas:
-        return residual, []
+        return Sources(residual, [], [])
     (named,) = substitute([residual], dict(deltas))
     sheets = []
+    points = []
     standing: dict[Expr, Expr] = {}
     for delta, symbol in deltas.items():
         if not scope.is_in_space(delta) or not symbols_in([delta]):
@@ -109,9 +137,11 @@ def without_deltas(
             raise InputError("delta() must be a factor of a term, and not inside a function.")
         if on_boundary and len(delta.args) >= len(region.names):
             raise InputError("on the boundary, delta() takes only the coordinates along it.")
+        standing[symbol] = S.Zero
         if len(delta.args) == 1 and not on_boundary:
             sheets.append(Sheet(delta.args[0], strength))
-            standing[symbol] = S.Zero
+        elif len((source := _source(scope, region, delta.args, strength)).place):
+            points.append(source)
         else:
-            standing[symbol] = _gaussian(scope, region, delta.args)
-    return substitute([named], standing)[0], sheets
+            standing[symbol] = source.gaussian
+    return Sources(substitute([named], standing)[0], sheets, points)

@@ -17,7 +17,7 @@ from gpmpi.language.scope import Scope
 from gpmpi.language.symbols import Delta, Where, jets_in
 from gpmpi.language.unexpanded import Unexpanded
 from gpmpi.model.checks import refuse_normals
-from gpmpi.model.deltas import Sheet, without_deltas
+from gpmpi.model.deltas import PointSource, Sheet, without_deltas
 from gpmpi.model.materials import Materials
 from gpmpi.model.rules import Equation
 
@@ -29,7 +29,8 @@ _ORDINARY = 0.73  # For what a coefficient reads, when only its sign matters.
 class Statement(NamedTuple):
     """One ``component`` of the equation ``text``, which holds in some ``regions`` or else in all.
 
-    The ``sheets`` are left out of its ``residual``. It enters its row with this ``sign``.
+    The ``sheets`` and ``points`` are left out of its ``residual``, and something may have been
+    ``added`` to that. It enters its row with this ``sign``.
     """
 
     label: str
@@ -37,14 +38,19 @@ class Statement(NamedTuple):
     component: int
     residual: Expr
     sheets: list[Sheet]
+    points: list[PointSource]
     regions: list[str] | None
     zones: frozenset[int] = frozenset()
     sign: int = 1
+    added: Expr = S.Zero
+
+    def plus(self, term: Expr) -> "Statement":
+        return self._replace(residual=self.residual + term, added=self.added + term)
 
     def written(self, scope: Unexpanded, region: Region) -> Expr:
-        """Return it with its sign, and with its derivatives left standing."""
+        """Return it with its sign, and its derivatives left standing and nothing added."""
         residual = scope.residuals(self.text)[self.component]
-        return self.sign * without_deltas(scope, region, residual)[0]
+        return self.sign * without_deltas(scope, region, residual).residual
 
 
 type Row = tuple[Statement, ...]  # What is one equation, though it is typed apart for some zones.
@@ -85,8 +91,8 @@ def read_statements(problem: Problem, scope: Scope, region: Region) -> list[Stat
         refuse_normals(label, text, residuals)
         for component, whole in enumerate(residuals):
             with reading(label, text):
-                residual, sheets = without_deltas(scope, region, whole)
-            statements.append(Statement(label, text, component, residual, sheets, regions))
+                sources = without_deltas(scope, region, whole)
+            statements.append(Statement(label, text, component, *sources, regions))
     return statements
 
 
@@ -107,21 +113,27 @@ def _governs(scope: Scope, materials: Materials, statement: Statement) -> tuple[
     return (order, unknown), -1 if traces[unknown] < 0 else 1
 
 
+def placed(materials: Materials, statement: Statement) -> Statement:
+    """Return it with its zones, or raise InputError if it names no region that has any."""
+    if statement.regions is None:
+        return statement._replace(zones=frozenset(range(len(materials))))
+    with reading(statement.label, statement.text):
+        zones = frozenset(zone for name in statement.regions for zone in materials.zones_in(name))
+        if not zones:
+            raise InputError("it holds nowhere, since the regions fill the domain.")
+    return statement._replace(zones=zones)
+
+
 def rows_of(scope: Scope, materials: Materials, statements: list[Statement]) -> tuple[Row, ...]:
     """Join the equations of different regions that govern the same unknown, with like signs."""
     rows: list[tuple[tuple, list[Statement]]] = []
     for statement in statements:
         if statement.regions is None:
-            rows.append(((), [statement._replace(zones=frozenset(range(len(materials))))]))
+            rows.append(((), [statement]))
             continue
-        with reading(statement.label, statement.text):
-            zones = frozenset(
-                zone for name in statement.regions for zone in materials.zones_in(name)
-            )
-            if not zones:
-                raise InputError("it holds nowhere, since the regions fill the domain.")
-        key, sign = _governs(scope, materials, statement._replace(zones=zones))
-        statement = statement._replace(zones=zones, sign=sign)
+        zones = statement.zones
+        key, sign = _governs(scope, materials, statement)
+        statement = statement._replace(sign=sign)
         vacant = (row for own, row in rows if own == key and not any(zones & s.zones for s in row))
         if row := next(vacant, None):
             row.append(statement)
@@ -164,7 +176,7 @@ def read_conditions(problem: Problem, scope: Scope, region: Region) -> tuple[Equ
         for text in texts:
             for residual in scalar_equations(scope, label, text, Delta):
                 with reading(label, text):
-                    smooth, _ = without_deltas(scope, region, residual, on_boundary=True)
+                    smooth = without_deltas(scope, region, residual, on_boundary=True).residual
                 conditions.append(Equation(label, smooth))
         entries.append(tuple(conditions))
     return tuple(entries)

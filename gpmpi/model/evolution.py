@@ -104,6 +104,7 @@ def _read_initial(scope: Scope, texts: Sequence[str], allowed: list[Jet]) -> Map
     for text in texts:
         for residual in scope.equations("time.initial", text):
             with reading("time.initial", text):
+                (residual,) = substitute([residual], {scope.coordinates[-1]: S.Zero})
                 jet, value = _solved(residual, scope.unknowns) or (None, None)
                 if jet is None or jet not in allowed or jet in initial:
                     names = ", ".join(map(_named, allowed))

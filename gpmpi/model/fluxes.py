@@ -65,7 +65,7 @@ def _law(model: Model, scope: Unexpanded, row: int, residual: Expr) -> Law | Non
 
 def conservation_laws(model: Model) -> list[Law]:
     """Return the laws of the equations, of first or second order, that have a flux."""
-    scope = Unexpanded(model.scope)
+    scope = Unexpanded(model.scope, bare=True)
     sources: set[Symbol] = set(model.constants[len(model.problem.parameters) :])
     laws = []
     for number, (equation, row) in enumerate(zip(model.equations, model.rows, strict=True)):
@@ -74,7 +74,9 @@ def conservation_laws(model: Model) -> list[Law]:
         added = Add(*(symbols_in([equation.residual]) & sources))
         # Near an axis the stencils' errors would be divided by the distance, were it not for this.
         weight = Mul(*(a.weight(model.scope, model.region, equation.residual) for a in model.axes))
-        written = [weight * (each.written(scope, model.region) + added) for each in row]
+        written = [
+            weight * (s.written(scope, model.region) + s.sign * s.added + added) for s in row
+        ]
         try:
             parts = [_law(model, scope, number, residual) for residual in written]
         except InputError:  # The product rule would pass the limit on the size of derivatives.

@@ -184,6 +184,6 @@ def interface_conditions(
         for _, residual in given.get(part, []):
             if (displaced := _displaced(residual, defaults, interfaces, part)) is not None:
                 defaults.remove(displaced)
-        label = "continuity between " + " and ".join(map(materials.title, zones[::-1]))
+        label = f"continuity between {region.parts[part]}"
         entries.append((*given.get(part, []), *(Equation(label, jump) for jump in defaults)))
     return tuple(entries)

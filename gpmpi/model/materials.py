@@ -225,9 +225,11 @@ def divided(region: Region, scope: Scope, expressions: Sequence[Expr], is_declar
     if region.flaw or region.outer.solid() is None or not (region.regions or has_tests):
         return region
     if not has_tests and all(volume is region.outer for volume in region.regions.values()):
-        return region.divided(Zones((dict.fromkeys(region.regions, True),)), [])
+        return region.divided(Zones((dict.fromkeys(region.regions, True),)), {})
     cutter = _Cutter(region, scope)
     cutter.by_regions(is_declared)
     cutter.by_conditions(expressions)
     zones = cutter.zones()
-    return region.divided(zones, _meeting(region.divided(zones, [])))
+    unnamed = Materials(region.divided(zones, {}))
+    pairs = _meeting(unnamed.region)
+    return region.divided(zones, {p: " and ".join(map(unnamed.title, p[::-1])) for p in pairs})

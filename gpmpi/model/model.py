@@ -27,6 +27,7 @@ from gpmpi.language.symbols import (
     nodes,
     normal,
     on_twins,
+    peak,
     substitute,
     symbols_in,
 )
@@ -115,6 +116,11 @@ class Model:
     @property
     def materials(self) -> Materials:
         return self.interfaces.materials
+
+    @cached_property
+    def has_deltas(self) -> bool:
+        """Whether some source is a Gaussian that stands for a delta."""
+        return any(isinstance(node, peak) for node in nodes(e.residual for e in self.everything))
 
     @property
     def lives(self) -> Flags:
@@ -221,6 +227,19 @@ class Model:
 
     def _holds(self, test: Formula, time: float | None, points: Floats) -> Flags:
         return self.scope.evaluate(test, self.at_time(points, time))[:, 0] == 1
+
+    def known_parts(
+        self, coordinates: Floats, parameters: Iterable[float], time: float | None = None
+    ) -> Floats:
+        """Return what each unknown has beyond its field: shape (points, unknowns)."""
+        if not self.scope.known_parts:
+            return np.zeros((len(coordinates), len(self.unknowns)))
+        parts = Formula(self.scope.known_parts.get(name, S.Zero) for name in self.unknowns)
+        return self.scope.evaluate(
+            parts,
+            self.at_time(coordinates, time),
+            dict(zip(self.constants, parameters, strict=False)),
+        )
 
     def zones_for(self, expressions: list[Expr], places: Floats) -> Indices:
         """Return each place's zone. On an interface it is the first where the expressions exist."""

@@ -7,7 +7,7 @@ from sympy import Expr, Symbol
 
 from gpmpi.errors import InputError, excerpt
 from gpmpi.geometry.boundary import Selector
-from gpmpi.geometry.outlines import Reader
+from gpmpi.geometry.outlines import Reader, names_a_cloud
 from gpmpi.geometry.region import Region
 from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Problem
@@ -25,6 +25,7 @@ from gpmpi.model.equations import (
     equations_of,
     in_force,
     living,
+    placed,
     read_conditions,
     read_statements,
     rows_of,
@@ -36,6 +37,7 @@ from gpmpi.model.materials import REST, Materials, divided
 from gpmpi.model.model import Model
 from gpmpi.model.observations import read_observations
 from gpmpi.model.outputs import read_outputs
+from gpmpi.model.potentials import with_point_sources
 from gpmpi.model.rules import Equation
 from gpmpi.model.sources import make_source
 
@@ -72,11 +74,9 @@ def _read_region(problem: Problem, files: Attachments, smooth: bool) -> Region:
                 f"{excerpt(name)} cannot name a coordinate. Use a single word, such as x."
             )
     taken = {*problem.unknowns, *problem.define, *problem.parameters, *_RESERVED, REST}
-    region = Region(
-        problem.domain,
-        Reader(files, _Phrases(problem), problem.boundary, smooth),
-        problem.points.even,
-    )
+    reader = Reader(files, _Phrases(problem), problem.boundary, smooth)
+    is_laid = problem.is_laid or names_a_cloud(problem.domain)
+    region = Region(problem.domain, reader, problem.points.even, is_laid)
     for name in problem.domain.regions or ():
         if (
             name in taken
@@ -167,8 +167,12 @@ def read_model(
     region = region if plain else _with_zones(problem, scope, region, statements)
     materials = Materials(region)
     scope.regions.update({name: partial(materials.holds, name) for name in region.regions})
+    statements = [placed(materials, statement) for statement in statements]
+    guesses = {name: parameter.guess for name, parameter in problem.parameters.items()}
+    statements, potentials = with_point_sources(scope, materials, statements, guesses)
     rows = rows_of(scope, materials, statements)
     equations = equations_of(materials, rows)
+    scope.take_out(potentials)
     # A stored result must open, whatever its parts were called when it was solved.
     if stored_files is None:
         parts = [*region.groups, "default"]

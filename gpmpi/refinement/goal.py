@@ -43,6 +43,11 @@ def _most_that_fit(plan: Plan, least: int) -> int:
     return round(count)
 
 
+def can_place(model: Model, plan: Plan) -> bool:
+    """Tell whether the points may go where they are needed."""
+    return not (model.problem.is_laid or model.region.is_cloud or plan.dense or model.dimension > 3)
+
+
 @dataclass(frozen=True)
 class Goal:
     """A ``tolerance``, to be met on at ``most`` so many points.
@@ -64,8 +69,7 @@ class Goal:
     def of(cls, model: Model, plan: Plan) -> "Goal":
         keys = model.problem.points
         dimension = model.dimension
-        is_laid = keys.layout or keys.density or keys.boundary or model.region.is_cloud
-        placed = not (is_laid or plan.dense or plan.settings.steps or dimension > 3)
+        placed = can_place(model, plan)
         modest = _MODEST[min(dimension, 3)] / len(model.unknowns) ** (1 if dimension > 2 else 0.5)
         fitting = _most_that_fit(plan, keys.even)
         modest = max(min(round(modest), fitting), 2 * keys.even)

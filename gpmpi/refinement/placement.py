@@ -6,13 +6,15 @@ import numpy as np
 from scipy.optimize import brentq
 
 from gpmpi.arrays import Floats
+from gpmpi.errors import InputError
 from gpmpi.geometry.graded import Graded
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, largest, mean, share
 from gpmpi.refinement.corners import Tips, find_tips, small_features
 from gpmpi.refinement.data import narrow_data
+from gpmpi.refinement.goal import can_place
 from gpmpi.refinement.indicator import DEEPEST, Indicator
-from gpmpi.solver.discretise import ordered
+from gpmpi.solver.discretise import ordered, with_losses
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.solved import Refined
@@ -32,6 +34,8 @@ _OVERSHOOT = 1.5  # Times the points that a cycle asks for.
 _STRETCH = 1.15  # So many points too many are removed by widening all spacings, and so the slope.
 _LOG_FACTORS = (-20.0, 20.0)
 _DIGITS = 4  # Of that widening and of the even spacing, so that the ranks' rounding does not show.
+_ONCE = 8  # Times the even points: the most for an inverse problem.
+_UNRESOLVED = 2.0  # Times the spacing that a feature asks for.
 _OWN_CELL = 0.7  # Spacings: how far from a point the spacing that it wants holds.
 _NEAR_A_SINGULARITY = 2.5  # Spacings.
 _SPACING_BIAS = 1.15  # The distance to the last of a point's near neighbours, over the spacing.
@@ -135,6 +139,14 @@ class Placer:
         factor = np.exp(brentq(lambda x: survey.count(np.exp(x)) - goal, *_LOG_FACTORS))
         return self._placed(survey, tips, round(factor, _DIGITS))
 
+    def is_coarser_than_its_features(self, placed: Placed | None) -> bool:
+        """Tell whether a first level had to leave the finest of them unresolved."""
+        finest = min(
+            (-largest(self._comm, -each.spacing) for each in self._features), default=np.inf
+        )
+        reached = self._widest if placed is None else -largest(self._comm, -placed.spacing)
+        return reached > _UNRESOLVED * finest
+
     def indicator(self, placed: Placed, solved: Refined) -> Indicator:
         return Indicator(solved, placed.spacing, placed.tips, self.slope)
 
@@ -156,3 +168,19 @@ class Placer:
         return Placed(
             level, pitch * largest(self._comm, spacing(level.cloud.coordinates[pitch == 1])), tips
         )
+
+
+def graded_once(even: Level, plan: Plan) -> Level:
+    """Return a level for an inverse problem: graded to any point source or small zone."""
+    model = even.model
+    if not (model.has_deltas or len(model.materials) > 1) or not can_place(model, plan):
+        return with_losses(even)
+    placer = Placer(even, plan)
+    count = model.problem.points.count
+    budget = (count // 2, count) if count else (even.cloud.count, _ONCE * even.cloud.count)
+    placed = placer.first(*budget) if placer.has_features else None
+    if model.has_deltas and placer.is_coarser_than_its_features(placed):
+        raise InputError(
+            "The points are too few to resolve the sources that delta() gives. Raise points.count."
+        )
+    return with_losses(even if placed is None else placed.level)

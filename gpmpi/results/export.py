@@ -55,19 +55,25 @@ def _simplices(points: Floats, names: Indices, spacing: Floats) -> Ints:
 def _cells(cloud: Cloud, region: Region) -> tuple[Ghosts, Ints]:
     """Return a halo, and the cells whose first point is this rank's, in its extended numbering.
 
+    Each lies in one zone, so that jumps stay sharp.
+
     Collective.
     """
     dimension = cloud.points.shape[1]
-    near = nearest(cloud, cloud.points, min(_halo_size(dimension), cloud.count))
+    near = nearest(cloud, cloud.points, min(_halo_size(dimension), cloud.count), zones=cloud.zones)
     halo = cloud.ghosts(near.indices)
     names = halo.names
     points = halo.extend(cloud.points)
     coordinates = halo.extend(cloud.coordinates)
     spacing = halo.extend(near.radius)
+    zones = halo.extend(cloud.own_zones)
     with together(cloud.comm):
-        cells = np.empty((0, dimension + 1), np.int64)
-        if len(cloud):
-            cells = _simplices(points, names, spacing)
+        by_zone = [np.empty((0, dimension + 1), np.int64)]
+        for zone in np.unique(cloud.own_zones):
+            own = np.flatnonzero(zones == zone)
+            if len(own) > dimension:
+                by_zone.append(own[_simplices(points[own], names[own], spacing[own])])
+        cells = np.concatenate(by_zone)
         has_own_point = (cells < len(cloud)).any(axis=1)
         has_earlier_point = names[cells].min(axis=1) < cloud.start
         cells = cells[has_own_point & ~has_earlier_point]
@@ -75,7 +81,7 @@ def _cells(cloud: Cloud, region: Region) -> tuple[Ghosts, Ints]:
         sides = np.linalg.norm(points[cells] - points[np.roll(cells, 1, axis=1)], axis=2)
         cells = cells[sides.max(axis=1) <= spacing[cells].max(axis=1)]
         middles = coordinates[cells].mean(axis=1)
-        inside = region.contains(middles)
+        inside = region.contains(middles) & (region.zones.plainly(middles) == zones[cells[:, 0]])
         for corner in cells.T:
             inside &= region.contains((middles + coordinates[corner]) / 2)
     return halo, cells[inside]
@@ -163,7 +169,8 @@ def export(solution: Solution, path: Path, of: Sequence[str]) -> Path:
             cloud = snapshot.cloud
             halo, cells = _cells(cloud, model.region)
         coordinates = snapshot.cloud.coordinates
-        shown = quantities(solution, of, model.at_time(coordinates, snapshot.time))
+        places = model.region.zones.within(coordinates, snapshot.cloud.zones)
+        shown = quantities(solution, of, model.at_time(places, snapshot.time))
         scalars = {each.title: each.values for each in shown}
         arrays = {name: halo.extend(each) for name, each in _joined(solution, of, scalars).items()}
         stem = f"{path.stem}-{number:04}" if several else path.stem

@@ -129,6 +129,7 @@ def measured(
     """
     numbers = {Symbol(name): each["value"] for name, each in summary["parameters"].items()}
     is_sampled = bool(model.observations) and snapshot.fields[0].samples is not None
+    is_refined = bool(comparisons) and not is_sampled
     if is_sampled:
         others = _samples(snapshot, summary)
     else:
@@ -136,7 +137,7 @@ def measured(
         others = [Variant(comparison.snapshot, dict(numbers)) for comparison in comparisons]
     variants = [Variant(snapshot, numbers), *others]
     expressions = [entry for value in outputs.values() for entry in entries(value)]
-    reducer = Reducer(model, variants)
+    reducer = Reducer(model, variants, is_refined)
     errors = {}
     with phase("outputs"):
         for symbol, reduction in reductions_in(model.scope, expressions).items():

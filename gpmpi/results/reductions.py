@@ -13,6 +13,7 @@ from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.symbols import Reduction, normal
 from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
+from gpmpi.model.rules import Equation
 from gpmpi.parallel.collective import largest, together, total
 from gpmpi.results.reactions import Reaction
 from gpmpi.results.sites import Site
@@ -27,6 +28,7 @@ _IN_SIZE = 6.0  # A cube's surface times its side, over its volume.
 _ROUNDING = 1e-14  # Of the integral of the integrand's size.
 _GOOD_ENOUGH = 1e-4  # Of a flux. With a larger spread, its balance is worth a volume integral.
 _CLEARLY = 3.0  # Times less spread. The lesser of two alike would be too small by chance.
+_FAR_MORE = 2.5  # Times the points. With so many more, a slope at one place gains as the RMS does.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -57,9 +59,13 @@ type Summation = Callable[[Quadrature, Variant], Floats]
 
 
 class Reducer:
-    """Takes reductions of some ``variants``, by rules that suit the first."""
+    """Takes reductions of some ``variants``, by rules that suit the first.
 
-    def __init__(self, model: Model, variants: Sequence[Variant]) -> None:
+    If that ``is_refined``, the second is the solution on the points before.
+    """
+
+    def __init__(self, model: Model, variants: Sequence[Variant], is_refined: bool) -> None:
+        self._is_refined = is_refined
         self._model = model
         self._variants = variants
         self._cloud = variants[0].snapshot.cloud
@@ -192,11 +198,19 @@ class Reducer:
         with np.errstate(all="ignore"):
             return Reduced(found.values / measure, float(found.error / measure))
 
-    def _at(self, site: Site, node: Nodes) -> Floats:
-        """Return each variant's value at a node that every rank has."""
+    def _at(self, site: Site, node: Nodes) -> Reduced:
+        """Return each variant's value at a node that every rank has.
+
+        A slope there converges erratically, so it is trusted only as far as two cycles agree.
+        """
         own = node.subset(slice(self._comm.rank == 0))
         values = [self._values(site, own, variant).sum() for variant in self._variants]
-        return total(self._comm, np.array(values))
+        found = total(self._comm, np.array(values))
+        is_slope = self._model.order([Equation("", site.of)]) > 0
+        is_close = self._cloud.count < _FAR_MORE * self._variants[1].snapshot.cloud.count
+        return Reduced(
+            found, abs(found[1] - found[0]) * (self._is_refined and is_slope and is_close)
+        )
 
     def _highest(self, where: Nodes, values: Floats) -> tuple[float, Nodes]:
         """Return the highest of all ranks' values, and its node. A NaN counts as highest."""
@@ -253,7 +267,7 @@ class Reducer:
                 distances < 2 * _WINDOW * rule.spacing_at(node.coordinates), -np.inf, values
             )
         _, node = max(peaks, key=lambda each: each[0])
-        return Reduced(self._at(site, node), 0.0)
+        return self._at(site, node)
 
     def __call__(self, reduction: Reduction) -> Reduced:
         sign = -1 if reduction.kind == "minimum" else 1
@@ -261,7 +275,7 @@ class Reducer:
         if reduction.kind == "at":
             place = np.array([reduction.place])
             node = Nodes.inside(place, np.zeros(1), self._model.zones_for([reduction.of], place))
-            return Reduced(self._at(site, node), 0.0)
+            return self._at(site, node)
         if reduction.kind in ("maximum", "minimum"):
             values, error = self._maximum(site)
             return Reduced(sign * values, error)

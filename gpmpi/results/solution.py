@@ -85,10 +85,10 @@ class Solution:
     @property
     def values(self) -> dict[str, Floats]:
         """Each unknown by name, at this rank's ``points``: shape (points,)."""
-        return {
-            name: field.values[:, 0]
-            for name, field in zip(self.model.unknowns, self.snapshots[-1].fields, strict=True)
-        }
+        fitted = [each["value"] for each in self.summary["parameters"].values()]
+        known = self.model.known_parts(self.points, fitted, self.snapshots[-1].time)
+        fields = zip(self.model.unknowns, self.snapshots[-1].fields, known.T, strict=True)
+        return {name: field.values[:, 0] + part for name, field, part in fields}
 
     @property
     def coordinate_names(self) -> list[str]:

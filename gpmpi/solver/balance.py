@@ -22,6 +22,7 @@ from gpmpi.gp.prediction import Stencils
 from gpmpi.model.laws import AtNodes, Laws
 from gpmpi.parallel.collective import anywhere, together, total
 from gpmpi.solver.consistency import Consistency
+from gpmpi.solver.islands import Islands
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Constraints, Linearisation
 from gpmpi.solver.weak_tests import Modes, Richness, Span, polynomials
@@ -42,6 +43,7 @@ class _Sums(NamedTuple):
     terms: Floats
     inside: Floats
     outflows: Floats
+    ashore: Floats
 
 
 class Seams(NamedTuple):
@@ -108,9 +110,23 @@ class Balance:
         on_surface *= self._surface.weights[:, None]
         self._inner_tests = np.array([basis @ modes.coefficients for modes in self._modes])
         self._outer_tests = np.array([on_surface @ modes.coefficients for modes in self._modes])
+        self._telling = np.array([modes.telling for modes in self._modes])
+        self._first_island = self.held.shape[1]
+        self.islands = Islands.of(level, self._volume, self._surface, state, is_open)
+        if self.islands is not None:
+            self._add(self.islands)
         self._rows: tuple[Constraints, Floats] | None = None  # And what they were divided by.
         self._over_the_run: Floats | None = None  # The rows' inner products, for one long step.
         self._last_slopes: list[Floats] = []
+
+    def _add(self, islands: Islands) -> None:
+        inner, outer = (
+            np.stack([each] * len(self.held)) for each in (islands.inner, islands.outer)
+        )
+        self._inner_tests = np.concatenate([self._inner_tests, inner], axis=3)
+        self._outer_tests = np.concatenate([self._outer_tests, outer], axis=2)
+        self.held = np.hstack([self.held, islands.held])
+        self._telling = np.hstack([self._telling, islands.held])
 
     def _make_stencils(self, kernel: Kernel, reach: int) -> None:
         level = self._level
@@ -164,7 +180,12 @@ class Balance:
         sizes[1:] = np.append(_FAINTEST * self._smooth, np.abs(state.constants))
         terms = self._integrated(np.abs(inside) @ sizes, np.abs(outflows) @ sizes, absolute=True)
         terms = terms.max(axis=1, keepdims=True).clip(_LEAST_TERMS)
-        return _Sums(self._integrated(inside[..., 0], outflows[..., 0]), terms, inside, outflows)
+        residuals = self._integrated(inside[..., 0], outflows[..., 0])
+        ashore = outflows[:0]
+        if self.islands is not None:
+            ashore = self.islands.shore_fluxes(self._laws, state, self._time)
+            residuals[:, self._first_island :] += self.islands.sums(ashore[..., 0])
+        return _Sums(residuals, terms, inside, outflows, ashore)
 
     def imbalances(self, state: State) -> Floats:
         """Return what each weak form misses, as a share of its law's terms: shape (laws, modes)."""
@@ -175,8 +196,8 @@ class Balance:
     def worst(self, state: State) -> list[float]:
         """Return each law's largest imbalance. A flux from stencils may be infinite at a corner."""
         return [
-            float(missed[modes.telling].max() if modes.telling.any() else missed.max())
-            for missed, modes in zip(self.imbalances(state), self._modes, strict=True)
+            float(missed[telling].max() if telling.any() else missed.max())
+            for missed, telling in zip(self.imbalances(state), self._telling, strict=True)
         ]
 
     def correction(self, state: State) -> Floats:
@@ -213,6 +234,10 @@ class Balance:
             on_values = self._stencils.T @ by_field.reshape(-1, fields)
             row[:] = layout.of_values(self._ghosts.collect(np.ascontiguousarray(on_values)))
             on_constants.append(slopes[:, jets:].sum(axis=0))
+            if self.islands is not None and mode >= self._first_island:
+                more = self.islands.slopes(sums.ashore[:, law], mode - self._first_island)
+                row += more[0]
+                on_constants[-1] += more[1]
         return on_entries, total(self._level.comm, np.array(on_constants))
 
     def __call__(self, linearisation: Linearisation) -> Linearisation:
@@ -242,7 +267,7 @@ class Balance:
             whole_run = self._sums(linearisation.state, 1 / keys.end)
             self._over_the_run = self._products(self._slopes(whole_run)[0])
         sums = self._sums(linearisation.state, self._rate)
-        slopes = [sums.inside[..., 1:], sums.outflows[..., 1:]]
+        slopes = [each[..., 1:] for each in (sums.inside, sums.outflows, sums.ashore)]
         is_same = bool(self._last_slopes) and all(map(np.array_equal, slopes, self._last_slopes))
         if self._rows is None or anywhere(self._level.comm, not is_same):
             self._rows = self._scaled_rows(sums)

@@ -89,7 +89,7 @@ class Conservation:
         if not self._failed_by:
             branches = Seams()
             coarseness *= max(level.cloud.count / _MOST_TO_MEASURE, 1.0) ** (1 / dimension)
-        if dimension == 3 and self._failed_by > _GROSS:
+        if dimension == 3 and self._failed_by > _GROSS and level.is_singular:
             kernel = replace(kernel, nu=_STURDY_NU)
             richness = Richness(
                 RICH.degree, max(RICH.held // len(self._laws.laws) ** 2, richness.held)
@@ -132,6 +132,8 @@ class Conservation:
         self, system: Discretisation, balance: Balance, state: State, near: State | None
     ) -> float:
         """Return the largest imbalance that the rows could mend, or 0 if it is too small to."""
+        if balance.islands:  # Without their rows the state says nothing of the other modes.
+            return 2 * _GROSS
         least = _WITHOUT_A_START if near is None else self._harmless(system, balance, state, near)
         missed = float(balance.imbalances(state)[balance.held].max(initial=0.0))
         return missed if missed > max(least, _SURE * balance.mismatch) else 0.0
@@ -140,6 +142,8 @@ class Conservation:
         self, system: Discretisation, plan: Plan, state: State, balance: Balance
     ) -> bool:
         """Tell whether a first look shows only its own error, as another rule disagrees with it."""
+        if balance.islands:
+            return False
         seen = balance.imbalances(state)
         if system.level.cloud.count <= _MOST_TO_MEASURE or seen.max() > _WITHOUT_A_START:
             return False
@@ -148,14 +152,15 @@ class Conservation:
 
     def needed(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
         """Return the rows for a fit that starts from this state, if it fails to balance."""
-        self._failed_by = max(self._balance(system, plan, state).worst(state))
+        balance = self._balance(system, plan, state)
+        self._failed_by = max(*balance.worst(state), _ALWAYS if balance.islands else 0.0)
         if self._failed_by < _ALWAYS:
             self._failed_by = 0.0
             return None
         return self._held(system, plan, state)
 
     def foreseen(self, system: Discretisation, plan: Plan) -> Balance | None:
-        """Return the rows for stepping, if a singular corner or a jump in the data calls for them.
+        """Return the rows for stepping, if a singular corner, a jump or an island calls for them.
 
         The choice does not depend on the state, so a resumed run makes the same. Transport gets
         none, since it would carry in a false source from the inlet, where the tests vanish.
@@ -164,10 +169,12 @@ class Conservation:
         assert level.model.evolution is not None
         if max(level.model.evolution.orders) > 1 or not self._laws.only_diffuse:
             return None
-        if not (level.is_singular or any(_seams(level.model))):
+        is_rough = level.is_singular or any(_seams(level.model))
+        if not (is_rough or level.model.region.interfaces):
             return None
         self._failed_by = _GROSS
-        return self._held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.
+        balance = self._held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.
+        return balance if balance and (is_rough or balance.islands) else None
 
     def _held(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
         balance = self._balance(system, plan, state)

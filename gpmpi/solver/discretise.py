@@ -11,7 +11,7 @@ from gpmpi.errors import InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.geometry.sampling import sample
 from gpmpi.geometry.sequences import kronecker
-from gpmpi.inputs.problem import Problem
+from gpmpi.inputs.problem import Points, Problem
 from gpmpi.language.steepness import lost_share
 from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
@@ -32,6 +32,7 @@ from gpmpi.timing import phase
 
 # Of the run: where coefficients are checked. They are uneven, so as not to miss a periodic one.
 _SHARES_OF_THE_RUN = (0.0, 0.23, 0.51, 0.76, 1.0)
+_ON_A_BEAM = 80  # Points for each zone.
 _PROBES = 600  # Where the type of the equations is tested.
 _PROBE_GRID = 16  # They are rounded to so many cells a side, which puts some on the boundary.
 
@@ -49,6 +50,15 @@ def _check_conditions(model: Model, on_part: Floats) -> None:
         )
 
 
+def _first_points(model: Model) -> Points:
+    """A beam's equation would be singular in float64 on the usual number of points along a line."""
+    keys = model.problem.points
+    is_a_beam = model.dimension == 1 and model.order(model.equations) > 2 and not model.evolution
+    if is_a_beam and keys.count is None:
+        return keys.model_copy(update={"count": min(keys.even, _ON_A_BEAM * len(model.materials))})
+    return keys
+
+
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
     """Do all that can refuse a problem cheaply, up to making this rank's share of the points.
 
@@ -59,7 +69,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         model.refuse_jumps()
     plan = Plan.of(comm, model)
     plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
-    samples = sample(comm, model.region, problem.points, model.density, model.selectors)
+    samples = sample(comm, model.region, _first_points(model), model.density, model.selectors)
     on_part = count_by_part(comm, model, samples)
     if comm.allreduce(int((samples.parts[:, 0] < 0).sum())) == 0:
         raise InputError(

@@ -1,5 +1,7 @@
 """A solution's error, from its differences to coarser ones. All is collective."""
 
+import math
+
 import numpy as np
 
 from gpmpi.arrays import Floats
@@ -15,6 +17,9 @@ _UNKNOWN_CONTRACTION = 1 / 4  # With only two levels, that of second order.
 _FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
 # In variations over the domain's size: about the steepest slope, through which a moved boundary acts.
 _SHAPE_SENSITIVITY = 8.0
+_FOR_A_BEAM = 1000.0  # Times that, for an order above 2 in 1-D.
+_OF_A_CORE = 1e-8  # Of the variation: what rounding off a point source's potential costs.
+_BLURRED = 3.0  # Times a Gaussian's width over the domain's: its error in place of a point source.
 _ROUNDS_FROM = 100  # Points on a line.
 # Of the values, for each point along a side. Second-order problems in 1-D round to 2 to 60 eps.
 _ROUNDING = 30 * np.finfo(float).eps
@@ -44,6 +49,7 @@ def extrapolated_error(fine: Refined, coarse: Refined | None) -> Floats | None:
     floor = _FLOOR * level.variation(fine.state)
     if level.model.dimension == 1:  # Rounding grows with the square of the points along a side.
         floor *= max(level.cloud.count / _ROUNDS_FROM, 1.0) ** 2
+        floor *= _FOR_A_BEAM if level.model.order(level.model.equations) > 2 else 1.0
     return np.max([extrapolated, by_theory, np.minimum(fine.moved, floor)], axis=0)
 
 
@@ -55,7 +61,12 @@ def from_two(level: Level, moved: Floats) -> Floats:
 def unseen_error(level: Level, state: State) -> Floats:
     """Return the errors that comparing levels misses: rounding, the shape, and unseen data."""
     rounding = _ROUNDING * level.cloud.count ** (1 / level.model.dimension) * level.norms(state)
-    share = np.hypot(level.lost, _SHAPE_SENSITIVITY * level.model.region.doubt)
+    model = level.model
+    of_cores = _OF_A_CORE if model.scope.known_parts else 0.0
+    blur = model.region.grain / level.cloud.metric.side if model.has_deltas else 0.0
+    share = math.hypot(
+        level.lost, _SHAPE_SENSITIVITY * model.region.doubt, of_cores, _BLURRED * blur
+    )
     return np.hypot(rounding, share * level.variation(state))
 
 

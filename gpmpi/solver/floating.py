@@ -33,6 +33,7 @@ def zero_mean(level: Level, state: State, fields: list[Field]) -> State:
     fields = [fields[k] for k in floating]
     wanted = [field.functionals[:1] for field in fields]
     values = np.hstack(predict(level.cloud, fields, wanted, nodes.coordinates, zones=nodes.zones))
+    values += level.model.known_parts(nodes.coordinates, state.constants)[:, floating]
     means = np.zeros(len(level.model.unknowns))
     volumes = total(level.comm, nodes.weights @ level.model.lives[nodes.zones][:, floating])
     means[floating] = total(level.comm, nodes.weights @ values) / volumes

@@ -159,7 +159,6 @@ class Level:
     layout: Layout
     indices: list[Indices]
     spacing: Floats
-    support_sizes: Floats  # For each unknown, its points on all ranks.
     singular_distance: Floats
     pinned: Indices  # The value in z that holds each floating unknown still, if on this rank.
     lost: float = 0.0
@@ -180,7 +179,6 @@ class Level:
             layout=layout,
             indices=[_indices(layout, group) for group in groups],
             spacing=local_spacing(cloud),
-            support_sizes=total(cloud.comm, layout.support.sum(axis=0)),
             singular_distance=np.full(len(cloud), np.inf),
             pinned=_pins(cloud.comm, layout, grading, groups, model.floating),
         )
@@ -276,12 +274,18 @@ class Level:
 
     def centred(self, state: State) -> Floats:
         """Return the values less nearly all of their means. Collective."""
-        means = total(self.comm, (state.values * self.shares).sum(axis=0))
-        return state.values - (1 - _OFFSET_COUNTS) * means * self.layout.support
+        return self._centred(state.values)
+
+    def _centred(self, values: Floats) -> Floats:
+        means = total(self.comm, (values * self.shares).sum(axis=0))
+        return values - (1 - _OFFSET_COUNTS) * means * self.layout.support
 
     def variation(self, state: State) -> Floats:
         """Return each unknown's size, for which an offset counts little. Collective."""
-        return self.rms(self.centred(state))
+        if self.model.evolution:  # Its known parts are too narrow to count.
+            return self.rms(self.centred(state))
+        known = self.model.known_parts(self.cloud.coordinates, state.constants)
+        return self.rms(self._centred(state.values + known))
 
     def state(self, entries: Floats | float = 0.0, constants: Floats | None = None) -> State:
         """Return a state on this level. By default its constants are those guessed."""

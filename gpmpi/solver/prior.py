@@ -23,7 +23,7 @@ class Prior:
     ``rows`` has a row for each entry of z, and then one for each reading. Those with the same
     number in ``labels`` read the same columns. ``log_diagonal`` is this rank's part of log det U.
     Each unknown's value keeps at least its deviation in ``floors``, given the points before it.
-    Its amplitude in each zone goes like the inverse root of its ``stiffnesses``.
+    Its amplitude in each zone goes like the inverse cube root of its ``stiffnesses``.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Prior:
         self._size = level.layout.size
         columns = factor_columns(sparsity, level.layout, measurement.families(kernels))
         weights = column_weights(level, level.layout, kernels, columns)
-        by_point = np.sqrt(stiffnesses)[level.cloud.own_zones]
+        by_point = np.cbrt(stiffnesses)[level.cloud.own_zones]
         self._for_zones = level.layout.entries(list(by_point.T[..., None]))
         weights *= self._for_zones
         if floors is not None:

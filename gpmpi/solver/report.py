@@ -46,7 +46,7 @@ def exact_values(
 
 
 def _errors(
-    model: Model, snapshot: Snapshot, volumes: Floats | None
+    model: Model, snapshot: Snapshot, volumes: Floats | None, parameters: list[float]
 ) -> dict[str, dict[str, float]]:
     comm = snapshot.cloud.comm
     cloud = snapshot.cloud
@@ -54,11 +54,12 @@ def _errors(
         volumes = np.ones(len(cloud))
     places = model.region.zones.within(cloud.coordinates, cloud.zones)
     truths = exact_values(comm, model, places, snapshot.time)
+    known = model.known_parts(cloud.coordinates, parameters, snapshot.time)
     errors = {}
     for name, truth in zip(model.exact, truths.T, strict=True):
         k = model.unknowns.index(name)
         lives = model.lives[cloud.own_zones, k]
-        error = (snapshot.fields[k].values[:, 0] - truth)[lives]
+        error = (snapshot.fields[k].values[:, 0] + known[:, k] - truth)[lives]
         shares = volumes[lives] / comm.allreduce(volumes[lives].sum())
         if k in model.floating:
             error -= comm.allreduce(shares @ error)
@@ -109,6 +110,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Return the summary that is stored with a result, and printed by ``gpmpi run --json``."""
     comm = snapshot.cloud.comm
+    fitted = [each["value"] for each in found.extra.get("parameters", {}).values()]
     return {
         "points": snapshot.cloud.count,
         "ranks": comm.size,
@@ -117,7 +119,7 @@ def summarise(
         "krylov_iterations": list(found.krylov_iterations),
         "nonzeros": comm.allgather(found.nonzeros),
         "error_estimate": dict(zip(model.unknowns, found.estimate.tolist(), strict=True)),
-        **({"errors": _errors(model, snapshot, found.volumes)} if model.exact else {}),
+        **({"errors": _errors(model, snapshot, found.volumes, fitted)} if model.exact else {}),
         "kernel": kernel_keys(model, [field.kernel for field in snapshot.fields]),
         "parameters": {},
         "seconds": stopwatch.slowest(comm),

@@ -11,7 +11,6 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
-from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
 from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.failures import NewtonFailure
@@ -168,10 +167,10 @@ class Stepper:
             error = step**3 / 6 * bend / (step + last)
         else:
             error = step * (slopes[1] - slopes[0]) / 12
-        squares = np.zeros(len(self.kernels))
+        squares = np.zeros((len(error), len(self.kernels)))
         for column, (unknown, order) in enumerate(self._levels):
-            squares[unknown] += np.square(error[:, column] * step**order).sum()
-        return np.sqrt(total(self.level.comm, squares) / self.level.support_sizes)
+            squares[:, unknown] += np.square(error[:, column] * step**order)
+        return self.level.rms(np.sqrt(squares))
 
     def _attempt(self, moment: Moment, wanted: float, leg: Leg) -> _Attempt:
         """Take the ``wanted`` step, or what is left of the leg. Raises NewtonFailure."""

@@ -39,7 +39,12 @@ def worst(solution):
     return max(error(solution, name) for name in solution.summary["errors"])
 
 
+def output(name, right):
+    return lambda solution: abs(solution.outputs[name].value - right)
+
+
 CHECKS = {
+    "contact": (output("centre", 20 + 1.25 * np.log(5) + 20 + 25 / 3), 3e-3),
     "convection": (lambda solution: abs(solution.evaluate([0.5, 0.823], "u")[0] - 16.18), 0.01),
     "darcy": (lambda solution: error(solution, "a"), 0.05),
     "diffusivity": (lambda solution: abs(solution.summary["parameters"]["D"]["value"] - 0.2), 2e-3),
@@ -52,13 +57,17 @@ CHECKS = {
     "elliptic": (worst, 1e-6),
     "fin": (lambda solution: abs(solution.outputs["peak"].value - 74.8736), 1e-3),  # By NGSolve.
     "four_dimensions": (worst, 1e-4),
+    "heated_wall": (worst, 1e-5),
     "l_shape": (worst, 2e-5),
     "layers": (worst, 1e-7),
     "learning": (worst, 2e-5),
+    "pellet": (output("effectiveness", 0.6 * (1 / np.tanh(5) - 0.2)), 1e-7),
     "pipe": (pipe, 0.01),
     "plate": (lambda solution: abs(solution.evaluate([0.5, 0.5])[0] - 0.00126532), 3e-6),
     "series": (series, 5e-9),
+    "torsion": (output("J", 1.6 * np.pi), 1e-6),
     "wedge": (worst, 1e-5),
+    "well": (output("centre", 20 - 10 / np.pi * np.log(2)), 1e-5),
 }
 
 

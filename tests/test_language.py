@@ -146,7 +146,7 @@ def test_any_text_gives_a_number_or_a_message(text):
     ],
 )
 def test_fewest_functionals(equation, functionals):
-    assert len(read_model(poisson(equation)).rule(()).variables) == functionals
+    assert len(read_model(poisson(equation)).inner_rule.variables) == functionals
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,11 @@ def _errors(
     cloud = snapshot.cloud
     if volumes is None:
         volumes = np.ones(len(cloud))
-    places = model.region.zones.within(cloud.coordinates, cloud.zones)
-    truths = exact_values(comm, model, places, snapshot.time)
+    # On an interface each twin is compared with the limit from its own side.
+    nudges = model.region.zones.within(cloud.coordinates, cloud.zones) - cloud.coordinates
+    truths = exact_values(comm, model, cloud.coordinates + nudges, snapshot.time)
+    if cloud.zones is not None:
+        truths += truths - exact_values(comm, model, cloud.coordinates + 2 * nudges, snapshot.time)
     known = model.known_parts(cloud.coordinates, parameters, snapshot.time)
     errors = {}
     for name, truth in zip(model.exact, truths.T, strict=True):

@@ -175,6 +175,16 @@ def pin():
     mesh.generate(2)
 
 
+def cored():
+    occ.addDisk(0, 0, 0, 0.5, 0.5)
+    occ.addDisk(0, 0, 0, 1, 1)
+    occ.removeAllDuplicates()
+    occ.synchronize()
+    group(2, [1], "core", 1)
+    group(2, [2], "sheath", 2)
+    mesh.generate(2)
+
+
 def write_stl(name, model, size):
     gmsh.initialize(readConfigFiles=False)
     gmsh.option.setNumber("General.Verbosity", 1)
@@ -229,6 +239,7 @@ def main():
     write("skin2", lambda: skin(2), ["2", "4"])
     write("skin3", lambda: skin(3), ["4b"], MeshSizeMax=9, MeshSizeMin=9)
     write("outline", outline, ["2"])
+    write("cored-order2", cored, ["4"], order=2, MeshSizeMax=0.2, MeshSizeMin=0.1)
     write("ring", ring, ["4"], SaveAll=1)
     write("emptied", plate, ["2"], SaveAll=1)
     write("ends", ends_only, ["4"])

@@ -88,7 +88,7 @@ def test_a_crash_on_one_rank_ends_the_job(tmp_path):
     script = (
         "from mpi4py import MPI; from gpmpi.solver import discretise; "
         "from gpmpi.cli.main import main\n"
-        "if MPI.COMM_WORLD.rank == 1: discretise.maximin = None\n"
+        "if MPI.COMM_WORLD.rank == 1: discretise.zoned_maximin = None\n"
         "main()"
     )
     done = launch(2, "-c", script, "run", ELLIPTIC, cwd=tmp_path)

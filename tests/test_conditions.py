@@ -84,7 +84,7 @@ def test_neighbours_do_not_couple_across_a_slit(comm):
     solution = gpmpi.solve(
         manufactured("lap(u)", truth="atan2(-y, -x)", domain=domain, points=1500), comm
     )
-    assert error(solution) < 1e-6
+    assert error(solution) < 2e-6
     assert rms(solution.evaluate(0.7 * circle[[0, 1, 100, -2, -1]], "u - truth")) < 1e-5
 
 

@@ -152,8 +152,8 @@ def test_fewest_functionals(equation, functionals):
 @pytest.mark.parametrize(
     "equation",
     [
-        "div(where(y < 0.5, 1, 10)*grad(u)) = 1",
-        "lap(u) = lap(abs(x - 0.3))",
+        "lap(u) + dot(grad(where(y < 0.5, 1, 10)), grad(u)) = 1",
+        "lap(u) = lap(sign(x - 0.3))",
         "lap(u) = diff(where(u > 300, 1, 0), x)",
     ],
 )

@@ -145,6 +145,19 @@ def test_a_factor_outside_the_derivatives_is_no_part_of_the_flux():
     assert error(gpmpi.solve(problem)) < 1e-7
 
 
+def test_the_derivative_of_a_jump_in_the_data_is_a_source_on_the_interface():
+    """A magnet's potential obeys lap(u) = div(M)."""
+    problem = conduction("1", "max(y - 0.5, 0)", equations="lap(u) = div(M)", points=400)
+    problem = problem.updated(define={"M": "[0, where(y > 0.5, 1, 0)]"})
+    assert error(gpmpi.solve(problem)) < 1e-7
+
+
+def test_a_stored_result_with_zones_opens():
+    stored = gpmpi.load(ROOT / "tests" / "data" / "format-2-zones.h5")
+    found = stored.evaluate({"x": 0.3, "y": [0.25, 0.75]})
+    assert found == pytest.approx([1 / 3, 29 / 30], abs=1e-4)
+
+
 def test_a_stepped_beam_carries_its_moment_across():
     problem = gpmpi.Problem(
         unknowns="u",

@@ -163,7 +163,7 @@ def test_a_step_file_gives_faces_and_regions_in_metres(tmp_path):
 
 def test_a_damaged_step_file_is_refused(tmp_path):
     (tmp_path / "part.stp").write_text("ISO-10303-21;\nHEADER;\n")
-    with pytest.raises(InputError, match="Gmsh cannot make a shape of .*part.stp"):
+    with pytest.raises(InputError, match=r"Gmsh cannot make a shape of .*part.stp"):
         read_model(poisson(domain={"file": str(tmp_path / "part.stp")}))
 
 
@@ -186,7 +186,8 @@ def test_a_faulty_shape_is_refused(domain, message):
 
 def test_check_gives_a_polygon_one_line(tmp_path, gpmpi_command):
     corners = ellipse(62)["polygon"].tolist()
-    text = f"unknowns = 'u'\nequations = 'lap(u) = 1'\ndomain.polygon = {corners}\nboundary.default = 'u = 0'"
+    text = "unknowns = 'u'\nequations = 'lap(u) = 1'\nboundary.default = 'u = 0'\n"
+    text += f"domain.polygon = {corners}"
     (tmp_path / "ellipse.toml").write_text(text)
     _, printed, _ = gpmpi_command("check", "ellipse.toml")
     assert "edge_1 to edge_62:" in printed and printed.count("edge_") == 2

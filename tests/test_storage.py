@@ -30,7 +30,7 @@ def test_a_result_reads_back_on_any_ranks(comm, folder, kernel):
 def test_the_file_describes_itself(tmp_path):
     gpmpi.save(gpmpi.solve(poisson()), tmp_path / "r.h5")
     with h5py.File(tmp_path / "r.h5") as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         assert json.loads(file["versions"][()])["numpy"] == np.__version__
         assert json.loads(file["problem"][()])["equations"] == ["-lap(u) = 1"]
         laplacian = file["snapshots/0/fields/0/z"][:, 1]

@@ -55,7 +55,7 @@ def solid(body: Polyhedron, first_facet: int = 0) -> Any:
 
 
 def simplified(body: Polyhedron, tolerance: float) -> Polyhedron:
-    """Return a 3-D body on fewer facets, which lie within about the tolerance and have no labels."""
+    """Return a 3-D body on fewer facets, within about the tolerance and with no labels."""
     from manifold3d import Manifold, Mesh64
 
     cells = np.ascontiguousarray(body.cells, np.uint64)

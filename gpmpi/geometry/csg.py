@@ -109,7 +109,7 @@ class Workshop:
         return self._cutters[volume, part]
 
     def less(self, body: Polyhedron, cutters: list[Polyhedron]) -> Polyhedron:
-        """Return what the cutters leave of a body. Faces that they share get the cutters' labels."""
+        """Return what the cutters leave of a body. Shared faces get the cutters' labels."""
         cutters = [cutter for cutter in cutters if self._may_meet(body, cutter)]
         return difference(body, cutters, self.tolerance) if cutters else body
 

@@ -84,7 +84,7 @@ class Curved(Faceted):
         return self._beyond_the_surfaces(-1.0)
 
     def _beyond_the_surfaces(self, side: float) -> Facets:
-        """Return facets that enclose all points on the surfaces, seen from within or from outside."""
+        """Return facets that enclose all points on the surfaces, for one side of them."""
         if not self._surfaces:
             return self._facets if side > 0 else self._reversed_facets
         facets = np.arange(len(self._cells))[:, None]

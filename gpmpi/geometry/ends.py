@@ -4,7 +4,7 @@ import numpy as np
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.geometry.polyhedra import Polyhedron
-from gpmpi.geometry.shapes import Face, Path, Rim, Solid, Walls
+from gpmpi.geometry.shapes import Face, Path, Rim, Skin, Solid, Walls
 
 
 class _Gaps(Walls):
@@ -56,6 +56,15 @@ class Ends(Solid):
 
     def on_each_facet(self) -> Rim:
         return self.corners()
+
+    def area(self, unit: Floats) -> float:
+        return float(len(self._ends))
+
+    def surface(self, fractions: Floats, unit: Floats) -> Rim:
+        return self.corners().subset((fractions[:, 0] * len(self._ends)).astype(np.int64))
+
+    def skin(self) -> Skin:
+        raise TypeError("The boundary of an interval has no facets.")
 
     def paths(self) -> list[Path]:
         return []

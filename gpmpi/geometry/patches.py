@@ -25,7 +25,7 @@ def _normals(tangents: Floats) -> Floats:
 
 
 class Patches(Surface):
-    """Facets with these ``corners`` and ``bulges``, which face alike within each of the ``pieces``."""
+    """Facets with these ``corners`` and ``bulges``, facing alike in each of the ``pieces``."""
 
     def __init__(self, corners: Floats, bulges: Floats, pieces: Ints) -> None:
         self._corners = corners

@@ -1,7 +1,7 @@
 """Gauss quadrature over a region and its boundary, as fine as some spacing. All is collective.
 
-Flat facets and smooth curves are followed exactly. A point cloud, or a solid with very many facets, is
-filled with cubes instead, of which those on the boundary are cut along it.
+Flat facets and smooth curves are followed exactly. A point cloud, or a solid with very many
+facets, is filled with cubes instead, of which those on the boundary are cut along it.
 """
 
 from collections.abc import Callable, Sequence
@@ -68,7 +68,7 @@ class Nodes(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """Cells that fill a region. Their tags are places in ``windings``, their weights, and ``zones``."""
+    """Cells that fill a region. Their tags are places in ``windings`` and ``zones``."""
 
     cells: Cells
     windings: Ints
@@ -328,7 +328,7 @@ class Quadrature:
         return layers
 
     def _in_cubes(self) -> Nodes:
-        """Return a rule in the bounding box, whose seams are the boundary and the interfaces too."""
+        """Return a rule in the bounding box, with the boundary and the interfaces for seams."""
         region = self._tiling.region
 
         def zone_at(points: Floats) -> Indices:

@@ -66,7 +66,7 @@ class Surface(Protocol):
     """A smooth surface, or several that are numbered as its pieces."""
 
     def heights(self, points: Floats, pieces: Ints) -> tuple[Floats, Floats]:
-        """Return about how far each point is above its piece, and the unit normal that points up."""
+        """Return about how far each point is above its piece, and the upward unit normal."""
 
 
 class Face(NamedTuple):
@@ -197,15 +197,12 @@ class Solid(Shape, Faced, Protocol):
 
     def area(self, unit: Floats) -> float:
         """Return the area of a 3-D shape's surface, with lengths measured in ``unit``."""
-        raise NotImplementedError
 
     def surface(self, fractions: Floats, unit: Floats) -> Rim:
         """Map points of the unit cube onto that surface, evenly by area."""
-        raise NotImplementedError
 
     def skin(self) -> Skin:
         """Return as few facets as will stand for a 2-D or 3-D boundary, to cut into cells."""
-        raise NotImplementedError
 
     def reaches(self, points: Floats, radius: Floats) -> Flags:
         """Tell at least which balls meet its boundary where ``inside`` would not, with a margin."""

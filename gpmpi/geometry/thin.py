@@ -18,7 +18,7 @@ _BISECTIONS = 5  # and then found.
 _CLEAR = 0.25  # Of the thickness: how far from every face a point between two must be.
 
 
-def on_two_sheets(region: Region, samples: Samples, first: Ints, second: Ints) -> Flags:
+def on_two_sheets(region: Region, samples: Samples, first: Ints, second: Indices) -> Flags:
     """Tell which pairs of points lie on the two faces of a wall or a layer."""
     places, _, parts, normals, _ = samples
     result = (parts[first, 0] >= 0) & (parts[second, 0] >= 0)
@@ -58,7 +58,7 @@ def _depths(region: Region, places: Floats, ways: Floats, zones: Indices) -> Flo
 
 
 def between_faces(region: Region, samples: Samples, clearance: Floats) -> tuple[Samples, Ints]:
-    """Return points halfway through whatever is thin behind these, and the rows that they are for."""
+    """Return points halfway through whatever is thin behind these, and the row of each."""
     is_on_a_face = (samples.parts >= 0).sum(axis=1) == 1
     across = region.across(samples.parts[:, 0])
     own = np.flatnonzero(is_on_a_face)

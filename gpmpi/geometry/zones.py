@@ -110,7 +110,7 @@ class Zones:
         return places, zones
 
     def of(self, points: Floats, avoided: Flags | bool = False) -> Indices:
-        """Return each point's zone. On an interface it is the first that is not to be ``avoided``."""
+        """Return each point's zone. On an interface it is the first that is not ``avoided``."""
         if len(self) == 1:
             return np.zeros(len(points), np.int32)
         zones = self._nudged(points, None, avoided)[1]

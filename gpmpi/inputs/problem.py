@@ -263,7 +263,7 @@ class Limited(Table):
 
 
 class Interface(Table):
-    """An entry of [interfaces]: ``conditions`` where the two regions that it is ``between`` meet."""
+    """An entry of [interfaces]: ``conditions`` on the surface ``between`` two regions."""
 
     between: Annotated[Texts, Field(min_length=2, max_length=2)]
     conditions: Texts = []
@@ -333,7 +333,7 @@ class Problem(Tuning):
 
     @property
     def is_laid(self) -> bool:
-        """Whether the points lie as its keys or its method have them, and not graded to features."""
+        """Whether the points lie as its keys or its method have them, and are not graded."""
         points = self.points
         is_dense = self.solver.method == "dense" or self.kernel.family == "gaussian"
         keys = points.layout or points.density or points.boundary

@@ -93,9 +93,9 @@ class Domain(Outline):
     condition, such as "x < 0.5", holds. A point is in the first of the ``regions`` that holds it.
     """
 
-    periodic: Texts = []
-    holes: dict[str, Outline] = {}
-    parts: dict[str, str] = {}
+    periodic: Texts = Field(default_factory=list)
+    holes: dict[str, Outline] = Field(default_factory=dict)
+    parts: dict[str, str] = Field(default_factory=dict)
     regions: dict[str, Outline] | None = None
 
 

@@ -109,7 +109,9 @@ def refuse_jumps(
         for form in forms([operand])
         if any(isinstance(node, Positive) for node in nodes([form]))
     )
+    pending |= dict.fromkeys(scope.unbroken)
     scope.differentiated = []
+    scope.unbroken = []
     for operand, axis, origin in pending:
         with np.errstate(all="ignore"):
             points = _find_jump(scope, operand, axis, low, high)
@@ -118,7 +120,7 @@ def refuse_jumps(
             raise InputError(
                 f"In {origin}: something that is differentiated along {scope.coordinates[axis]} is "
                 f"discontinuous near {place(scope, points[0])}, "
-                "and that jump cannot be made an interface: it must stay in place, within a shape "
-                "of at most 3 dimensions and 100 zones. "
-                "Smooth it over a few point spacings, for example with tanh."
+                "and that jump cannot be made an interface. For one, it must stay in place, in a "
+                "shape of at most 3 dimensions and 100 zones, and stand within a flux, as in "
+                "div(k*grad(u)). Otherwise smooth it over a few spacings, for example with tanh."
             )

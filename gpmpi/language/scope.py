@@ -111,7 +111,7 @@ class Scope:
 
     ``differentiated`` collects (expression, axis, origin) for each derivative of something with
     branches, which must not jump along that axis, and ``fluxes`` likewise for each derivative of
-    something made of unknowns.
+    something made of unknowns. What is in ``unbroken`` may not even jump at an interface.
 
     ``reductions`` says what the symbol for each integral and its kin stands for, inner ones first.
     The name of each of the ``regions`` is a condition. To evaluate one, its test must be put into
@@ -174,6 +174,7 @@ class Scope:
             Derivation(partial(self._slope, axis), budget) for axis in range(len(self.coordinates))
         ]
         self.differentiated: list[tuple[Expr, int, str]] = []
+        self.unbroken: list[tuple[Expr, int, str]] = []
         self.fluxes: list[tuple[Expr, int, str]] = []
 
     def _rename(self, known_parts: Mapping[str, Expr]) -> None:
@@ -182,8 +183,12 @@ class Scope:
             field = Jet(name, (0,) * len(self.coordinates)).symbol
             self._names[name] = field + known_parts.get(name, S.Zero)
         for name, tree in self._definitions.trees.items():
-            if jets_in(algebra.entries(self._names[name]), self.unknowns):
-                self._names[name] = self._build(tree)
+            self._names[name] = self._build(tree)
+
+    def may_jump(self, expressions: list[Expr]) -> bool:
+        """Tell whether they read an unknown, or have a branch that depends on the place."""
+        tests = [node.args[0] for node in nodes(expressions) if isinstance(node, Where)]
+        return bool(jets_in(expressions, self.unknowns) or symbols_in(tests) & self._in_space)
 
     def take_out(self, known_parts: Mapping[str, Expr]) -> None:
         """From now on, let the fields be what is left of the unknowns without these parts."""

@@ -83,8 +83,9 @@ def lost_share(
 ) -> float:
     """Return the largest share of a coefficient that is lost within ``steps`` of the points ``a``.
 
-    The ``fluxes`` are as in ``Scope``. The arrays have shape (n, d), and ``inside`` tells which points are in the domain. Raises InputError
-    if the share is so large that the coefficient in effect jumps. Not collective.
+    The ``fluxes`` are as in ``Scope``. The arrays have shape (n, d), and ``inside`` tells which
+    points are in the domain. Raises InputError if the share is so large that the coefficient in
+    effect jumps. Not collective.
     """
     dimension = a.shape[1]
     most = 0.0

@@ -50,8 +50,8 @@ def region_symbol(name: str) -> Symbol:
 class Reduction(NamedTuple):
     """One number made of a field: the integral, mean, maximum or minimum ``of`` it, or its value.
 
-    The first four are over a ``part`` of the boundary, an interface, a region or else the domain. The ``kind`` "at" has a
-    ``place``.
+    The first four are over a ``part`` of the boundary, an interface, a region or else the domain.
+    The ``kind`` "at" has a ``place``.
     """
 
     kind: str

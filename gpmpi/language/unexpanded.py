@@ -8,7 +8,7 @@ from gpmpi.language import algebra
 from gpmpi.language.algebra import Value, each
 from gpmpi.language.parser import parse_equation
 from gpmpi.language.scope import Scope
-from gpmpi.language.symbols import jets_in, substitute
+from gpmpi.language.symbols import substitute
 
 
 class Standing(NamedTuple):
@@ -21,8 +21,9 @@ class Standing(NamedTuple):
 class Unexpanded(Scope):
     """Reads what a ``scope`` has read already, with a symbol for each derivative in space.
 
-    ``standing`` says what each symbol is the derivative of. That holds no such symbols itself,
-    but its entry in ``written`` does. If it is ``bare``, an unknown has no known part.
+    Those of smooth data are carried out. ``standing`` says what each symbol is the derivative of.
+    That holds no such symbols itself, but its entry in ``written`` does. If it is ``bare``, an
+    unknown has no known part.
     """
 
     def __init__(self, scope: Scope, bare: bool = False) -> None:
@@ -44,7 +45,7 @@ class Unexpanded(Scope):
     def derivative(self, value: Value, axis: int) -> Value:
         def left_standing(written: Expr) -> Expr:
             entry = self.expanded(written)
-            if axis not in self._across or not jets_in([entry], self.unknowns):
+            if axis not in self._across or not self.may_jump([entry]):
                 return self._along[axis](entry)
             derivative = Standing(entry, axis)
             symbol = self._symbols.setdefault(derivative, Symbol(f"standing:{len(self._symbols)}"))

@@ -26,7 +26,7 @@ class Unknowns:
 
     Column ``number[k][i, f]``, unless ABSENT, is ``functionals[k][f]`` of field k at point i, times
     ``scale`` of that column. Columns run point by point. ``tier`` ranks the points from coarse to
-    fine.
+    fine. A value that an interface ties to its twin's is ``tied[i, k]`` points away from that.
     """
 
     cloud: Cloud
@@ -34,6 +34,7 @@ class Unknowns:
     functionals: tuple[tuple[Functional, ...], ...]
     number: list[Indices]
     scale: Floats
+    tied: Ints
 
     @property
     def dimension(self) -> int:
@@ -54,6 +55,7 @@ class Unknowns:
             functionals=tuple(each[:1] for each in self.functionals),
             number=list(numbering(is_free).T[:, :, None]),
             scale=np.ones(int(is_free.sum())),
+            tied=self.tied[keep],
         )
 
 
@@ -65,7 +67,8 @@ def interpolation(coarse: Unknowns, fine: Unknowns) -> csr_array:
     neighbours = 4 + 5 * fine.dimension  # About twice what the quadratics need.
     stencils = Stencils(coarse.cloud, fine.cloud.coordinates, neighbours, fine.cloud.zones)
     tasks = []
-    for own, functionals, rows in zip(coarse.number, fine.functionals, fine.number, strict=True):
+    for k, (functionals, rows) in enumerate(zip(fine.functionals, fine.number, strict=True)):
+        own = coarse.number[k][np.arange(len(coarse.tied)) + coarse.tied[:, k]]
         nu = max(_ROUGHEST, functionals[-1].order + 0.5)
         kernel = Kernel("matern", tuple(_LENGTH * metric.side * metric.unit), nu)
         columns = np.where(own == ABSENT, _PINNED, own + bounds[comm.rank]).astype(np.int32)

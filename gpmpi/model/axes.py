@@ -1,4 +1,4 @@
-"""The axes of cylindrical and spherical coordinates, where coefficients are infinite. Not collective.
+"""The axes of cylindrical and spherical coordinates, where terms are infinite. Not collective.
 
 An equation cannot be imposed there. What its most singular terms ask of a smooth solution can: in
 u'' + u'/r = f that is u' = 0, and in u'' + u'/r - u/r² = f it is u = 0.

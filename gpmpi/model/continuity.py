@@ -89,6 +89,19 @@ class Continuity:
             )
         )
 
+    def _note_lost(self, statement: Statement) -> None:
+        """Data that are differentiated other than in the flux must not jump. The model checks."""
+        scope = self._scope
+        leading, lower = self._terms(self._as_written(statement))
+        pending = [term.symbol for term in lower if self._standing_in(term.factor)]
+        pending += self._standing_in(Add(*(scope.written[term.symbol] for term in leading + lower)))
+        while pending:
+            symbol = pending.pop()
+            of, axis = scope.standing[symbol]
+            if self._order(of) < 0:
+                scope.unbroken.append((of, axis, statement.label))
+            pending += self._standing_in(scope.written[symbol])
+
     def _is_quasilinear(self, written: Expr) -> bool:
         leading, _ = self._terms(written)
         highest = {term.symbol for term in leading}
@@ -97,6 +110,8 @@ class Continuity:
     def _inner(self, flux: Expr, zone: int) -> Iterator[Expr]:
         """Yield what a flux differentiates, and what is continuous within that."""
         for operand in dict.fromkeys(self._scope.written[each] for each in self._standing_in(flux)):
+            if self._order(self._scope.expanded(operand)) < 0:
+                continue
             yield operand
             if self._standing_in(operand):
                 inner = self._flux(operand, zone)
@@ -124,7 +139,7 @@ class Continuity:
         return Where(Positive(near**2 - sheet.gap**2), strength, S.Zero)
 
     def _of_a_smooth_solution(self, statement: Statement, zones: tuple[int, int]) -> list[Expr]:
-        """For an equation that has no flux, as Monge and Ampère's: the values and normal slopes."""
+        """For an equation with no flux, as Monge and Ampère's: the values and normal slopes."""
         leading, _ = self._terms(self._as_written(statement))
         values = [
             Jet(name, (0,) * len(self._scope.coordinates)) for name in sorted(self._fields(leading))
@@ -134,7 +149,7 @@ class Continuity:
         return [self._jump(each, each, zones) for each in (*(j.symbol for j in values), *slopes)]
 
     def jumps(self, row: Row, zones: tuple[int, int]) -> list[Expr]:
-        """Return those for one equation, of lowest order first, unless it holds on one side only."""
+        """Return those for one equation, of lowest order first, if it holds on both sides."""
         own, across = (next((s for s in row if zone in s.zones), None) for zone in zones)
         if own is None or across is None:
             return []
@@ -145,6 +160,8 @@ class Continuity:
             flux = other = self._flux(written, zones[0])
         else:
             flux, other = self._flux(written, None), self._flux(self._as_written(across), None)
+        self._note_lost(own)
+        self._note_lost(across)
         sources = Add(*(own.sign * self._source(sheet, zones) for sheet in own.sheets))
         inner = [self._jump(each, each, zones) for each in self._inner(flux, zones[0])]
         return [*inner[::-1], self._jump(flux, other, zones) + sources]

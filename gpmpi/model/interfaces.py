@@ -33,7 +33,7 @@ from gpmpi.model.rules import Equation
 
 
 class Facing(NamedTuple):
-    """One ``part`` of an interface ``between`` two regions, and the twin that is in the ``first``."""
+    """One ``part`` of an interface ``between`` two regions, and the twin in the ``first``."""
 
     part: int
     between: Sequence[str]

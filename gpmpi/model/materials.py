@@ -218,7 +218,7 @@ def _meeting(region: Region) -> list[tuple[int, int]]:
 def divided(region: Region, scope: Scope, expressions: Sequence[Expr], is_declared: bool) -> Region:
     """Return the region with its zones, or raise InputError.
 
-    Conditions in the first ``expressions`` come first. Regions that are ``declared`` do not overlap.
+    Conditions in the first ``expressions`` come first. Declared regions do not overlap.
     """
     outside = substitute(expressions, _replacements(dict.fromkeys(region.regions, True)))
     has_tests = _outermost_test(scope, outside, set()) is not None

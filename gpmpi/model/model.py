@@ -212,7 +212,7 @@ class Model:
     def branches(
         self, expressions: Iterable[Expr], time: float | None = None, fixed: bool = False
     ) -> list[Selector]:
-        """Return the comparisons of coordinates at which the expressions may jump or kink in a zone.
+        """Return the comparisons of coordinates at which expressions jump or kink within a zone.
 
         They are taken at a ``time``, or are only those that are ``fixed`` in a stepped time.
         """
@@ -242,7 +242,7 @@ class Model:
         )
 
     def zones_for(self, expressions: list[Expr], places: Floats) -> Indices:
-        """Return each place's zone. On an interface it is the first where the expressions exist."""
+        """Return each place's zone. On an interface, the first where the expressions exist."""
         zones = range(len(self.materials))
         lacking = [not self.is_defined(self.materials.in_zone(expressions, z), z) for z in zones]
         return self.region.zones.of(places, np.array(lacking))
@@ -333,7 +333,7 @@ class Model:
         return Rule(finite(conditions), finite(held), values, self.constants, self.dimension, zones)
 
     def in_zone(self, equations: Iterable[Equation], zone: int) -> list[Equation]:
-        """Return the equations as they are in a zone, less those whose unknowns do not live there."""
+        """Return the equations as they are in a zone, if their unknowns live there."""
         equations = list(equations)
         residuals = self.materials.in_zone([equation.residual for equation in equations], zone)
         return [

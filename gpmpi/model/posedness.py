@@ -136,15 +136,15 @@ def _check_interfaces(model: Model) -> None:
                     pair = [materials.name_of(own), materials.name_of(across)]
                     raise InputError(
                         f"{name} ends where {pair[0]} meets {pair[1]}, and has no condition there. "
-                        f"Add an entry to [interfaces], with between = {pair} and its conditions."
+                        f"Add an entry to [interfaces], with between = {pair} and conditions."
                     )
 
 
 def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
     """Raise InputError if [boundary] misses a part, names an empty one, or miscounts conditions.
 
-    ``on_part`` counts the points of all ranks by zone and part, and ``edge`` holds some points of the
-    closed domain. With observations, any number of conditions will do.
+    ``on_part`` counts the points of all ranks by zone and part, and ``edge`` holds some points of
+    the closed domain. With observations, any number of conditions will do.
     """
     _check_names(model, on_part.sum(axis=0))
     _check_overlaps(model, on_part.sum(axis=0))

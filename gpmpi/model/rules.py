@@ -25,7 +25,7 @@ class Equation(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A functional of one unknown, which the residuals call ``symbol``, at one of a place's twins."""
+    """A functional of one unknown, which the residuals call ``symbol``, at one ``twin``."""
 
     unknown: int
     functional: Functional
@@ -65,7 +65,8 @@ def fewest_functionals(
     """Return the functionals that the residuals read, and the residuals in terms of them.
 
     Derivatives on which every residual depends in a fixed ratio are one functional: -Δu + u³ reads
-    u and Δu. Each of the ``values``, given with its unknown's number, is always one. They come in their order in z.
+    u and Δu. Each of the ``values``, given with its unknown's number, is always one.
+    They come in their order in z.
     """
     variables = []
     merged = {}
@@ -91,12 +92,12 @@ def fewest_functionals(
 
 
 class Rule:
-    """Equations F(v) = 0 in the ``variables`` v at one place, which has a twin in each of the ``zones``.
+    """Equations F(v) = 0 in the ``variables`` v at one place, with a twin in each of the ``zones``.
 
-    The first ``conditions`` of them are from the boundary or an interface. ``data`` gives the parts that do not
-    depend on v, which are named ``data_symbols`` and were found in the entries ``origins``. From
-    those, v and the unknown constants, ``tangent`` gives for each equation in turn F, its slopes in
-    v, and its slopes in the constants.
+    The first ``conditions`` of them are from the boundary or an interface. ``data`` gives the parts
+    that do not depend on v, which are named ``data_symbols`` and were found in the entries
+    ``origins``. From those, v and the unknown constants, ``tangent`` gives for each equation in
+    turn F, its slopes in v, and its slopes in the constants.
     """
 
     def __init__(

@@ -25,7 +25,7 @@ class Site(NamedTuple):
 
     @classmethod
     def named(cls, model: Model, of: Expr, name: str | None) -> "Site":
-        """Return it for a reduction's part. It leaves out the zones where an unknown has no value."""
+        """Return it for a reduction's part. Zones where an unknown has no value are left out."""
         region = model.region
         materials = model.materials
         zones = list(range(len(materials)))

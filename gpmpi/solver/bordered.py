@@ -3,6 +3,8 @@
 With J = Uᵀ Z, readings are further rows of J. Constraints and unknown constants are its border.
 """
 
+from itertools import permutations
+
 import numpy as np
 
 from gpmpi.arrays import Floats, numbering
@@ -29,7 +31,14 @@ def _unknowns(level: Level, elimination: Elimination, amplitudes: Floats) -> Unk
     number = np.append(numbering(free), np.int32(-1))
     scale = layout.entries(list(amplitudes))[free] / elimination.sizes[free]
     columns = [number[index] for index in layout.index]
-    return Unknowns(level.cloud, level.grading.tier, layout.functionals, columns, scale)
+    is_free = np.append(free, False)[layout.value_index]
+    tied = np.zeros(is_free.shape, np.int64)
+    for group in level.groups:
+        for own, other in permutations(range(len(group.rule.zones)), 2):
+            follows = ~is_free[group.points + own] & is_free[group.points + other]
+            point, field = np.nonzero(follows & layout.support[group.points + own])
+            tied[group.points[point] + own, field] = other - own
+    return Unknowns(level.cloud, level.grading.tier, layout.functionals, columns, scale, tied)
 
 
 def _relative_change(comm: Comm, new: Floats, old: Floats) -> float:

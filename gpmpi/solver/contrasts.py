@@ -1,8 +1,8 @@
 """How stiff each zone is beside the others, as the conditions between them show. Collective.
 
 Where k dn(u) is continuous, u varies least where k is largest. So each zone's amplitude goes like
-a negative power of its k. The square root would make each prior cost about its energy. The cube root
-is as accurate up to contrasts of 1e6, and ten times more so across a thin insulator.
+a negative power of its k. The square root would make each prior cost about its energy. The cube
+root is as accurate up to contrasts of 1e6, and better across a thin insulator.
 """
 
 import numpy as np

@@ -15,7 +15,7 @@ _SAFETY = 4.0  # The next contraction of the error may be so many times weaker t
 _FASTEST_CREDIBLE_CONTRACTION = 1 / 8
 _UNKNOWN_CONTRACTION = 1 / 4  # With only two levels, that of second order.
 _FLOOR = 1e-9  # Of the solution. Below this, rounding may stop the error from falling.
-# In variations over the domain's size: about the steepest slope, through which a moved boundary acts.
+# In variations over the domain's size: about the slope through which a moved boundary acts.
 _SHAPE_SENSITIVITY = 8.0
 _FOR_A_BEAM = 1000.0  # Times that, for an order above 2 in 1-D.
 _OF_A_CORE = 1e-8  # Of the variation: what rounding off a point source's potential costs.

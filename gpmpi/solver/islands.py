@@ -101,7 +101,7 @@ class Islands:
         members = list(self._members(nodes, np.flatnonzero(stiffnesses > _STIFF).tolist()))
         modes = np.concatenate([self._modes(nodes, is_own) for is_own, _ in members], axis=2)
         inside, (own, *_) = np.split(modes, [len(volume.zones)], axis=1)
-        # The outflows are those of both sides together, and the softer side makes up the difference.
+        # The outflows are those of both sides together. The softer side makes up the difference.
         of_the_stiffer = np.where(is_softer[:, None], own[mirror], own)
         differences = (own - of_the_stiffer) * surface.weights[:, None]
         self._weights = np.zeros((len(shore.points), modes.shape[2]))

@@ -25,7 +25,7 @@ _BOXES_PER_RANK = 16
 
 
 class Barrier(Protocol):
-    """The gaps in a domain, in its own coordinates. With ``zones``, only those in each one's own."""
+    """The gaps in a domain, in its own coordinates. With ``zones``, only each one's own."""
 
     def near(self, coordinates: Floats, radius: Floats, zones: Indices | None = None) -> Flags:
         """Tell which points may have a gap within ``radius``."""

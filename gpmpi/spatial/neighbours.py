@@ -115,7 +115,7 @@ def _search(
 def _local(
     cloud: Cloud, place: Floats, earliest: Floats, queries: Floats, count: int
 ) -> tuple[Ints, Indices, Floats]:
-    """Search this rank's points; a query is coordinates, a zone, ``before`` and a squared radius."""
+    """Search this rank's points; a query is a place, a zone, ``before`` and a squared radius."""
     parts = []
     for chunk in np.array_split(queries, 1 + len(queries) * count // _CHUNK):
         centres = chunk[:, :-3].copy()

@@ -11,14 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Indices, Ints
-from gpmpi.geometry.boundary import Boundary, Selector, branch_codes
+from gpmpi.geometry.boundary import Selector, branch_codes
 from gpmpi.geometry.cells import Cells, Leaves, Verdict, subdivided
-from gpmpi.geometry.columns import columns
-from gpmpi.geometry.facets import TINY
 from gpmpi.geometry.gauss import WIDEST_FOR_GAUSS, Pieces, divided_nodes, gauss_nodes, seams_along
-from gpmpi.geometry.polyhedra import spans
+from gpmpi.geometry.lifts import Lift
 from gpmpi.geometry.region import Region
-from gpmpi.geometry.shapes import Skin
+from gpmpi.geometry.tiling import Tiling
 from gpmpi.parallel.collective import Comm, Route, together, total
 from gpmpi.spatial.cloud import Cloud
 from gpmpi.spatial.neighbours import nearest
@@ -28,7 +26,7 @@ _ON_A_CURVE = 0.15  # Radii: the widest spacing that counts there, so that it is
 _BESIDE_A_SEAM = 3.0  # Spacings: the widest cell, if there are seams, so that its probes find them.
 # By the dimension of a cell: its width, in spacings, if a seam runs aslant or turns in it.
 _AT_A_BEND = {2: 1 / 8, 3: 1.0}
-_DIFFERENCE = 2e-4  # Of a facet's width: the step with which its map is differentiated.
+
 _CHECKED_DEGREE = (
     6  # Of the powers that a rule is checked on, if its cells only come near the region.
 )
@@ -65,112 +63,6 @@ class Nodes(NamedTuple):
 
     def subset(self, keep: Flags | slice) -> "Nodes":
         return Nodes._make(column[keep] for column in self)
-
-
-class Filling(NamedTuple):
-    """Cells that fill a region. Their tags are places in ``windings`` and ``zones``."""
-
-    cells: Cells
-    windings: Ints
-    zones: Indices
-
-    @classmethod
-    def of(cls, by_zone: list[Cells]) -> "Filling":
-        """Return it, given each zone's cells with their windings for tags."""
-        corners, windings, _ = Cells.joined(by_zone)
-        zones = np.repeat(np.arange(len(by_zone), dtype=np.int32), [len(c.tags) for c in by_zone])
-        return cls(Cells.of(corners, np.arange(len(corners))), windings, zones)
-
-
-class Tiling:
-    """Cells that fill a region and cover its boundary. Every rank has all, until they are cut.
-
-    Making one is not collective.
-    """
-
-    def __init__(self, region: Region, selectors: Sequence[Selector]) -> None:
-        self.region = region
-        self.boundary = None if region.is_cloud else Boundary(region, selectors)
-
-    @property
-    def is_curved(self) -> bool:
-        skin = self.boundary and self.boundary.skin
-        return bool(skin and skin.radii.any())
-
-    def is_exact(self, on_boundary: bool) -> bool:
-        """Tell whether the cells follow the region, or its boundary, up to rounding."""
-        if self.is_curved and self.boundary is not None:
-            if self.region.doubt:  # Its patches meet at slight angles.
-                return False
-            if len(self.region.names) == 3 and any(
-                s.paths() for s in self.boundary.solids if s.is_curved
-            ):
-                return False
-        return on_boundary or self.volume is not None
-
-    def _on_a_line(self, boundary: Boundary) -> list[Cells]:
-        region = self.region
-        ends = np.unique(boundary.cells.corners)
-        cells = Cells.of(np.column_stack([ends[:-1], ends[1:]])[..., None], 1)
-        cells = cells.subset(region.inside(cells.centres, np.zeros(1), outward=True))
-        zones = region.zones.of(cells.centres)
-        return [cells.subset(zones == zone) for zone in range(len(region.zones))]
-
-    @cached_property
-    def volume(self) -> Filling | None:
-        """What the flat facets enclose, or None if they are too many."""
-        region = self.region
-        if self.boundary is None:
-            return None
-        if len(region.names) == 1:
-            return Filling.of(self._on_a_line(self.boundary))
-        skin = self.boundary.skin
-        if skin is None:
-            return Filling.of([Cells.of(Cells.of_box(region.low, region.high).corners, 1)])
-        zones = self.boundary.zones_of(np.arange(len(skin.radii)))
-        by_zone = []
-        for zone in range(len(region.zones)):
-            cells = columns(skin.corners[zones == zone], skin.normals[zones == zone])
-            if cells is None:
-                return None
-            by_zone.append(cells)
-        return Filling.of(by_zone)
-
-
-class _Lift(NamedTuple):
-    """How nodes on flat facets go to the boundary: their ``shifts``, and the ``slopes`` of those.
-
-    The slopes are along ``tangents``, shape (nodes, d - 1, d), whose determinant with the facet's
-    normal is 1.
-    """
-
-    shifts: Floats
-    slopes: Floats
-    tangents: Floats
-
-    @classmethod
-    def of(cls, skin: Skin, points: Floats, facets: Ints) -> "_Lift":
-        corners = skin.corners[facets]
-        normals = skin.normals[facets]
-        if points.shape[1] == 2:
-            tangents = normals[:, None, ::-1] * [1, -1]
-            widths = np.linalg.norm(corners[:, 1] - corners[:, 0], axis=1)
-        else:
-            lengths = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).clip(TINY)
-            first = (corners[:, 1] - corners[:, 0]) / lengths[:, [1]]
-            tangents = np.stack([first, np.cross(normals, first)], axis=1)
-            widths = 2 * np.linalg.norm(spans(corners), axis=1) / lengths.max(axis=1)
-        steps = _DIFFERENCE * widths.clip(TINY)[:, None]
-        slopes = np.empty_like(tangents)
-        for k, step in enumerate(steps * tangents.swapaxes(0, 1)):
-            change = skin.cast(points + step, facets) - skin.cast(points - step, facets)
-            slopes[:, k] = (change - 2 * step) / (2 * steps)
-        return cls(skin.cast(points, facets) - points, slopes, tangents)
-
-    def stretch(self, share: float, across: Floats) -> Floats:
-        """Return the volume that the tangents span with a way ``across``, a share of the way up."""
-        frame = np.concatenate([self.tangents + share * self.slopes, across[:, None]], axis=1)
-        return np.linalg.det(frame)
 
 
 class Quadrature:
@@ -279,7 +171,7 @@ class Quadrature:
         return self._nodes(boundary.cells, self._on_boundary, boundary.pieces(self._all_branches))
 
     @cached_property
-    def _lift(self) -> tuple[Ints, _Lift | None]:
+    def _lift(self) -> tuple[Ints, Lift | None]:
         """Which nodes on the facets move to the boundary, and how."""
         boundary = self._tiling.boundary
         assert boundary is not None
@@ -287,7 +179,7 @@ class Quadrature:
         if boundary.skin is None or not self._tiling.is_curved:
             return facets[:0], None
         moving = np.flatnonzero(boundary.skin.radii[facets] > 0)
-        return moving, _Lift.of(boundary.skin, points[moving], facets[moving])
+        return moving, Lift.of(boundary.skin, points[moving], facets[moving])
 
     @cached_property
     def surface(self) -> Nodes:

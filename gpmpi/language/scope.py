@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 from sympy import Add, Expr, S, Symbol
@@ -11,15 +10,14 @@ from sympy import Add, Expr, S, Symbol
 from gpmpi.arrays import Flags, Floats
 from gpmpi.errors import InputError, excerpt, suggest
 from gpmpi.language import algebra
-from gpmpi.language.algebra import Value, add, each, multiply, number, power, scalar
+from gpmpi.language.algebra import Value, add, each, multiply, number, scalar
+from gpmpi.language.builtins import BUILTINS, Builtin, absolute
 from gpmpi.language.calculus import Budget, Derivation
 from gpmpi.language.data import Source
 from gpmpi.language.definitions import Definitions, reading
-from gpmpi.language.formula import FUNCTIONS, Formula, Values
+from gpmpi.language.formula import Formula, Values
 from gpmpi.language.parser import Node, parse_equation, parse_expression
 from gpmpi.language.symbols import (
-    FIRST,
-    SECOND,
     Both,
     Delta,
     Jet,
@@ -36,7 +34,7 @@ from gpmpi.language.symbols import (
 )
 
 MOST_ORDER = 8  # Of a derivative.
-_MOST_COMPARED = 8  # By max() and min(), where each further argument repeats all before it.
+
 _OVER_A_PART = ("integral", "mean", "maximum", "minimum")
 _INSTEAD = {
     **dict.fromkeys(("average", "avg"), "An output's average is mean()."),
@@ -60,47 +58,6 @@ _MISPLACED = {
     ),
 }
 _ORDER_TOO_HIGH = f"it has a derivative of order above the limit of {MOST_ORDER}."
-
-
-class _Builtin(NamedTuple):
-    """A function or an operator, with its least and most arguments."""
-
-    function: Callable[..., Value]
-    least: int
-    most: float
-
-
-def _negated(value: Value) -> Value:
-    return multiply(S.NegativeOne, value)
-
-
-def _absolute(value: Value) -> Expr:
-    return Where(Positive(scalar(value)), value, -value)
-
-
-def _sign(value: Value) -> Expr:
-    is_positive = Positive(scalar(value))
-    return Where(is_positive, S.One, Where(Positive(-value), S.NegativeOne, S.Zero))
-
-
-def _greater(a: Value, b: Value) -> Expr:
-    return Positive(scalar(a) - scalar(b))
-
-
-def _largest(*items: Value) -> Expr:
-    return reduce(algebra.larger, items)
-
-
-def _smallest(*items: Value) -> Expr:
-    return -reduce(algebra.larger, (-scalar(item) for item in items))
-
-
-def _side(value: Value, region: str) -> Value:
-    return each(lambda entry: Side(entry, Symbol(region)), value)
-
-
-def _jump(value: Value) -> Value:
-    return add(_side(value, SECOND), _negated(_side(value, FIRST)))
 
 
 class Scope:
@@ -289,59 +246,22 @@ class Scope:
             return function(self._build(of), part.text)
         return function(*map(self._build, node.children))
 
-    def _builtins(self) -> dict[str, _Builtin]:
+    def _builtins(self) -> dict[str, Builtin]:
         """Return each function and operator by its name."""
-        unary: dict[str, Callable[..., Value]] = {
-            **{name: partial(algebra.elementary, name) for name in FUNCTIONS},
-            "arcsin": partial(algebra.elementary, "asin"),
-            "arccos": partial(algebra.elementary, "acos"),
-            "arctan": partial(algebra.elementary, "atan"),
-            "ln": partial(algebra.elementary, "log"),
-            "log10": lambda a: multiply(algebra.elementary("log", a), number(1 / math.log(10))),
-            "erfc": lambda a: 1 - algebra.elementary("erf", a),
-            "sqrt": lambda a: power(a, number(0.5)),
-            "abs": _absolute,
-            "sign": _sign,
-            "grad": self._gradient,
-            "div": self._divergence,
-            "lap": lambda a: self._divergence(self._gradient(a)),
-            "hess": lambda a: self._gradient(self._gradient(scalar(a))),
-            "dn": self._normal_derivative,
-            "det": algebra.determinant,
-            "trace": algebra.trace,
-            "transpose": algebra.transpose,
-            "-": _negated,
-            "/": lambda a: power(a, S.NegativeOne),
-        }
-        binary: dict[str, Callable[..., Value]] = {
-            "atan2": partial(algebra.elementary, "atan2"),
-            "dot": algebra.dot,
-            "^": power,
-            "=": lambda a, b: add(a, _negated(b)),
-            "<": lambda a, b: _greater(b, a),
-            ">": _greater,
-            "<=": lambda a, b: Negation(_greater(a, b)),
-            ">=": lambda a, b: Negation(_greater(b, a)),
-            "==": lambda a, b: self._vanishes(scalar(a) - scalar(b)),
-        }
-        return {
-            **{name: _Builtin(function, 1, 1) for name, function in unary.items()},
-            **{name: _Builtin(function, 2, 2) for name, function in binary.items()},
-            **{kind: _Builtin(partial(self._reduced, kind), 1, 2) for kind in _OVER_A_PART},
-            "jump": _Builtin(_jump, 1, 1),
-            "side": _Builtin(_side, 2, 2),
-            "delta": _Builtin(lambda *gaps: Delta(*map(scalar, gaps)), 1, len(self._space)),
-            "at": _Builtin(self._at, 2, 2),
-            "[]": _Builtin(self._component, 2, math.inf),
-            "where": _Builtin(algebra.where, 3, 3),
-            "diff": _Builtin(self._diff, 2, math.inf),
-            "max": _Builtin(_largest, 2, _MOST_COMPARED),
-            "min": _Builtin(_smallest, 2, _MOST_COMPARED),
-            "vector": _Builtin(algebra.vector, 1, math.inf),
-            "+": _Builtin(add, 1, math.inf),
-            "*": _Builtin(multiply, 1, math.inf),
-            "and": _Builtin(self._both, 1, math.inf),
-            "or": _Builtin(self._either, 1, math.inf),
+        return BUILTINS | {
+            **{kind: Builtin(partial(self._reduced, kind), 1, 2) for kind in _OVER_A_PART},
+            "at": Builtin(self._at, 2, 2),
+            "grad": Builtin(self._gradient, 1, 1),
+            "div": Builtin(self._divergence, 1, 1),
+            "lap": Builtin(lambda a: self._divergence(self._gradient(a)), 1, 1),
+            "hess": Builtin(lambda a: self._gradient(self._gradient(scalar(a))), 1, 1),
+            "dn": Builtin(self._normal_derivative, 1, 1),
+            "diff": Builtin(self._diff, 2, math.inf),
+            "delta": Builtin(lambda *gaps: Delta(*map(scalar, gaps)), 1, len(self._space)),
+            "[]": Builtin(self._component, 2, math.inf),
+            "==": Builtin(lambda a, b: self._vanishes(scalar(a) - scalar(b)), 2, 2),
+            "and": Builtin(self._both, 1, math.inf),
+            "or": Builtin(self._either, 1, math.inf),
         }
 
     def is_in_space(self, expression: Expr) -> bool:
@@ -397,10 +317,10 @@ class Scope:
     def _vanishes(self, gap: Expr) -> Expr:
         """Return the condition that rounding in the coordinates could account for the gap."""
         allowances = (
-            _absolute(along(gap)) * error
+            absolute(along(gap)) * error
             for along, error in zip(self._along, self._rounding, strict=True)
         )
-        return Negation(Positive(_absolute(gap) - Add(*allowances)))
+        return Negation(Positive(absolute(gap) - Add(*allowances)))
 
     def _slope(self, axis: int, symbol: Symbol) -> Expr:
         """Return the derivative of one symbol along an axis."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr, S, Symbol
@@ -11,8 +10,8 @@ from sympy import Expr, S, Symbol
 from gpmpi.arrays import Flags, Floats, Indices
 from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.candidates import Density
-from gpmpi.geometry.quadrature import Tiling
 from gpmpi.geometry.region import Region
+from gpmpi.geometry.tiling import Tiling
 from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Problem
 from gpmpi.language.algebra import Value
@@ -25,8 +24,6 @@ from gpmpi.language.symbols import (
     Positive,
     jets_in,
     nodes,
-    normal,
-    on_twins,
     peak,
     substitute,
     symbols_in,
@@ -39,31 +36,12 @@ from gpmpi.model.floating import source_of, with_sources
 from gpmpi.model.interfaces import Interfaces
 from gpmpi.model.materials import Materials
 from gpmpi.model.observations import Observed
+from gpmpi.model.rulebook import Kind, rule_for
 from gpmpi.model.rules import Equation, Rule
 
 _MOST_BRANCHES = 200  # That quadrature follows. Each is evaluated many times at every seam.
 _MOST_TWINS = 4  # A corner in 3-D has three sides.
 _USUAL_SAMPLES = 100  # They give a standard deviation to about 7 %.
-
-
-class Contact(NamedTuple):
-    """One side that a point lies on.
-
-    ``entry`` is the place of its conditions in ``Model.conditions``. An interface has a zone
-    ``across`` it, and any other side -1. The normal's components are zero unless ``slanted``.
-    """
-
-    entry: int
-    across: int
-    slanted: tuple[bool, ...]
-
-
-class Kind(NamedTuple):
-    """What decides the rule at a point: its zone, its sides, and the numbers of its ``axes``."""
-
-    zone: int
-    sides: tuple[Contact, ...] = ()
-    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -304,7 +282,7 @@ class Model:
         """Return what holds at points of one kind. Each is made once."""
         if kind not in self._rules:
             with reading("the equations", ""):
-                self._rules[kind] = self._made(kind)
+                self._rules[kind] = rule_for(self, kind)
         return self._rules[kind]
 
     @cached_property
@@ -312,25 +290,6 @@ class Model:
         """That of the interior, in the zone where it reads most."""
         rules = (self.rule(Kind(zone)) for zone in range(len(self.materials)))
         return max(rules, key=lambda rule: len(rule.variables))
-
-    def _made(self, kind: Kind) -> Rule:
-        zones = tuple(dict.fromkeys([kind.zone, *(s.across for s in kind.sides if s.across >= 0)]))
-        conditions = self._conditions_at(kind, zones)
-        held = []
-        values = {}
-        for twin, zone in enumerate(zones):
-            equations = self._on_twins(self.in_zone(self.equations, zone), {0: twin})
-            held += self._held_beside(equations, conditions, twin)
-            for k in np.flatnonzero(self.lives[zone]).tolist():
-                values[self.value(self.unknowns[k])._replace(twin=twin)] = k
-        axes = [self.axes[k] for k in kind.axes]
-
-        def finite(equations: list[Equation]) -> list[Equation]:
-            has_pole = partial(Axis.has_pole, scope=self.scope, region=self.region)
-            kept = [e for e in equations if not any(has_pole(a, residual=e.residual) for a in axes)]
-            return self._implicit(kept)
-
-        return Rule(finite(conditions), finite(held), values, self.constants, self.dimension, zones)
 
     def in_zone(self, equations: Iterable[Equation], zone: int) -> list[Equation]:
         """Return the equations as they are in a zone, if their unknowns live there."""
@@ -345,45 +304,3 @@ class Model:
     def is_defined(self, expressions: Iterable[Expr], zone: int) -> bool:
         """Tell whether all the unknowns that the expressions read live in a zone."""
         return not jets_in(expressions, np.compress(~self.lives[zone], self.unknowns).tolist())
-
-    def _on_twins(self, equations: Sequence[Equation], twins: dict[int, int]) -> list[Equation]:
-        residuals = on_twins([equation.residual for equation in equations], self.unknowns, twins)
-        return list(map(Equation, (equation.label for equation in equations), residuals))
-
-    def _conditions_at(self, kind: Kind, zones: tuple[int, ...]) -> list[Equation]:
-        """Return the distinct conditions of all sides, each with its own side's normal."""
-        distinct: dict[Expr, Equation] = {}
-        for side, (entry, across, slanted) in enumerate(kind.sides):
-            normals = {
-                normal(axis): normal(axis, side) if slanted[axis] else S.Zero
-                for axis in range(self.dimension)
-            }
-            if across < 0:
-                conditions = self.in_zone(self.conditions[entry], kind.zone)
-            else:
-                conditions = self._on_twins(self.conditions[entry], {1: zones.index(across)})
-            for label, general in conditions:
-                (residual,) = substitute([general], normals)
-                distinct.setdefault(residual, Equation(label, residual))
-        return list(distinct.values())
-
-    def _held_beside(
-        self, equations: list[Equation], conditions: Sequence[Equation], twin: int
-    ) -> list[Equation]:
-        """An equation holds on the boundary too, unless a condition fixes a value it governs."""
-        own = [
-            c
-            for c in conditions
-            if {j.twin for j in jets_in([c.residual], self.unknowns)} == {twin}
-        ]
-        highest = {name: self.order(equations, [name]) for name in self.fixed_by(own)}
-        return [
-            equation
-            for equation in equations
-            if all(self.order([equation], [name]) < order for name, order in highest.items())
-        ]
-
-    def _implicit(self, equations: list[Equation]) -> list[Equation]:
-        if self.evolution is None:
-            return equations
-        return [Equation(label, self.evolution.implicit(residual)) for label, residual in equations]

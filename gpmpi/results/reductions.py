@@ -10,7 +10,7 @@ from sympy import Expr, Symbol
 from gpmpi.arrays import Floats
 from gpmpi.geometry.quadrature import Nodes, Quadrature
 from gpmpi.gp.sparsity import local_spacing
-from gpmpi.language.symbols import Reduction, normal
+from gpmpi.language.symbols import Positive, Reduction, nodes, normal
 from gpmpi.model.laws import Laws
 from gpmpi.model.model import Model
 from gpmpi.model.rules import Equation
@@ -72,6 +72,7 @@ class Reducer:
         self._comm = self._cloud.comm
         self._in_the_volume: dict[tuple[Quadrature, int], Floats] = {}  # Jets, for all reactions.
         self._rules: dict[float, Quadrature] = {}
+        self._branched: dict[tuple[Expr, ...], list[Quadrature]] = {}
 
     @cached_property
     def _spacing(self) -> Floats:
@@ -151,11 +152,17 @@ class Reducer:
 
     def _rules_for(self, expressions: list[Expr]) -> list[Quadrature]:
         coarseness = max(self._cloud.count / _MOST_NODES, 1.0) ** (1 / self._model.dimension)
-        branches = self._model.branches(expressions, self._variants[0].snapshot.time)
-        if not branches:
-            return [self._rule(coarseness * each) for each in _RULES]
-        spacings = [coarseness * each * self._spacing for each in _RULES]
-        return [Quadrature(self._model.tiling, self._cloud, each, branches) for each in spacings]
+        model = self._model
+        key = tuple(expressions)
+        if key not in self._branched:
+            branches = model.branches(expressions, self._variants[0].snapshot.time)
+            self._branched[key] = [
+                Quadrature(model.tiling, self._cloud, coarseness * each * self._spacing, branches)
+                if branches
+                else self._rule(coarseness * each)
+                for each in _RULES
+            ]
+        return self._branched[key]
 
     def _geometry_error(self, rule: Quadrature, on_boundary: bool) -> float:
         """Return by what share the rule may miss the region, however fine it is."""
@@ -181,7 +188,10 @@ class Reducer:
         reaction = Reaction.of(model, self._laws, site.of) if self._laws.laws else None
         if reaction is None:
             return None
-        rules = self._rules_for([site.of, *(equation.residual for equation in model.everything)])
+        tests = [
+            node for node in nodes(model.materials.by_zone([site.of])) if isinstance(node, Positive)
+        ]
+        rules = self._rules_for([*(equation.residual for equation in model.everything), *tests])
         return self._integrated(partial(self._by_balance, reaction, site), rules, False)
 
     def _integral(self, site: Site, is_mean: bool) -> Reduced:

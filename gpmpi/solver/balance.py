@@ -117,6 +117,7 @@ class Balance:
             self._add(self.islands)
         self._rows: tuple[Constraints, Floats] | None = None  # And what they were divided by.
         self._over_the_run: Floats | None = None  # The rows' inner products, for one long step.
+        self._last: tuple[State, float, _Sums] | None = None
         self._last_slopes: list[Floats] = []
 
     def _add(self, islands: Islands) -> None:
@@ -145,6 +146,7 @@ class Balance:
         """Change to the laws of an implicit stage, given as to ``Level.at_stage``."""
         self._time = time
         self._rate = rate
+        self._last = None
         with phase("balance"):
             found = self._stencils @ self._ghosts.extend(pasts)
         self._pasts = found[:: 1 + self._level.model.dimension]
@@ -174,6 +176,12 @@ class Balance:
         return total(self._level.comm, own[:, 0])
 
     def _sums(self, state: State, rate: float) -> _Sums:
+        """Several questions are asked of each solution, so the last sums are kept."""
+        if self._last is None or self._last[0] is not state or self._last[1] != rate:
+            self._last = (state, rate, self._summed(state, rate))
+        return self._last[2]
+
+    def _summed(self, state: State, rate: float) -> _Sums:
         inside, outflows, _ = self._tables(state, rate)
         sizes = np.zeros(inside.shape[-1])
         sizes[0] = 1.0

@@ -7,7 +7,8 @@ import numpy as np
 from gpmpi.arrays import Flags, Ints
 from gpmpi.geometry.faceted import SMOOTH
 from gpmpi.geometry.samples import Samples
-from gpmpi.model.model import Contact, Kind, Model
+from gpmpi.model.model import Model
+from gpmpi.model.rulebook import Contact, Kind
 from gpmpi.parallel.collective import Comm
 
 

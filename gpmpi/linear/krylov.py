@@ -135,6 +135,10 @@ class Krylov(ABC):
     ) -> tuple[Floats, int]:
         """Do as ``LeastSquares.solve`` does, or raise Stalled."""
 
+    def all_at_once(self, pulls: Floats) -> Floats | None:
+        """Return roughly H⁻¹ times each row, if that is much quicker than one after another."""
+        return None
+
     def close(self) -> None:
         database = PETSc.Options(self._ksp.getOptionsPrefix())
         for key in database.getAll():
@@ -189,6 +193,20 @@ class Cholesky(NormalEquations):
         is_factor = pc.getType() in ("cholesky", "python")  # The user may have chosen another.
         if is_factor and not self._is_sound(pc):
             raise Stalled(_SINGULAR)
+
+    def all_at_once(self, pulls: Floats) -> Floats | None:
+        pc = self._ksp.getPC()
+        if pc.getType() != "cholesky":
+            return None
+        sizes = ((pulls.shape[1], PETSc.DETERMINE), (PETSc.DECIDE, len(pulls)))
+        dense = [PETSc.Mat().createDense(sizes, comm=self._comm) for _ in range(2)]
+        with temporary(pc.getFactorMatrix(), *dense) as (factor, right, found):
+            for matrix in dense:
+                matrix.setUp()
+                matrix.assemble()
+            right.getDenseArray()[:] = pulls.T
+            factor.matSolve(right, found)
+            return found.getDenseArray().T.copy()
 
     def _is_sound(self, pc: Any) -> bool:
         """Check the factor on its smoothest mode. Rounding spoils that first, unseen by CG."""

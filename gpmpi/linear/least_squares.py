@@ -110,6 +110,13 @@ class LeastSquares:
         assert self._solver is not None
         return self._solver.log_determinant()
 
+    def all_at_once(self, pulls: Floats) -> Floats | None:
+        """Return a rough w for each row of pulls, if the last solve left a factor that is fresh."""
+        if self._solver is None or self._stale:
+            return None
+        with phase("krylov"):
+            return self._solver.all_at_once(pulls)
+
     def solve(
         self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None = None
     ) -> tuple[Floats, int]:

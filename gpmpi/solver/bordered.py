@@ -3,6 +3,7 @@
 With J = Uᵀ Z, readings are further rows of J. Constraints and unknown constants are its border.
 """
 
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -102,6 +103,17 @@ class Bordered:
         move = self.elimination.basis @ free
         return Response(load.move + move, load.residual + self._prior @ move)
 
+    def _pulled(self, pulls: Floats, roughly: bool) -> Floats:
+        """Return the w for each row of pulls. The first solve readies the factor for the rest."""
+        no_load = np.zeros(len(self._prior.labels))
+        solved = partial(
+            self._free_part, no_load, 0.0, _STEERING_REDUCTION if roughly else REDUCTION
+        )
+        first = solved(pulls[0])
+        is_sharp = roughly and len(pulls) > 1 and self._iterations[-1] <= 1
+        others = self._solver.all_at_once(pulls[1:]) if is_sharp else None
+        return np.array([first, *(map(solved, pulls[1:]) if others is None else others)])
+
     def _border_rows(self, constraints: Constraints) -> BorderRows:
         """Interpolated rows only steer the solution, so their directions may be rough and old."""
         basis = self.elimination.basis
@@ -111,12 +123,7 @@ class Bordered:
             noise = constraints.interpolation @ self._prior.finest_variances
         if self._directions is None or noise is None:
             self._steered_with = basis.data
-            no_load = np.zeros(len(self._prior.labels))
-            reduction = REDUCTION if noise is None else _STEERING_REDUCTION
-            pulls = np.ascontiguousarray(rows @ basis)
-            self._directions = np.array(
-                [self._free_part(no_load, 0.0, reduction, p) for p in pulls]
-            )
+            self._directions = self._pulled(np.ascontiguousarray(rows @ basis), noise is not None)
         directions = (basis @ self._directions.T).T
         return BorderRows(self._comm, rows, directions, self._prior.__matmul__, noise)
 

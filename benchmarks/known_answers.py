@@ -479,6 +479,51 @@ def insulated_edge(random):
     return _stepped_block(random, "cos", "dn(u) = 0")
 
 
+CONDUCTION = "-div(k*grad(u)) = 0"
+AROUND_ZERO = {"box": {"x": [-1, 1], "y": [-1, 1]}}
+
+
+def _inclusion(random, contrast):
+    a2 = random.uniform(0.3, 0.6) ** 2
+    outside = f"1 + {(1 - contrast) / (1 + contrast) * a2}/(x^2 + y^2)"
+    truth = f"x*where(x^2 + y^2 < {a2}, {2 / (1 + contrast)}, {outside})"
+    return scalar(CONDUCTION, truth, AROUND_ZERO, k=f"where(x^2 + y^2 < {a2}, {contrast}, 1)")
+
+
+@kind("materials")
+def pore(random):
+    return _inclusion(random, 10 ** random.uniform(-6, -1))
+
+
+@kind("materials")
+def fibre(random):
+    return _inclusion(random, 10 ** random.uniform(2, 6))
+
+
+@kind("materials")
+def quadrant(random):
+    k = 10 ** random.uniform(0.5, 3)
+    power = 2 / math.pi * math.acos((k - 1) / (2 * (k + 1)))
+    inner = f"cos({power}*atan2(y - x, x + y))/{math.cos(power * math.pi / 4)}"
+    outer = f"cos({power}*atan2(x - y, -x - y))/{math.cos(3 * power * math.pi / 4)}"
+    truth = f"(x^2 + y^2)^{power / 2}*where(x > 0 and y > 0, {inner}, {outer})"
+    return scalar(CONDUCTION, truth, AROUND_ZERO, k=f"where(x > 0 and y > 0, {k}, 1)")
+
+
+@kind("materials")
+def polygon_for_an_ellipse(random):
+    angles = np.linspace(0, 2 * np.pi, random.integers(50, 120), endpoint=False)
+    corners = np.column_stack([2 * np.cos(angles), np.sin(angles)])
+    return scalar("-lap(u) = 2.5", "1 - x^2/4 - y^2", {"polygon": corners}, {"default": "u = 0"})
+
+
+@kind("materials")
+def around_an_axis(random):
+    d = random.uniform(1.2, 1.5)
+    equation = "1/r*diff(r*diff(u, r), r) + diff(u, z, 2) = 0"
+    return scalar(equation, f"1/sqrt(r^2 + (z - {d})^2)", {"box": {"r": [0, 1], "z": [0, 1]}})
+
+
 PROBLEMS = {name: function for each in KINDS.values() for name, function in each.items()}
 
 

@@ -89,6 +89,17 @@ def test_a_layer_thinner_than_the_spacing(contrast):
     assert error(solution) < 1e-4 * solution.values["u"].std()
 
 
+def test_a_ring_about_one_spacing_thick_has_points_within():
+    k, inner, outer = 0.29, 0.25, 0.2601
+    a, b = (1 + 1 / k) / 2, (1 - 1 / k) / 2 * inner
+    value, flux = a + b / outer, k * (a - b / outer)
+    beyond = f"{(value + flux) / 2} + {(value - flux) / 2 * outer}/r2"
+    truth = f"x*where(r2 < {inner}, 1, where(r2 < {outer}, {a} + {b}/r2, {beyond}))"
+    ring = f"where(r2 > {inner} and r2 < {outer}, {k}, 1)"
+    solution = gpmpi.solve(conduction(ring, truth, AROUND_ZERO, points={"tolerance": 1e-7}))
+    assert error(solution) < 1e-7
+
+
 def test_three_materials_at_a_point():
     """The angular part solves Kellogg's problem for sectors of 90, 90 and 180 degrees."""
     from scipy.optimize import brentq

@@ -12,7 +12,7 @@ from gpmpi.geometry.region import Region
 from gpmpi.geometry.samples import Samples
 
 _THINNEST = 20.0  # Roundings. Faces that are nearer to each other are one.
-_THIN = 1.3  # Clearances. Interior points keep about half of one from each face.
+_THIN = 2.6  # Clearances, or 1.4 spacings and more. Interior points find no room in less.
 _HALVINGS = 16  # Of that, down to which the other face is sought,
 _BISECTIONS = 5  # and then found.
 _CLEAR = 0.25  # Of the thickness: how far from every face a point between two must be.

@@ -27,8 +27,12 @@ from gpmpi.solver.level import Level
 
 _STIFF = 30.0  # Times the softest zone. With less, least squares balances a zone well enough.
 _MOST_MODES = 400  # Each costs a solve.
-_ALONG_A_SHORE = {1: 1, 2: 8, 3: 20}  # By dimension: the points that the flux is interpolated from.
-_SHORE_NU = 3.5
+_ALONG_A_SHORE = {
+    1: 1,
+    2: 12,
+    3: 24,
+}  # By dimension: the points that the flux is interpolated from.
+_SHORE_NU = 5.5
 
 
 def zone_stiffnesses(level: Level, state: State) -> Floats:

@@ -154,10 +154,11 @@ def difference(body: Polyhedron, cutters: list[Polyhedron], tolerance: float) ->
 
 
 def intersection(
-    first: Polyhedron, second: Polyhedron, tolerance: float, first_wins: bool = False
+    first: Polyhedron, second: Polyhedron, tolerance: float, growth: float = 0.0
 ) -> Polyhedron:
     """Return what two bodies share, which may have no cells.
 
-    If the ``first_wins``, facets that both have get its labels.
+    If the second's ``growth`` is positive, facets that both have get the first's labels, but a film
+    is left wherever they touch from opposite sides. If it is negative, neither happens.
     """
-    return _combined("intersection", [first, second], [0.0, first_wins * tolerance], tolerance)
+    return _combined("intersection", [first, second], [0.0, growth], tolerance)

@@ -19,6 +19,7 @@ _BODY_PADDING = 0.05
 _CUTTER_PADDING = 0.1
 _ON_A_SURFACE = 1e-6  # Of the window: a vertex that is this near to a surface lies on it.
 _WITNESSES = 200  # Vertices that are tested for that.
+_WITH_A_FILM = 1 + 1e-5  # Times a body's area: more than growth by the tolerance can add.
 
 type Csg = Faced | All | Either | Not
 
@@ -143,9 +144,19 @@ class Workshop:
         side = self._shared_side(body, volume) if self._may_meet(body, cutter) else False
         if side is not None:
             return body if side == within else _emptied(body)
-        if within:
-            return intersection(body, cutter, self.tolerance, first_wins=True)
-        return difference(body, [cutter], self.tolerance)
+        return self._cut_by(body, cutter, within)
+
+    def _cut_by(self, body: Polyhedron, cutter: Polyhedron, within: bool) -> Polyhedron:
+        """Do as ``cut``. Faces of the body that the cutter only rests on are left alone."""
+        tolerance = self.tolerance
+        shared = intersection(body, cutter, tolerance, tolerance)
+        core = intersection(body, cutter, tolerance, -tolerance)
+        if len(core.cells) == 0:
+            return core if within else body
+        if body.cells.shape[1] > 1 and shared.sizes.sum() > _WITH_A_FILM * core.sizes.sum():
+            cutter = core
+            shared = intersection(body, cutter, tolerance, tolerance)
+        return shared if within else difference(body, [cutter], tolerance)
 
     def _shared_side(self, body: Polyhedron, volume: Csg) -> bool | None:
         """Tell whether a body is within a simple volume whose curved surface only bounds it.

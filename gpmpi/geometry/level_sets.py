@@ -179,8 +179,9 @@ class Conditions:
         if isinstance(condition, Negation):
             return Not(self._volume(condition.args[0], made))
         (function,) = condition.args
-        if branch := next((node for node in nodes([function]) if isinstance(node, Where)), None):
-            return _by_cases(function, branch, partial(self._volume, made=made))
+        if branches := [node for node in nodes([function]) if isinstance(node, Where)]:
+            outermost = branches[-1]
+            return _by_cases(function, outermost, partial(self._volume, made=made))
         factors = _signed_factors(function)
         if len(factors) > 1:  # Their surfaces may cross, as on a chessboard.
             first, rest = (self._volume(Positive(f), made) for f in (factors[0], Mul(*factors[1:])))

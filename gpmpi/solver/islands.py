@@ -24,6 +24,7 @@ from gpmpi.model.laws import AtNodes, Laws
 from gpmpi.parallel.collective import together, total
 from gpmpi.solver.contrasts import stiffnesses
 from gpmpi.solver.level import Level
+from gpmpi.solver.shares import shares
 
 _STIFF = 30.0  # Times the softest zone. With less, least squares balances a zone well enough.
 _MOST_MODES = 400  # Each costs a solve.
@@ -102,8 +103,16 @@ class Islands:
         mirror[shared] = np.roll(shared, len(shared) // 2)
         is_softer = ranks[surface.zones] < ranks[surface.zones[mirror]]
         nodes = Nodes.joined([volume, surface])
-        members = list(self._members(nodes, np.flatnonzero(stiffnesses > _STIFF).tolist()))
-        modes = np.concatenate([self._modes(nodes, is_own) for is_own, _ in members], axis=2)
+        is_stiff = stiffnesses > _STIFF
+        members = list(self._members(nodes, [k for k in np.argsort(ranks).tolist() if is_stiff[k]]))
+        # The flux is known at neither of these.
+        is_avoided = is_open.any(axis=1) | (is_softer & ~is_stiff[surface.zones[mirror]])
+        by_island = np.column_stack([is_own for is_own, _ in members])
+        spread = shares(level, nodes, by_island, surface.coordinates[is_avoided])
+        modes = np.concatenate(
+            [self._modes(nodes, is_own, spread[..., k]) for k, is_own in enumerate(by_island.T)],
+            axis=2,
+        )
         inside, (own, *_) = np.split(modes, [len(volume.zones)], axis=1)
         # The outflows are those of both sides together. The softer side makes up the difference.
         of_the_stiffer = np.where(is_softer[:, None], own[mirror], own)
@@ -148,17 +157,17 @@ class Islands:
             for k in range(min(lumps, _MOST_MODES // self._count // len(zones))):
                 yield lump[: len(nodes.zones)] == k, lump[len(nodes.zones) :] == k
 
-    def _modes(self, nodes: Nodes, is_own: Flags) -> Floats:
+    def _modes(self, nodes: Nodes, is_own: Flags, share: Floats) -> Floats:
         """Return an island's modes with their gradients: shape (1 + d, nodes, modes)."""
         level = self._level
         dimension = level.model.dimension
         side = level.cloud.metric.side
         places = nodes.coordinates[is_own]
         sums = total(level.comm, np.append(places.sum(axis=0), len(places)))
-        offsets = (places - sums[:-1] / max(sums[-1], 1)) / side
-        modes = np.zeros((1 + dimension, len(is_own), self._count))
-        modes[0, is_own] = np.column_stack([np.ones(len(places)), offsets])[:, : self._count]
-        modes[1:, is_own] = np.eye(dimension, self._count, 1)[:, None] / side
+        offsets = (nodes.coordinates - sums[:-1] / max(sums[-1], 1)) / side
+        rigid = np.column_stack([np.ones(len(offsets)), offsets])[:, : self._count]
+        modes = share[..., None] * rigid
+        modes[1:] += share[0, :, None] * np.eye(dimension, self._count, 1)[:, None] / side
         return modes
 
     def _at_the_points(self, is_ashore: Flags, nodes: Nodes, weights: Floats) -> Floats:

@@ -12,8 +12,9 @@ from gpmpi.refinement.cycles import Reached, Refinement
 from gpmpi.refinement.goal import Goal
 from gpmpi.refinement.growth import grown
 from gpmpi.refinement.placement import graded_once
-from gpmpi.refinement.verdict import comparisons, outputs_share, shortfall
+from gpmpi.refinement.verdict import comparisons, outputs_of, outputs_share, shortfall
 from gpmpi.results.claims import Claim
+from gpmpi.results.outputs import Output
 from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.results.storage import write
@@ -54,12 +55,19 @@ class SteadyRun:
     extra: dict[str, Any]  # More for the summary.
     _aside: Solution | None = None
     _written: bool = False
+    _watched: tuple[Climb, dict[str, Output]] | None = None  # The last outputs that were measured.
 
-    def _solution(self, level: Level, found: Findings, coarser: list[Comparison]) -> Solution:
+    def _solution(
+        self,
+        level: Level,
+        found: Findings,
+        coarser: list[Comparison],
+        outputs: dict[str, Output] | None = None,
+    ) -> Solution:
         snapshot = Snapshot(level.cloud, found.fields)
         summary = summarise(level.model, snapshot, found, self.stopwatch) | self.extra
         solution = Solution(level.comm, level.model, [snapshot], summary, coarser)
-        with_outputs(solution, self.progress)
+        with_outputs(solution, self.progress, outputs)
         summary["seconds"] = self.stopwatch.slowest(level.comm)
         return solution
 
@@ -83,9 +91,14 @@ class SteadyRun:
         found = _findings(solved, estimate)
         self._put_aside(solved.level, found, [], "it has not passed its error check")
 
+    def _watch(self, climbed: Climb) -> float:
+        outputs = outputs_of(climbed)
+        self._watched = (climbed, outputs)
+        return outputs_share(outputs)
+
     def _reached(self, goal: Goal) -> Reached:
         if goal.placed:
-            return Refinement(self.level, self.plan, goal, self.progress, outputs_share)()
+            return Refinement(self.level, self.plan, goal, self.progress, self._watch)()
         return grown(self.level, self.plan, goal, self.progress)
 
     def _refuse_shortfall(self, reached: Reached, goal: Goal) -> None:
@@ -122,7 +135,8 @@ class SteadyRun:
 
             self._put_aside(solved.level, found, coarser, "its samples were not drawn")
             found = found._replace(fields=with_error_bars(solved, estimate, plan, self.progress))
-        return self._solution(solved.level, found, coarser)
+        watched, outputs = self._watched or (None, None)
+        return self._solution(solved.level, found, coarser, outputs if watched is climbed else None)
 
     def _inverse(self) -> Solution:
         from gpmpi.inference.solve import infer

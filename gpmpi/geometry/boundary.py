@@ -14,7 +14,7 @@ from gpmpi.geometry.zones import INNER
 
 type Selector = Callable[[Floats], Flags]
 
-_BEHIND = 3.0  # Roundings.
+BEHIND = 3.0  # Roundings: how far within a surface a branch is tested, since it may change on it.
 # Of an interval: beyond rounding, and within any piece that points could resolve.
 _BEHIND_AN_END = 5e-6
 
@@ -184,8 +184,7 @@ class Boundary:
 
         def numbered(points: Floats, facets: Ints) -> Ints:
             samples = self.samples(points, facets)
-            # A branch may change on this very surface.
-            behind = samples.coordinates - _BEHIND * region.rounding * samples.normals[:, 0]
+            behind = samples.coordinates - BEHIND * region.rounding * samples.normals[:, 0]
             return samples.parts[:, 0] + branch_codes(branches, behind)
 
         return numbered

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpmpi.arrays import Flags, Floats
 from gpmpi.geometry.booleans import difference, intersection, union
+from gpmpi.geometry.conforming import halves
 from gpmpi.geometry.curved import Curved
 from gpmpi.geometry.ends import Ends
 from gpmpi.geometry.polyhedra import Polyhedron, cuboid
@@ -141,7 +142,11 @@ class Workshop:
                 return self.cut(body, members[0], part, within)
             volume = type(volume)(tuple(members))
         cutter = self.cutter(volume, part)
-        side = self._shared_side(body, volume) if self._may_meet(body, cutter) else False
+        if not self._may_meet(body, cutter):
+            return _emptied(body) if within else body
+        if body.cells.shape[1] > 1 and (exact := halves(body, cutter, self.tolerance)):
+            return exact[within]
+        side = self._shared_side(body, volume)
         if side is not None:
             return body if side == within else _emptied(body)
         return self._cut_by(body, cutter, within)
@@ -188,7 +193,8 @@ class Workshop:
         if solid.holds_clearly(others).any():
             return None
         behind = solid.true_middles[is_on] - 2 * margin.max() * body.normals[is_on]
-        return bool(volume.inside(behind, 0 * margin, outward=True).mean() > 0.5)
+        side = bool(volume.inside(behind, 0 * margin, outward=True).mean() > 0.5)
+        return None if (is_beyond if side else is_within).any() else side
 
     def solid(self, body: Polyhedron, parts: list[str], volume: Csg | None = None) -> Curved | Ends:
         """Return the solid that a body stands for. A ``volume`` may say which points are in it."""

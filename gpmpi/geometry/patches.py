@@ -10,12 +10,10 @@ from gpmpi.geometry.curved import Curved
 from gpmpi.geometry.faceted import Faceted
 from gpmpi.geometry.facets import Facets
 from gpmpi.geometry.polyhedra import Polyhedron, unit_normals
-from gpmpi.geometry.quadratic import along, barycentric, bulged, tangents_at
+from gpmpi.geometry.quadratic import bulged, nearest_shares, tangents_at
 from gpmpi.geometry.shapes import Face, Surface
 from gpmpi.geometry.windows import tolerance
 
-_STEPS = 4  # Toward the nearest point of a facet. Each gains the square of its angle, at least.
-_BEYOND = 0.5  # Of a facet: how far past its sides it is followed.
 _REACH = 2.5  # Bulges: no curved facet is so far from its flat one.
 _BETWEEN_FACETS = 1e-7  # Of the size: facets meet at slight angles, which may hide a point so far.
 
@@ -35,17 +33,7 @@ class Patches(Surface):
         self._reach = _REACH * float(np.linalg.norm(bulges, axis=2).max())
 
     def _shares(self, points: Floats, facets: Ints) -> Floats:
-        """Return where on these curved facets the points are nearest."""
-        corners = self._corners[facets]
-        bulges = self._bulges[facets]
-        shares = barycentric(corners, points)
-        for _ in range(_STEPS):
-            shares = shares.clip(-_BEYOND, 1 + _BEYOND)
-            shares /= shares.sum(axis=1, keepdims=True)
-            missed = points - self._flat(facets, shares) - bulged(bulges, shares)
-            steps = along(tangents_at(corners, bulges, shares), missed)
-            shares += np.column_stack([-steps.sum(axis=1), steps])
-        return shares
+        return nearest_shares(self._corners, self._bulges, points, facets)
 
     def _flat(self, facets: Ints, shares: Floats) -> Floats:
         corners = self._corners[facets]

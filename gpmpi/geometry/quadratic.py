@@ -7,8 +7,12 @@ on a facet is given by the ``shares`` of the corners in it, shape (n, d).
 
 import numpy as np
 
-from gpmpi.arrays import Floats
+from gpmpi.arrays import Floats, Ints
+from gpmpi.compiled import inline, jit
 from gpmpi.geometry.facets import TINY
+
+_STEPS = 4  # Toward the nearest point of a facet. Each gains the square of its angle, at least.
+_BEYOND = 0.5  # Of a facet: how far past its sides it is followed.
 
 
 def side_count(dimension: int) -> int:
@@ -51,3 +55,47 @@ def tangents_at(corners: Floats, bulges: Floats, shares: Floats) -> Floats:
         slopes[:, side] += 4 * shares[:, end, None] * bulges[:, side]
         slopes[:, end] += 4 * shares[:, side, None] * bulges[:, side]
     return slopes[:, 1:] - slopes[:, :1]
+
+
+@inline
+def _step(corners: Floats, bulges: Floats, point: Floats, shares: Floats, curved: bool) -> None:
+    """Take one Gauss-Newton step with the ``shares``, on the curved facet or the flat one."""
+    dimension = len(point)
+    aa = ab = bb = a_miss = b_miss = 0.0  # Products of the tangents a and b, and of what is missed.
+    for k in range(dimension):
+        a = corners[1, k] - corners[0, k]
+        b = corners[2, k] - corners[0, k] if dimension == 3 else 0.0
+        miss = point[k] - corners[0, k] - shares[1] * a - shares[2] * b
+        if curved:
+            miss -= 4 * shares[0] * shares[1] * bulges[0, k]
+            a += 4 * (shares[0] - shares[1]) * bulges[0, k]
+        if curved and dimension == 3:
+            miss -= 4 * shares[2] * (shares[1] * bulges[1, k] + shares[0] * bulges[2, k])
+            a += 4 * shares[2] * (bulges[1, k] - bulges[2, k])
+            b += 4 * shares[1] * (bulges[1, k] - bulges[0, k])
+            b += 4 * (shares[0] - shares[2]) * bulges[2, k]
+        aa += a * a
+        ab += a * b
+        bb += b * b
+        a_miss += a * miss
+        b_miss += b * miss
+    bb = bb if dimension == 3 else 1.0
+    determinant = max(aa * bb - ab * ab, TINY)
+    shares[1] += (a_miss * bb - b_miss * ab) / determinant
+    shares[2] += (b_miss * aa - a_miss * ab) / determinant
+    shares[0] = 1 - shares[1] - shares[2]
+
+
+@jit
+def nearest_shares(corners: Floats, bulges: Floats, points: Floats, facets: Ints) -> Floats:
+    """Return where on its entry of the curved ``facets`` each point is nearest."""
+    found = np.zeros((len(points), 3))
+    for i, f in enumerate(facets):
+        shares = found[i]
+        _step(corners[f], bulges[f], points[i], shares, False)
+        for _ in range(_STEPS):
+            for k in range(3):
+                shares[k] = min(max(shares[k], -_BEYOND), 1 + _BEYOND)
+            shares /= shares.sum()
+            _step(corners[f], bulges[f], points[i], shares, True)
+    return found[:, : points.shape[1]]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpmpi.arrays import Flags, Floats, Indices, Ints
-from gpmpi.geometry.boundary import Selector, branch_codes
+from gpmpi.geometry.boundary import BEHIND, Selector, branch_codes
 from gpmpi.geometry.cells import Cells, Leaves, Verdict, subdivided
+from gpmpi.geometry.compression import compressed, cubes_around, hashed
 from gpmpi.geometry.gauss import WIDEST_FOR_GAUSS, Pieces, divided_nodes, gauss_nodes, seams_along
 from gpmpi.geometry.lifts import Lift
 from gpmpi.geometry.region import Region
@@ -27,9 +28,10 @@ _BESIDE_A_SEAM = 3.0  # Spacings: the widest cell, if there are seams, so that i
 # By the dimension of a cell: its width, in spacings, if a seam runs aslant or turns in it.
 _AT_A_BEND = {2: 1 / 8, 3: 1.0}
 
-_CHECKED_DEGREE = (
-    6  # Of the powers that a rule is checked on, if its cells only come near the region.
-)
+_REUSED = 2.0  # Times the spacing: an earlier rule serves if it is no coarser,
+_STRAYS = 0.02  # except at this share of the points.
+_FACINGS = 3.4  # Steps of a normal's components. Normals within one meet in no sharp edge.
+_CHECKED_DEGREE = 6  # Of the powers that a rule is checked on, unless its cells are exact.
 _IN_A_REACH = 6  # Spacings, for a closer look.
 
 
@@ -63,6 +65,9 @@ class Nodes(NamedTuple):
 
     def subset(self, keep: Flags | slice) -> "Nodes":
         return Nodes._make(column[keep] for column in self)
+
+    def sent(self, route: Route) -> "Nodes":
+        return Nodes._make(route.send(np.asarray(column)) for column in self)
 
 
 class Quadrature:
@@ -159,10 +164,46 @@ class Quadrature:
         points, weights, tags = (np.concatenate(pair) for pair in zip(whole, divided, strict=True))
         return points, weights, tags
 
-    def _at_home(self, nodes: Nodes) -> Nodes:
-        cloud = self._cloud
-        route = Route(self._comm, cloud.home(cloud.metric(nodes.coordinates)))
-        return Nodes._make(route.send(np.asarray(column)) for column in nodes)
+    def _home_of(self, points: Floats) -> Route:
+        return Route(self._comm, self._cloud.home(points))
+
+    @property
+    def _is_compressed(self) -> bool:
+        """Whether it follows so many facets or cut cubes that it starts with far too many nodes."""
+        tiling = self._tiling
+        is_solid = len(self._unit) == 3 and tiling.boundary is not None
+        return is_solid and self._window is None and (tiling.is_curved or tiling.volume is None)
+
+    @cached_property
+    def _source(self) -> "Quadrature":
+        """The rule whose nodes are taken: an earlier one, if that can be compressed to this."""
+        if not self._is_compressed or self._all_branches:
+            return self
+        earlier = self._tiling.finest
+        if earlier is not None and earlier._comm is self._comm:
+            is_coarse = earlier.spacing_at(self._cloud.coordinates) > _REUSED * self._spacing
+            if self._comm.allreduce(int(is_coarse.sum())) <= _STRAYS * self._cloud.count:
+                return earlier
+        self._tiling.finest = self
+        return self
+
+    def _compressed(self, nodes: Nodes, branches: Sequence[Selector]) -> Nodes:
+        metric = self._cloud.metric
+        cubes = cubes_around(metric(nodes.coordinates), self.spacing_at(nodes.coordinates))
+        behind = nodes.coordinates - BEHIND * self._tiling.region.rounding * nodes.normals
+        with together(self._comm):
+            pieces = branch_codes(branches, behind)
+        facing = np.round(_FACINGS * nodes.normals)
+        groups = pieces ^ hashed(np.column_stack([cubes, facing, nodes.parts, nodes.zones]))
+        route = self._home_of(cubes)
+        nodes = nodes.sent(route)
+        kept, weights = compressed(metric(nodes.coordinates), nodes.weights, route.send(groups))
+        return nodes.subset(kept)._replace(weights=weights)
+
+    def _at_home(self, nodes: Nodes, branches: Sequence[Selector]) -> Nodes:
+        if self._is_compressed:
+            nodes = self._compressed(nodes.subset(nodes.weights != 0), branches)
+        return nodes.sent(self._home_of(self._cloud.metric(nodes.coordinates)))
 
     @cached_property
     def _on_facets(self) -> tuple[Floats, Floats, Ints]:
@@ -182,11 +223,7 @@ class Quadrature:
         return moving, Lift.of(boundary.skin, points[moving], facets[moving])
 
     @cached_property
-    def surface(self) -> Nodes:
-        """The rule on all parts of the boundary. A point cloud has none.
-
-        Those on interfaces come once from the later zone, and at the end from the earlier one.
-        """
+    def _whole_surface(self) -> Nodes:
         boundary = self._tiling.boundary
         if boundary is None:
             return Nodes.inside(np.empty((0, len(self._unit))), np.empty(0), np.empty(0, np.int32))
@@ -198,8 +235,16 @@ class Quadrature:
         if lift is not None:
             weights[moving] *= lift.stretch(1.0, normals[moving, 0])
         nodes = Nodes(places, weights, parts[:, 0], normals[:, 0], zones)
-        nodes = self._at_home(nodes.subset(nodes.parts >= 0))
-        return Nodes.joined([nodes, nodes.mirrored(boundary.region)])
+        return nodes.subset(nodes.parts >= 0)
+
+    @cached_property
+    def surface(self) -> Nodes:
+        """The rule on all parts of the boundary. A point cloud has none.
+
+        Those on interfaces come once from the later zone, and at the end from the earlier one.
+        """
+        nodes = self._at_home(self._source._whole_surface, self._all_branches)
+        return Nodes.joined([nodes, nodes.mirrored(self._tiling.region)])
 
     def _caps(self) -> list[Nodes]:
         """Return rules for what lies between facets and their surfaces. A hollow's is negative."""
@@ -236,18 +281,22 @@ class Quadrature:
         return nodes.subset(nodes.zones >= 0)
 
     @cached_property
-    def volume(self) -> Nodes:
-        """The rule in the region. Near a round hole some weights are negative."""
+    def _whole_volume(self) -> Nodes:
         filling = self._tiling.volume
         if filling is None:
-            return self._at_home(self._in_cubes())
+            return self._in_cubes()
         pieces = (
             (lambda points, _: branch_codes(self._branches, points)) if self._branches else None
         )
         points, weights, tags = self._nodes(filling.cells, self._spacing_in, pieces)
         flat = Nodes.inside(points, weights * filling.windings[tags], filling.zones[tags])
         nodes = Nodes.joined([flat, *self._caps()])
-        return self._at_home(nodes.subset(nodes.weights != 0))
+        return nodes.subset(nodes.weights != 0)
+
+    @cached_property
+    def volume(self) -> Nodes:
+        """The rule in the region. Where that is curved, some weights are negative."""
+        return self._at_home(self._source._whole_volume, self._branches)
 
     @cached_property
     def mismatch(self) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from gpmpi.geometry.boundary import Boundary, Selector
 from gpmpi.geometry.cells import Cells
 from gpmpi.geometry.columns import columns
 from gpmpi.geometry.region import Region
+
+if TYPE_CHECKING:
+    from gpmpi.geometry.quadrature import Quadrature
 
 
 class Filling(NamedTuple):
@@ -29,11 +32,12 @@ class Filling(NamedTuple):
 
 
 class Tiling:
-    """Every rank has all the cells, until they are cut."""
+    """Every rank has all the cells, until they are cut. The ``finest`` rule on them may be kept."""
 
     def __init__(self, region: Region, selectors: Sequence[Selector]) -> None:
         self.region = region
         self.boundary = None if region.is_cloud else Boundary(region, selectors)
+        self.finest: Quadrature | None = None
 
     @property
     def is_curved(self) -> bool:

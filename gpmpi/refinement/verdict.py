@@ -5,7 +5,7 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.refinement.cycles import Reached
 from gpmpi.refinement.goal import WORST_ACCEPTED, Goal, shares_of_the_rise
-from gpmpi.results.outputs import measured
+from gpmpi.results.outputs import Output, measured
 from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.solver.forward import Climb
 
@@ -75,15 +75,21 @@ def comparisons(climbed: Climb) -> list[Comparison]:
     return found
 
 
-def outputs_share(climbed: Climb) -> float:
-    """Return the worst error of an output, scaled to be held to the same tolerance as the RMS."""
+def outputs_of(climbed: Climb) -> dict[str, Output]:
+    """Return those of [outputs], or none if there is no solution to compare with."""
     fine = climbed.fine
     model = fine.level.model
     coarser = comparisons(climbed)
     if not model.outputs or not coarser:
-        return 0.0
+        return {}
     snapshot = Snapshot(fine.level.cloud, fine.fields)
-    outputs = measured(model, snapshot, coarser, {"parameters": {}}, model.outputs)
+    return measured(model, snapshot, coarser, {"parameters": {}}, model.outputs)
+
+
+def outputs_share(outputs: dict[str, Output]) -> float:
+    """Return the worst error of an output, scaled to be held to the same tolerance as the RMS."""
+    if not outputs:
+        return 0.0
     values, errors = (
         np.array([np.abs(figure).max() for figure in figures])
         for figures in zip(*outputs.values(), strict=True)

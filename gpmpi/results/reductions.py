@@ -29,6 +29,8 @@ _ROUNDING = 1e-14  # Of the integral of the integrand's size.
 _GOOD_ENOUGH = 1e-4  # Of a flux. With a larger spread, its balance is worth a volume integral.
 _CLEARLY = 3.0  # Times less spread. The lesser of two alike would be too small by chance.
 _FAR_MORE = 2.5  # Times the points. With so many more, a slope at one place gains as the RMS does.
+_OFF_AN_AXIS = 1e-3  # Of the domain. An even function there is within about 1e-6 of its limit.
+_SLOW_LIMIT = 2.0  # Times its change at twice that distance, which is half of a 1/r.
 _WINDOW = 2.0  # Spacings to either side of an extreme, within which it is sought more closely.
 _ZOOM = 0.2  # Of the window, in each round.
 _ZOOMS = 6
@@ -118,6 +120,17 @@ class Reducer:
     def _values(self, site: Site, where: Nodes, variant: Variant) -> Floats:
         table = self._table(list(site.forms.values()) or [site.of], where, variant)
         return table[where.parts[:, None] == list(site.forms)] if site.forms else table[:, 0]
+
+    def _pointwise(self, site: Site, where: Nodes, variant: Variant, away: float = 1.0) -> Floats:
+        """Return the values, with the limit in place of 0/0 on an axis, as of u/r."""
+        model = self._model
+        places = where.coordinates.copy()
+        for axis in model.axes:
+            if axis.has_pole(model.scope, model.region, site.of):
+                along = (places[:, axis.coordinate] - axis.place) / axis.inward
+                is_near = along < away * _OFF_AN_AXIS
+                places[is_near, axis.coordinate] = axis.place + away * _OFF_AN_AXIS * axis.inward
+        return self._values(site, where._replace(coordinates=places), variant)
 
     def _sums(self, values: Floats, where: Nodes) -> Floats:
         """Return the integrals of the values and of their sizes."""
@@ -214,13 +227,16 @@ class Reducer:
         A slope there converges erratically, so it is trusted only as far as two cycles agree.
         """
         own = node.subset(slice(self._comm.rank == 0))
-        values = [self._values(site, own, variant).sum() for variant in self._variants]
+        values = [self._pointwise(site, own, variant).sum() for variant in self._variants]
         found = total(self._comm, np.array(values))
+        of_the_limit = 0.0
+        if self._model.axes:
+            farther = self._comm.allreduce(self._pointwise(site, own, self._variants[0], 2).sum())
+            of_the_limit = _SLOW_LIMIT * abs(farther - found[0])
         is_slope = self._model.order([Equation("", site.of)]) > 0
         is_close = self._cloud.count < _FAR_MORE * self._variants[1].snapshot.cloud.count
-        return Reduced(
-            found, abs(found[1] - found[0]) * (self._is_refined and is_slope and is_close)
-        )
+        is_erratic = self._is_refined and is_slope and is_close
+        return Reduced(found, of_the_limit + (abs(found[1] - found[0]) if is_erratic else 0.0))
 
     def _highest(self, where: Nodes, values: Floats) -> tuple[float, Nodes]:
         """Return the highest of all ranks' values, and its node. A NaN counts as highest."""
@@ -239,7 +255,7 @@ class Reducer:
         for _ in range(_ZOOMS if self._model.dimension <= 3 else 0):
             close = rule.within(node.coordinates[0], reach)
             where = self._candidates(close, site)
-            values = self._values(site, where, self._variants[0])
+            values = self._pointwise(site, where, self._variants[0])
             height, node = max(
                 (height, node), self._highest(where, values), key=lambda each: each[0]
             )
@@ -259,7 +275,7 @@ class Reducer:
         cloud = self._cloud
         points = Nodes.inside(cloud.coordinates, np.zeros(len(cloud)), cloud.own_zones)
         where = self._kept(Nodes.joined([points, rule.surface]), site)
-        values = self._values(site, where, self._variants[0])
+        values = self._pointwise(site, where, self._variants[0])
         top, node = self._highest(where, values)
         if node is None:
             return Reduced(np.full(len(self._variants), np.nan), 0.0)

@@ -13,7 +13,7 @@ from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, largest, together
 from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.progress import Progress
-from gpmpi.results.outputs import measured, not_finite
+from gpmpi.results.outputs import Output, measured, not_finite
 from gpmpi.results.snapshot import Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.solver.plan import kernel_keys
@@ -131,13 +131,18 @@ def summarise(
     }
 
 
-def with_outputs(solution: Solution, progress: Progress) -> Solution:
-    """Add [outputs] to the solution's summary, and return it. One that is not finite is None."""
+def with_outputs(
+    solution: Solution, progress: Progress, known: dict[str, Output] | None = None
+) -> Solution:
+    """Add [outputs] to the solution's summary, and return it. One that is not finite is None.
+
+    They are measured unless they are ``known``.
+    """
     model = solution.model
     if not model.outputs:
         return solution
     last = solution.snapshots[-1]
-    found = measured(model, last, solution.comparisons, solution.summary, model.outputs)
+    found = known or measured(model, last, solution.comparisons, solution.summary, model.outputs)
     outputs = solution.summary["outputs"] = {}
     for name, output in found.items():
         outputs[name] = output._asdict()

@@ -37,3 +37,4 @@ dependencies:
   # From PyPI
   - pip:
       - manifold3d>=3.5
+      - gmsh>=4.13

@@ -118,6 +118,8 @@ def solve(
         count = comm.allreduce(len(samples.parts))
         ranks = "1 rank" if comm.size == 1 else f"{comm.size} ranks"
         progress.say(f"{count:,} points on {ranks}; method: {plan.describe(count)}")
+        for note in sorted(model.interfaces.notes):
+            progress.note(note)
         plan, extra = _learn_first(comm, model, plan, samples, progress)
         if model.evolution is not None:
             from gpmpi.stepping.checkpoints import Checkpoints

@@ -7,6 +7,7 @@ from helpers import ROOT, error, gathered, rms, scattered, slope
 
 import gpmpi
 from gpmpi.errors import InputError
+from gpmpi.model.reading import read_model
 from gpmpi.results.export import export
 
 SQUARE = {"box": {"x": [0, 1], "y": [0, 1]}}
@@ -361,3 +362,60 @@ def test_check_lists_regions_and_interfaces(gpmpi_command):
     _, printed, _ = gpmpi_command("check", ROOT / "configs" / "heated_wall.toml")
     assert "Equations in fluid:" in printed and "with T; x from 0 to 3, y from -0.4 to 0" in printed
     assert "solid and fluid:" in printed and "-T + T' = 0" in printed
+
+
+def test_a_chip_on_a_board_with_a_copper_inlay():
+    """The chip's region also rests on the board's free top. The values are NGSolve's."""
+    board = {"box": {"x": [0, 0.04], "y": [0, 0.0016]}}
+    chip = {"box": {"x": [0.015, 0.02], "y": [0.0016, 0.0026]}}
+    regions = {
+        "chip": {"inside": "y > 0.0016"},
+        "copper": {"box": {"x": [0.017, 0.035], "y": [0.0012, 0.0016]}},
+    }
+    problem = gpmpi.Problem(
+        unknowns="T",
+        equations="-div(k*grad(T)) = where(chip, 5e6, 0)",
+        define={"k": "where(chip, 150, where(copper, 390, 0.3))"},
+        domain={"union": [board, chip], "regions": regions},
+        boundary={"default": "-k*dn(T) = 15*(T - 25)"},
+        points={"tolerance": 5e-3},
+    )
+    assert gpmpi.solve(problem).output("mean(T, chip)").value == pytest.approx(56.479, abs=0.03)
+
+
+def iron_core(**regions):
+    windings = {
+        "go": {"box": {"x": [-0.028, -0.018], "y": [-0.02, 0.02]}},
+        "back": {"box": {"x": [-0.062, -0.052], "y": [-0.02, 0.02]}},
+    }
+    iron = {"inside": "max(abs(x), abs(y)) < 0.05 and max(abs(x), abs(y)) > 0.03"}
+    air = {"x": [-0.15, 0.15], "y": [-0.15, 0.15]}
+    return gpmpi.Problem(
+        unknowns="A",
+        equations="-div(grad(A)/(4e-7*pi*where(iron, 1000, 1))) = J",
+        define={"J": "where(go, 1e6, where(back, -1e6, 0))"},
+        domain={"box": air, "regions": regions | windings | {"iron": iron}},
+        boundary={"default": "A = 0"},
+    )
+
+
+def test_a_gap_flush_with_a_core_parts_it():
+    problem = iron_core(gap={"box": {"x": [0.03, 0.05], "y": [-0.005, 0.005]}})
+    iron = read_model(problem).region.zones.bodies[3].body
+    assert iron.sizes.sum() == pytest.approx(0.4 + 0.24 - 2 * 0.01 + 2 * 0.02)
+    assert len(iron.cells) == 12
+
+
+def test_the_corners_of_a_closed_core_leak_no_flux():
+    """The flux density is NGSolve's. A test that jumps at the corners leaves it 0.5 % off."""
+    solution = gpmpi.solve(iron_core(), points={"tolerance": 5e-3})
+    assert solution.output("at(-diff(A, x), [0.04, 0])").value == pytest.approx(1.75799, rel=3e-3)
+
+
+def test_a_factor_outside_the_derivative_gets_a_note(caplog):
+    problem = conduction("where(y < 0.5, 1, 10)", "y", points=300)
+    with caplog.at_level("INFO", "gpmpi"):
+        gpmpi.solve(problem)
+        assert "no part of the flux" not in caplog.text
+        gpmpi.solve(problem.updated(equations="-k*lap(u) = 0"))
+    assert "no part of the flux" in caplog.text

@@ -10,6 +10,7 @@ from helpers import ROOT, error, poisson
 
 import gpmpi
 from gpmpi.errors import InputError
+from gpmpi.geometry.compression import compressed
 from gpmpi.geometry.sampling import sample
 from gpmpi.model.reading import read_model
 
@@ -191,3 +192,31 @@ def test_check_gives_a_polygon_one_line(tmp_path, gpmpi_command):
     (tmp_path / "ellipse.toml").write_text(text)
     _, printed, _ = gpmpi_command("check", "ellipse.toml")
     assert "edge_1 to edge_62:" in printed and printed.count("edge_") == 2
+
+
+def test_a_thin_solid_of_a_step_file_keeps_to_itself(tmp_path):
+    script = (
+        "import gmsh; gmsh.initialize(); occ = gmsh.model.occ;"
+        "rod = lambda radius: [(3, occ.addCylinder(0, 0, 0, 0, 0, 20, radius))];"
+        "occ.cut(rod(26), rod(25)); occ.cut(rod(46), rod(26));"
+        "occ.synchronize(); gmsh.write('pipe.step')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    problem = poisson(
+        equations="div(where(solid_1, 16, 0.04)*grad(u)) = 0",
+        domain={"file": str(tmp_path / "pipe.step")},
+    )
+    steel, lagging = read_model(problem).region.zones.bodies
+    assert (steel.high[0], lagging.high[0]) == pytest.approx((0.026, 0.046), rel=0.02)
+    assert len(steel.paths()) == len(lagging.paths()) == 4
+
+
+def test_a_compressed_rule_keeps_its_integrals():
+    random = np.random.default_rng(0)
+    points = random.uniform(size=(6000, 3))
+    weights = random.uniform(-0.2, 1, len(points)) / len(points)
+    halves = (points[:, 0] > 0.4).astype(np.int64)
+    values = np.exp(points @ [0.3, -0.5, 0.4]) * (1 + halves)
+    kept, fewer = compressed(points, weights, halves)
+    assert len(kept) < 200
+    assert values[kept] @ fewer == pytest.approx(values @ weights, rel=1e-7)

@@ -165,3 +165,13 @@ def test_a_faulty_source_is_refused(tables, message):
 def test_a_definition_named_delta_keeps_its_meaning():
     problem = poisson("-lap(u) = delta", domain=gpmpi.Box(x=(0, 1)), define={"delta": 8})
     assert gpmpi.solve(problem).evaluate([0.5])[0] == pytest.approx(1)
+
+
+def test_an_output_takes_its_limit_on_the_axis():
+    box = {"box": {"r": [0, 1], "z": [0, 1]}}
+    equation = "diff(r*diff(u, r), r)/r + diff(u, z, 2) = 0"
+    solution = gpmpi.solve(with_truth(equation, box, "r^2 - 2*z^2"), points=600)
+    for text in ("at(diff(u, r)/r, [0, 0.5])", "maximum(diff(u, r)/r)"):
+        assert solution.output(text).value == pytest.approx(2, abs=1e-3)
+    infinite = solution.output("at(u/r, [0, 0.5])")
+    assert infinite.error > 0.9 * abs(infinite.value)

@@ -63,7 +63,7 @@ class Nodes(NamedTuple):
     def joined(cls, pieces: list["Nodes"]) -> "Nodes":
         return cls._make(np.concatenate(column) for column in zip(*pieces, strict=True))
 
-    def subset(self, keep: Flags | slice) -> "Nodes":
+    def subset(self, keep: Flags | Ints | slice) -> "Nodes":
         return Nodes._make(column[keep] for column in self)
 
     def sent(self, route: Route) -> "Nodes":

@@ -148,6 +148,13 @@ class Continuity:
         slopes = [Add(*(normal(k) * jet.along(k).symbol for k in axes)) for jet in values]
         return [self._jump(each, each, zones) for each in (*(j.symbol for j in values), *slopes)]
 
+    def has_jumping_factor(self, statement: Statement, zones: tuple[int, int]) -> bool:
+        """Tell whether one outside the derivatives differs between the zones, as in k lap(u)."""
+        leading, _ = self._terms(self._as_written(statement))
+        factors = [term.factor for term in leading if term.order > 0]
+        here, there = (self._materials.in_zone(factors, zone) for zone in zones)
+        return set(zones) <= set(statement.zones) and here != there
+
     def jumps(self, row: Row, zones: tuple[int, int]) -> list[Expr]:
         """Return those for one equation, of lowest order first, if it holds on both sides."""
         own, across = (next((s for s in row if zone in s.zones), None) for zone in zones)

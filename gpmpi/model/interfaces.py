@@ -4,7 +4,7 @@ They are written for the later zone, with its outward normal. Twin 1 is the zone
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sympy import Expr
@@ -42,12 +42,16 @@ class Facing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Interfaces:
-    """The parts of each entry of [interfaces], and where each unknown ``lives``."""
+    """The parts of each entry of [interfaces], and where each unknown ``lives``.
+
+    Reading their conditions leaves ``notes`` on any that may not be what was meant.
+    """
 
     materials: Materials
     unknowns: Sequence[str]
     lives: Flags
     facings: Mapping[str, list[Facing]]
+    notes: set[str] = field(default_factory=set)
 
     def zones(self, part: int) -> tuple[int, int]:
         """Return those of twins 0 and 1."""
@@ -184,6 +188,13 @@ def interface_conditions(
         for _, residual in given.get(part, []):
             if (displaced := _displaced(residual, defaults, interfaces, part)) is not None:
                 defaults.remove(displaced)
+        interfaces.notes.update(
+            f"in {statement.label} a factor that jumps stands outside the derivatives, so it is no "
+            "part of the flux between regions. For conduction write div(k*grad(u)), not k*lap(u)."
+            for row in rows
+            for statement in row
+            if part not in given and continuity.has_jumping_factor(statement, zones)
+        )
         label = f"continuity between {region.parts[part]}"
         entries.append((*given.get(part, []), *(Equation(label, jump) for jump in defaults)))
     return tuple(entries)

@@ -98,10 +98,12 @@ def _check_names(model: Model, on_part: Floats) -> None:
                 "2.2 with 'Save all', which empties every group, save it in format 4.1."
             )
         if name in named and not on_part[parts].any():
+            region = model.region
             raise InputError(
-                f"The boundary part '{name}' selects no points. Check that it lies on the domain's "
-                "boundary and that no other part has taken it; if it is very small, add points "
-                "there."
+                f"The boundary part '{name}' selects no points. The domain reaches from "
+                f"{region.describe(region.low)} to {region.describe(region.high)}. Check that the "
+                "part lies on its boundary, in the same units, and that no other part has taken "
+                "it; if it is very small, add points there."
             )
 
 

@@ -9,6 +9,7 @@ from gpmpi.gp.layout import State
 from gpmpi.language.symbols import Where, nodes
 from gpmpi.solver.level import Level
 from gpmpi.solver.solved import Refined
+from gpmpi.solver.start import boundary_means
 
 _SAFETY = 4.0  # The next contraction of the error may be so many times weaker than the last.
 # A smooth error falls faster, but may hide a slower one, which then takes over.
@@ -64,10 +65,13 @@ def unseen_error(level: Level, state: State) -> Floats:
     model = level.model
     of_cores = _OF_A_CORE if model.scope.known_parts else 0.0
     blur = model.region.grain / level.cloud.metric.side if model.has_deltas else 0.0
-    share = math.hypot(
-        level.lost, _SHAPE_SENSITIVITY * model.region.doubt, of_cores, _BLURRED * blur
-    )
-    return np.hypot(rounding, share * level.variation(state))
+    variation = level.variation(state)
+    unseen = np.hypot(rounding, math.hypot(level.lost, of_cores, _BLURRED * blur) * variation)
+    if not model.region.doubt:
+        return unseen
+    # A body's size sets its rise over the ambient too, which may be far above its variation.
+    rise = level.rms(state.values - boundary_means(level))
+    return np.hypot(unseen, _SHAPE_SENSITIVITY * model.region.doubt * np.maximum(variation, rise))
 
 
 def whole_error(fine: Refined, error: Floats) -> Floats:

@@ -71,6 +71,6 @@ def test_a_jump_in_the_integrand_is_followed(comm):
 
 
 def test_a_solid_of_too_many_facets_is_filled_with_cubes(monkeypatch):
-    monkeypatch.setattr("gpmpi.geometry.quadrature.columns", lambda *_: None)
+    monkeypatch.setattr("gpmpi.geometry.tiling.columns", lambda *_: None)
     solution = on({"polygon": [[0, 0], [3, 0.5], [1, 2]]})
     assert_brackets(solution.output("integral(x)"), 2.75 * 4 / 3, 1e-3)

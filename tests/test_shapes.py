@@ -217,6 +217,6 @@ def test_a_compressed_rule_keeps_its_integrals():
     weights = random.uniform(-0.2, 1, len(points)) / len(points)
     halves = (points[:, 0] > 0.4).astype(np.int64)
     values = np.exp(points @ [0.3, -0.5, 0.4]) * (1 + halves)
-    kept, fewer = compressed(points, weights, halves)
+    kept, fewer = compressed(points, weights, halves, most=100)
     assert len(kept) < 200
     assert values[kept] @ fewer == pytest.approx(values @ weights, rel=1e-7)

@@ -14,7 +14,6 @@ from gpmpi.geometry.cells import grid
 
 _DEGREE = 6
 _WIDEST = 5.0  # Spacings, for a cube. A wave of 30 is then integrated to about 1e-8.
-_WORTHWHILE = 64  # Nodes. A cube with fewer keeps them, as a curved surface needs about 50.
 _CANDIDATES = 3  # Times the polynomials: the nodes that are chosen among.
 _DEPENDENT = 1e-7  # Of the first pivot. On a surface, many polynomials are combinations of others.
 _OFF_ROUND = 0.137  # Of a cube, so that no face at a round number lies between two cubes.
@@ -53,14 +52,17 @@ def _fewer(points: Floats, weights: Floats, powers: Ints) -> tuple[Ints, Floats]
     return candidates[order[:rank]], solve_triangular(r[:rank, :rank], moments)
 
 
-def compressed(points: Floats, weights: Floats, groups: Ints) -> tuple[Ints, Floats]:
-    """Return the rows that stay, and their weights. Integrands must be smooth in each group."""
+def compressed(points: Floats, weights: Floats, groups: Ints, most: int) -> tuple[Ints, Floats]:
+    """Return the rows that stay, and their weights.
+
+    Integrands must be smooth in each group. One of at ``most`` so many nodes keeps them all.
+    """
     powers = grid([np.arange(_DEGREE + 1)] * points.shape[1]).astype(np.int64)
     powers = powers[powers.sum(axis=1) <= _DEGREE]
     order = np.lexsort((hashed(points), groups))  # Whichever ranks they came from.
     found = []
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-        if len(rows) > _WORTHWHILE:
+        if len(rows) > most:
             kept, own = _fewer(points[rows], weights[rows], powers)
             found.append((rows[kept], own))
         else:

@@ -30,6 +30,9 @@ _AT_A_BEND = {2: 1 / 8, 3: 1.0}
 
 _REUSED = 2.0  # Times the spacing: an earlier rule serves if it is no coarser,
 _STRAYS = 0.02  # except at this share of the points.
+# Nodes that a cube keeps. Compressing fewer would cost more than their stencils do.
+_MOST_ON_A_SURFACE = 64
+_MOST_IN_A_VOLUME = 250
 _FACINGS = 3.4  # Steps of a normal's components. Normals within one meet in no sharp edge.
 _CHECKED_DEGREE = 6  # Of the powers that a rule is checked on, unless its cells are exact.
 _IN_A_REACH = 6  # Spacings, for a closer look.
@@ -197,7 +200,9 @@ class Quadrature:
         groups = pieces ^ hashed(np.column_stack([cubes, facing, nodes.parts, nodes.zones]))
         route = self._home_of(cubes)
         nodes = nodes.sent(route)
-        kept, weights = compressed(metric(nodes.coordinates), nodes.weights, route.send(groups))
+        most = _MOST_ON_A_SURFACE if (nodes.parts >= 0).any() else _MOST_IN_A_VOLUME
+        places = metric(nodes.coordinates)
+        kept, weights = compressed(places, nodes.weights, route.send(groups), most)
         return nodes.subset(kept)._replace(weights=weights)
 
     def _at_home(self, nodes: Nodes, branches: Sequence[Selector]) -> Nodes:

@@ -26,16 +26,20 @@ def _distances(level: Level, corners: Floats, places: Floats) -> Floats:
     return np.min(level.comm.allgather(own), axis=0)
 
 
-def _neighbourhoods(level: Level, places: Floats, avoided: Floats) -> tuple[Floats, Floats]:
+def _neighbourhoods(level: Level, places: KDTree, avoided: Floats) -> tuple[Floats, Floats]:
     """Return the centres and radii of those that nodes at these places resolve."""
-    zones = level.model.region.zones
+    region = level.model.region
+    zones = region.zones
+    metric = level.cloud.metric
     corners = np.concatenate([body.corners().samples.coordinates for body in zones.bodies])
-    if level.model.dimension != 2 or len(corners) == 0:
+    if len(corners) == 0:
         return corners[:0], np.empty(0)
-    corners = level.cloud.metric(welded(corners, zones.step.max())[0])
-    apart = KDTree(corners).query(corners, 2)[0][:, 1].clip(max=level.cloud.metric.side)
-    radii = _REACH * np.minimum(apart, _distances(level, corners, avoided))
-    counts = KDTree(places).query_ball_point(corners, radii, return_length=True)
+    corners = metric(welded(corners, zones.step.max())[0])
+    apart = KDTree(corners).query(corners, 2)[0][:, 1].clip(max=metric.side)
+    to_faces = np.abs(corners - metric(region.window)[:, None])
+    to_a_period = to_faces[..., region.periodic].min(axis=(0, 2), initial=np.inf)
+    radii = _REACH * np.min([apart, to_a_period, _distances(level, corners, avoided)], axis=0)
+    counts = places.query_ball_point(corners, radii, return_length=True)
     is_resolved = total(level.comm, counts) >= _RESOLVED
     return corners[is_resolved], radii[is_resolved]
 
@@ -50,7 +54,10 @@ def shares(level: Level, nodes: Nodes, is_own: Flags, avoided: Floats) -> Floats
     places = metric(nodes.coordinates)
     found = np.zeros((1 + level.model.dimension, *is_own.shape))
     found[0] = is_own
-    corners, radii = _neighbourhoods(level, places, metric(avoided))
+    if level.model.dimension != 2:
+        return found
+    tree = KDTree(places)
+    corners, radii = _neighbourhoods(level, tree, metric(avoided))
     if len(corners) == 0:
         return found
     nearest = _TOUCHES * _distances(level, corners, places)
@@ -58,11 +65,12 @@ def shares(level: Level, nodes: Nodes, is_own: Flags, avoided: Floats) -> Floats
     for corner, radius, meet in zip(corners, radii, touches < nearest[:, None], strict=True):
         if not meet.any():
             continue
-        offsets = (places - corner) / radius
+        rows = np.array(tree.query_ball_point(corner, radius), np.int64)
+        rows = rows[~is_own[rows][:, ~meet].any(axis=1)]
+        offsets = (places[rows] - corner) / radius
         left = 1 - np.square(offsets).sum(axis=1)
-        rows = np.flatnonzero((left > 0) & ~is_own[:, ~meet].any(axis=1))
-        slopes = -2 * _POWER * offsets[rows].T / (radius * metric.unit[:, None])
-        bump = np.vstack([left[rows], slopes]) * left[rows] ** (_POWER - 1)
+        slopes = -2 * _POWER * offsets.T / (radius * metric.unit[:, None])
+        bump = np.vstack([left, slopes]) * left ** (_POWER - 1)
         is_owner = np.arange(len(meet)) == np.flatnonzero(meet)[-1]
         found[:, rows] += bump[..., None] * (is_owner - 1.0 * is_own[rows])
     return found

@@ -170,12 +170,15 @@ class Quadrature:
     def _home_of(self, points: Floats) -> Route:
         return Route(self._comm, self._cloud.home(points))
 
-    @property
+    @cached_property
     def _is_compressed(self) -> bool:
-        """Whether it follows so many facets or cut cubes that it starts with far too many nodes."""
+        """Whether it follows so many facets or cut cubes that it starts with far too many nodes.
+
+        A rule that is exact stays so, since a weakly cooled body magnifies an error of 1e-7.
+        """
         tiling = self._tiling
         is_solid = len(self._unit) == 3 and tiling.boundary is not None
-        return is_solid and self._window is None and (tiling.is_curved or tiling.volume is None)
+        return is_solid and self._window is None and not tiling.is_exact(on_boundary=False)
 
     @cached_property
     def _source(self) -> "Quadrature":

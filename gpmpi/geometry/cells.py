@@ -172,6 +172,12 @@ def grid[T: np.generic](lines: list[NDArray[T]]) -> NDArray[T]:
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
 
 
+def powers_up_to(degree: int, dimension: int) -> Ints:
+    """Return the exponents of each monomial of at most this total degree."""
+    every = grid([np.arange(degree + 1)] * dimension).astype(np.int64)
+    return every[every.sum(axis=1) <= degree]
+
+
 def scattered(cells: Cells, counts: Floats, seed: int) -> tuple[Floats, Ints, Ints]:
     """Spread so many points evenly over each cell. Return them, their cells and their identities.
 

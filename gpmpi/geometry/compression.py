@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 from scipy.linalg import qr, solve_triangular
 
 from gpmpi.arrays import Floats, Ints, scramble, uniform
-from gpmpi.geometry.cells import grid
+from gpmpi.geometry.cells import powers_up_to
 
 _DEGREE = 6
 _WIDEST = 5.0  # Spacings, for a cube. A wave of 30 is then integrated to about 1e-8.
@@ -57,8 +57,7 @@ def compressed(points: Floats, weights: Floats, groups: Ints, most: int) -> tupl
 
     Integrands must be smooth in each group. One of at ``most`` so many nodes keeps them all.
     """
-    powers = grid([np.arange(_DEGREE + 1)] * points.shape[1]).astype(np.int64)
-    powers = powers[powers.sum(axis=1) <= _DEGREE]
+    powers = powers_up_to(_DEGREE, points.shape[1])
     order = np.lexsort((hashed(points), groups))  # Whichever ranks they came from.
     found = []
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):

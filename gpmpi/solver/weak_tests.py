@@ -5,13 +5,13 @@ would give that flux, and at a corner badly; and a false source there does littl
 leaves by the boundary. A slender body's bending is a polynomial too, and no near one would do.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from gpmpi.arrays import Flags, Floats, Ints
+from gpmpi.arrays import Flags, Floats
+from gpmpi.geometry.cells import powers_up_to
 from gpmpi.geometry.quadrature import Nodes
 from gpmpi.geometry.region import Region
 from gpmpi.parallel.collective import Comm, total
@@ -48,18 +48,13 @@ def _along(fractions: Floats, degree: int, periodic: bool) -> tuple[Floats, Floa
     return np.cos(phases), -wavenumbers * np.sin(phases)
 
 
-def _powers(dimension: int, degree: int) -> Ints:
-    every = itertools.product(range(degree + 1), repeat=dimension)
-    return np.array([each for each in every if sum(each) <= degree])
-
-
 def polynomials(region: Region, coordinates: Floats, degree: int) -> Floats:
     """Return the basis and its gradient, shape (1 + d, points, functions). Not collective.
 
     Along a periodic axis it has waves in place of polynomials.
     """
     dimension = len(region.names)
-    powers = _powers(dimension, degree)
+    powers = powers_up_to(degree, dimension)
     extent = region.high - region.low
     jets = np.ones((1 + dimension, len(coordinates), len(powers)))
     for axis, fractions in enumerate(((coordinates - region.low) / extent).T):
@@ -95,7 +90,7 @@ class Span:
         self._comm = comm
         self.orthonormal = orthonormal(comm, nodes.weights, basis)
         dimension = nodes.coordinates.shape[1]
-        graded = _powers(dimension, degree) @ (1 + _UNEQUAL * np.arange(dimension))
+        graded = powers_up_to(degree, dimension) @ (1 + _UNEQUAL * np.arange(dimension))
         self._costs = _COST_OF_A_DEGREE**graded
 
     def lowest(self, on_held_boundary: Floats, held: int) -> Modes:

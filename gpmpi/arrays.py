@@ -47,6 +47,14 @@ def scramble(identity: Ints, stream: int = 0) -> Ints:
     return (bits ^ (bits >> np.uint64(31))).view(np.int64)
 
 
+def hashed(rows: Floats) -> Ints:
+    """Return a number for the bits of each row. Add 0.0 first, if -0 is to count as 0."""
+    codes = np.zeros(len(rows), np.int64)
+    for column in np.ascontiguousarray(rows.T):
+        codes = scramble(codes ^ column.view(np.int64))
+    return codes
+
+
 def uniform(identity: Ints, stream: int) -> Floats:
     """Return numbers in (0, 1) that depend on identity and stream alone, not on the rank asking."""
     bits = scramble(scramble(identity), stream).view(np.uint64) >> np.uint64(12)

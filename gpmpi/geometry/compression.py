@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.linalg import qr, solve_triangular
 
-from gpmpi.arrays import Floats, Ints, scramble, uniform
+from gpmpi.arrays import Floats, Ints, hashed, uniform
 from gpmpi.geometry.cells import powers_up_to
 
 _DEGREE = 6
@@ -23,14 +23,6 @@ def cubes_around(points: Floats, spacing: Floats) -> Floats:
     """Return the middle of each point's cube, in a grid that is halved to suit the spacing."""
     sides = np.exp2(np.floor(np.log2(_WIDEST * spacing)))[:, None]
     return (np.floor(points / sides + _OFF_ROUND) + 0.5 - _OFF_ROUND) * sides
-
-
-def hashed(columns: Floats) -> Ints:
-    """Return a number for each row, which is the same for equal rows."""
-    codes = np.zeros(len(columns), np.int64)
-    for column in (columns + 0.0).T:  # Which makes -0 into 0.
-        codes = scramble(codes ^ np.ascontiguousarray(column).view(np.int64))
-    return codes
 
 
 def _basis(points: Floats, powers: Ints) -> Floats:
@@ -58,7 +50,7 @@ def compressed(points: Floats, weights: Floats, groups: Ints, most: int) -> tupl
     Integrands must be smooth in each group. One of at ``most`` so many nodes keeps them all.
     """
     powers = powers_up_to(_DEGREE, points.shape[1])
-    order = np.lexsort((hashed(points), groups))  # Whichever ranks they came from.
+    order = np.lexsort((hashed(points + 0.0), groups))  # Whichever ranks they came from.
     found = []
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         if len(rows) > most:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpmpi.arrays import Flags, Floats, Indices, Ints
+from gpmpi.arrays import Flags, Floats, Indices, Ints, hashed
 from gpmpi.geometry.boundary import BEHIND, Selector, branch_codes
 from gpmpi.geometry.cells import Cells, Leaves, Verdict, subdivided
-from gpmpi.geometry.compression import compressed, cubes_around, hashed
+from gpmpi.geometry.compression import compressed, cubes_around
 from gpmpi.geometry.gauss import WIDEST_FOR_GAUSS, Pieces, divided_nodes, gauss_nodes, seams_along
 from gpmpi.geometry.lifts import Lift
 from gpmpi.geometry.region import Region
@@ -200,7 +200,7 @@ class Quadrature:
         with together(self._comm):
             pieces = branch_codes(branches, behind)
         facing = np.round(_FACINGS * nodes.normals)
-        groups = pieces ^ hashed(np.column_stack([cubes, facing, nodes.parts, nodes.zones]))
+        groups = pieces ^ hashed(np.column_stack([cubes, facing, nodes.parts, nodes.zones]) + 0.0)
         route = self._home_of(cubes)
         nodes = nodes.sent(route)
         most = _MOST_ON_A_SURFACE if (nodes.parts >= 0).any() else _MOST_IN_A_VOLUME

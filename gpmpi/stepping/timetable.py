@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from gpmpi.arrays import Floats, Ints, scramble
+from gpmpi.arrays import Floats, Ints, hashed
 from gpmpi.geometry.samples import Samples
 from gpmpi.language.symbols import Jet
 from gpmpi.model.model import Model
@@ -138,9 +138,7 @@ def _telling_rows(comm: Comm, forcing: Forcing, jet: Jet, points: Ints, times: F
 
 def _few(comm: Comm, places: Places) -> Ints:
     """Return this rank's part of a few points, chosen by their coordinates alone. Collective."""
-    lots = np.zeros(len(places.coordinates), np.int64)
-    for column in np.ascontiguousarray(places.coordinates.T):
-        lots = scramble(lots ^ column.view(np.int64))
+    lots = hashed(places.coordinates)
     lowest_by_rank = comm.allgather(np.sort(lots)[:_FEW_POINTS])
     drawn = np.sort(np.concatenate(lowest_by_rank))[:_FEW_POINTS]
     return np.flatnonzero(np.isin(lots, drawn))

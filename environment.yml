@@ -24,6 +24,7 @@ dependencies:
   - cryptography
   - psutil
   - threadpoolctl
+  - tqdm
   # Building, testing and benchmarks
   - pip
   - setuptools >=77

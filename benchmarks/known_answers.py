@@ -524,11 +524,9 @@ def around_an_axis(random):
     return scalar(equation, f"1/sqrt(r^2 + (z - {d})^2)", {"box": {"r": [0, 1], "z": [0, 1]}})
 
 
-PROBLEMS = {name: function for each in KINDS.values() for name, function in each.items()}
-
-
 def problem(name, seed=0):
-    return gpmpi.Problem(**PROBLEMS[name](np.random.default_rng([seed, *name.encode()])))
+    (function,) = (each[name] for each in KINDS.values() if name in each)
+    return gpmpi.Problem(**function(np.random.default_rng([seed, *name.encode()])))
 
 
 def true_errors(solution):

@@ -56,12 +56,20 @@ def timed() -> Iterator[Stopwatch]:
         _running.reset(token)
 
 
-@contextmanager
-def phase(name: str) -> Iterator[None]:
-    """Count the block's time under ``name``, if a stopwatch is running."""
-    stopwatch = _running.get() or Stopwatch()
-    stopwatch.enter(name)
-    try:
-        yield
-    finally:
-        stopwatch.leave()
+class phase:
+    """Counts a block's time under ``name``, if a stopwatch is running.
+
+    It is no generator, since each stage of a time step enters several.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._stopwatch = _running.get()
+
+    def __enter__(self) -> None:
+        if self._stopwatch is not None:
+            self._stopwatch.enter(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        if self._stopwatch is not None:
+            self._stopwatch.leave()

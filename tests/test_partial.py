@@ -21,14 +21,11 @@ BLOW_UP = poisson(
 )
 
 
-@pytest.mark.parametrize("method", ["start", "advance"])
-def test_a_failure_just_after_the_points_moved(tmp_path, monkeypatch, method):
-    steppers = []
-    original = getattr(Stepper, method)
+def test_a_failure_just_after_the_points_moved(tmp_path, monkeypatch):
+    original = Stepper.attempt
 
     def failing(self, *arguments):
-        steppers.append(self)
-        if self is not steppers[0]:
+        if self.level.is_refined:
             raise NewtonFailure("It failed")
         return original(self, *arguments)
 
@@ -36,7 +33,7 @@ def test_a_failure_just_after_the_points_moved(tmp_path, monkeypatch, method):
         monkeypatch.context() as patch,
         pytest.raises(gpmpi.ConvergenceError, match="steps so far"),
     ):
-        patch.setattr(Stepper, method, failing)
+        patch.setattr(Stepper, "attempt", failing)
         gpmpi.solve(FRONT, out=tmp_path / "r.h5")
     partial = gpmpi.load(tmp_path / "r.h5")
     at = {"x": np.linspace(-1, 1, 41), "t": partial.times[-1]}

@@ -78,7 +78,7 @@ def test_fifty_periods(problem):
 def test_waves_blow_up_without_the_filter(monkeypatch):
     monkeypatch.setattr("gpmpi.stepping.stepper.STRENGTH", 0 * hyperviscosity.STRENGTH)
     with pytest.raises(gpmpi.ConvergenceError, match="blew up"):
-        gpmpi.solve(STANDING, time={"step": 0.02})
+        gpmpi.solve(STANDING, time={"step": 0.02, "adapt": False})
 
 
 def test_a_system_with_a_constraint():
@@ -131,8 +131,10 @@ def test_snapshots(comm, folder):
     assert (
         rms(stored.evaluate({"x": scattered(9, 1), "t": stored.times}, "diff(u - truth, x)")) < 1e-4
     )
-    with pytest.raises(gpmpi.InputError, match=r"t = 0\.5 was not saved.*0\.6"):
-        stored.evaluate([0.5, 0.5])
+    between = {"x": scattered(40, 1)[:, 0], "t": scattered(40, 1, seed=1)[:, 0]}
+    assert np.abs(stored.evaluate(between, "u - truth")).max() < 3e-6
+    with pytest.raises(gpmpi.InputError, match=r"t = 1\.5 is outside the run"):
+        stored.evaluate([0.5, 1.5])
 
 
 @pytest.mark.parametrize("stepping", [{"step": 0.02}, {"tolerance": 1e-3}])

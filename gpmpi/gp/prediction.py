@@ -143,6 +143,42 @@ class Stencils:
         return csr_array(parts, (rows.size, width)), variance
 
 
+class Interpolation:
+    """The ``wanted`` functionals at fixed places, for any values at a cloud's points. Collective.
+
+    Each is kriged from the ``reach`` nearest points in its own one of the ``zones``.
+    """
+
+    def __init__(
+        self,
+        cloud: Cloud,
+        coordinates: Floats,
+        zones: Indices | None,
+        kernel: Kernel,
+        reach: int,
+        wanted: tuple[Functional, ...] | None = None,
+    ) -> None:
+        value = (Functional.value(coordinates.shape[1]),)
+        stencils = Stencils(cloud, coordinates, reach, zones)
+        self._ghosts = stencils.ghosts
+        self._shape = (len(coordinates), len(wanted or value))
+        columns = np.arange(len(self._ghosts), dtype=np.int32)[:, None]
+        with together(cloud.comm):
+            self._weights, _ = stencils.weights(
+                kernel.shape, value, columns, wanted or value, len(columns)
+            )
+
+    def __call__(self, values: Floats) -> Floats:
+        """Return shape (places, functionals, columns), given (points, columns)."""
+        found = self._weights @ self._ghosts.extend(values)
+        return found.reshape(*self._shape, values.shape[1])
+
+    def transposed(self, weights: Floats) -> Floats:
+        """Return the weights on the points that do what these do on the results."""
+        flat = weights.reshape(self._weights.shape[0], weights.shape[-1])
+        return self._ghosts.collect(np.ascontiguousarray(self._weights.T @ flat))
+
+
 def _predict_locally(
     cloud: Cloud,
     fields: list[Field],

@@ -114,6 +114,16 @@ class Points(Table):
         """How many there are before any refinement."""
         return self.count or min(USUAL_COUNT, self.max or USUAL_COUNT)
 
+    @property
+    def is_laid(self) -> bool:
+        """Whether the keys say how they lie."""
+        return bool(self.layout or self.density or self.boundary)
+
+    def scaled(self, count: int, dimension: int) -> Self:
+        """Return the keys for another count of points that lie alike."""
+        rim = self.boundary and round(self.boundary * (count / self.even) ** (1 - 1 / dimension))
+        return self.model_copy(update={"count": count, "boundary": rim})
+
 
 class KernelKeys(Table):
     """The keys of one kernel. One that is left out is None, and "learn" has it learnt."""
@@ -222,7 +232,7 @@ class Time(Table):
     tolerance: Annotated[Positive, Field(ge=1e-12, lt=1)] | None = None
     scheme: Literal["esdirk4", "crank-nicolson"] = "esdirk4"
     save_every: Positive | None = None
-    adapt: bool = False
+    adapt: bool | None = None
     checkpoint_seconds: Annotated[Number, Field(ge=0)] = 30.0
 
     @model_validator(mode="after")
@@ -319,9 +329,9 @@ class Problem(Tuning):
 
     @model_validator(mode="after")
     def _refinable(self) -> Self:
-        if (self.points.tolerance or self.points.max) and (self.time or self.observations):
+        if (self.points.tolerance or self.points.max) and self.observations:
             raise ValueError(
-                "points.tolerance and points.max are for steady problems without observations. "
+                "points.tolerance and points.max are for problems without observations. "
                 "Give points.count"
             )
         return self
@@ -333,11 +343,9 @@ class Problem(Tuning):
 
     @property
     def is_laid(self) -> bool:
-        """Whether the points lie as its keys or its method have them, and are not graded."""
-        points = self.points
+        """Whether the points are not sure to be graded, as those of a steady solve are."""
         is_dense = self.solver.method == "dense" or self.kernel.family == "gaussian"
-        keys = points.layout or points.density or points.boundary
-        return bool(keys or is_dense or self.time or self.solver.steps)
+        return bool(self.points.is_laid or is_dense or self.time or self.solver.steps)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

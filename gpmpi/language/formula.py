@@ -73,6 +73,10 @@ def constant(node: Expr) -> np.float64:
     return np.float64(node) if node.is_extended_real else np.float64(np.nan)
 
 
+def _rows_of(value: Floats | float, rows: slice) -> Floats | float:
+    return value[rows] if isinstance(value, np.ndarray) else np.float64(value)
+
+
 class Formula:
     """Several expressions, evaluated together. What is not real comes out as NaN or infinity.
 
@@ -93,6 +97,15 @@ class Formula:
                 self._steps.append((slot[node], operation, arguments))
         self._results = [slot[root] for root in roots]
 
+    def columns(self, values: Values) -> list[Any]:
+        """Return each expression as an array or a number. The caller silences NumPy's warnings."""
+        slots: list[Any] = self._start.copy()
+        for symbol, k in self.symbols.items():
+            slots[k] = values[symbol]
+        for k, operation, arguments in self._steps:
+            slots[k] = operation(*[slots[argument] for argument in arguments])
+        return [slots[k] for k in self._results]
+
     def __call__(self, values: Values, count: int) -> Floats:
         """Return shape (count, expressions), given ``count`` values or one for each symbol."""
         result = np.empty((count, len(self._results)))
@@ -101,14 +114,9 @@ class Formula:
         with np.errstate(all="ignore"):
             for start in range(0, count, chunk):
                 rows = slice(start, start + chunk)
-                slots: list[Any] = self._start.copy()
-                for symbol, k in self.symbols.items():
-                    value = values[symbol]
-                    slots[k] = value[rows] if isinstance(value, np.ndarray) else np.float64(value)
-                for k, operation, arguments in self._steps:
-                    slots[k] = operation(*[slots[argument] for argument in arguments])
-                for column, k in enumerate(self._results):
-                    result[rows, column] = slots[k]
+                some = {symbol: _rows_of(values[symbol], rows) for symbol in self.symbols}
+                for column, found in enumerate(self.columns(some)):
+                    result[rows, column] = found
         return result
 
 

@@ -22,7 +22,7 @@ from gpmpi.linear.normal import normal_rows
 from gpmpi.linear.stopping import StoppingTest, Tolerances, has_converged
 from gpmpi.parallel import cholesky, mumps
 from gpmpi.parallel.collective import Comm, anywhere, rms
-from gpmpi.parallel.matrices import Mat, PETSc, from_rows, matrix, temporary
+from gpmpi.parallel.matrices import Mat, PETSc, from_rows, matrix, refill, temporary
 from gpmpi.parallel.petsc import is_out_of_memory
 
 _prefixes = (f"gpmpi{number}_" for number in itertools.count())
@@ -106,6 +106,8 @@ class Krylov(ABC):
 
     def notes(self) -> list[str]:
         """Return a remark on each of the user's options that the last solve did not follow."""
+        if not self._options:
+            return []
         notes = [
             f"{word} in solver.petsc means nothing to {self.name}; check its spelling"
             for word in self._options.split()
@@ -139,6 +141,10 @@ class Krylov(ABC):
         """Return roughly H⁻¹ times each row, if that is much quicker than one after another."""
         return None
 
+    def renewed(self) -> bool:
+        """Fit the preconditioner to new entries of J, if that is quicker than a new solver."""
+        return False
+
     def close(self) -> None:
         database = PETSc.Options(self._ksp.getOptionsPrefix())
         for key in database.getAll():
@@ -159,14 +165,15 @@ class NormalEquations(Krylov):
         with temporary(jacobian.operator()) as operator:
             self._ksp.setOperators(operator, self._normal or operator)
 
+    def _right(self, residual: Floats, pull: Floats | None) -> Floats:
+        right = -self._jacobian.transposed(residual)
+        return right if pull is None else right + pull
+
     def solve(
         self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
     ) -> tuple[Floats, int]:
         self._ksp.getPC().setReusePreconditioner(True)
-        right = -self._jacobian.transposed(residual)
-        if pull is not None:
-            right += pull
-        return self._run(right, accuracy / _UNDERSTATEMENT, reduction)
+        return self._run(self._right(residual, pull), accuracy / _UNDERSTATEMENT, reduction)
 
     def close(self) -> None:
         super().close()
@@ -177,6 +184,12 @@ class NormalEquations(Krylov):
 class Cholesky(NormalEquations):
     name = "CG with a Cholesky factor"
     patience = 20
+    _missed = math.inf  # What one use of the factor leaves of an error, as a share.
+    _vectors: tuple[Any, ...] = ()
+
+    def use(self, jacobian: Jacobian) -> None:
+        super().use(jacobian)
+        self._missed = math.inf
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
@@ -188,11 +201,50 @@ class Cholesky(NormalEquations):
         else:
             cholesky.choose_cholesky(pc, self._normal, unknowns.dimension)
         self._set_up()
-        if anywhere(self._comm, pc.getFailedReason() != 0):
+        self._vectors = self._normal.createVecs()
+        self._check()
+
+    def renewed(self) -> bool:
+        """The ordering and the symbolic factorisation are kept."""
+        refill(self._normal, normal_rows(self._jacobian).summed())
+        pc = self._ksp.getPC()
+        pc.setReusePreconditioner(False)
+        cholesky.set_up(pc)
+        self._check()
+        return True
+
+    def _applied(self, right: Floats) -> Floats:
+        x, b = self._vectors
+        b.array_w[:] = right
+        self._pc.apply(b, x)
+        return x.array_r.copy()
+
+    def _check(self) -> None:
+        """Try the factor on its smoothest mode. Rounding spoils that first, unseen by CG."""
+        self._pc = self._ksp.getPC()
+        if anywhere(self._comm, self._pc.getFailedReason() != 0):
             raise Stalled(_SINGULAR)
-        is_factor = pc.getType() in ("cholesky", "python")  # The user may have chosen another.
-        if is_factor and not self._is_sound(pc):
+        if self._pc.getType() not in ("cholesky", "python"):  # The user has chosen another.
+            return
+        mode = self._applied(np.ones(self._jacobian.ghosts.size))
+        again = self._applied(self._jacobian.normal(mode))
+        missed = rms(self._comm, again - mode) / (rms(self._comm, mode) or 1.0)
+        if not missed <= _SOUND:
             raise Stalled(_SINGULAR)
+        self._missed = math.inf if self._options else missed
+
+    def solve(
+        self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
+    ) -> tuple[Floats, int]:
+        """A fresh factor may be so good that CG would only confirm its answer."""
+        if _UNDERSTATEMENT * self._missed > reduction:
+            return super().solve(residual, accuracy, reduction, pull)
+        return self._applied(self._right(residual, pull)), 1
+
+    def close(self) -> None:
+        super().close()
+        for vector in self._vectors:
+            vector.destroy()
 
     def all_at_once(self, pulls: Floats) -> Floats | None:
         pc = self._ksp.getPC()
@@ -207,16 +259,6 @@ class Cholesky(NormalEquations):
             right.getDenseArray()[:] = pulls.T
             factor.matSolve(right, found)
             return found.getDenseArray().T.copy()
-
-    def _is_sound(self, pc: Any) -> bool:
-        """Check the factor on its smoothest mode. Rounding spoils that first, unseen by CG."""
-        with temporary(*self._normal.createVecs()) as (x, b):
-            b.set(1.0)
-            pc.apply(b, x)
-            mode = x.array.copy()
-            b.array[:] = self._jacobian.normal(mode)
-            pc.apply(b, x)
-            return rms(self._comm, x.array - mode) <= _SOUND * rms(self._comm, mode)
 
 
 class Multigrid(NormalEquations):

@@ -44,6 +44,7 @@ class LeastSquares:
         self._matrix: tuple[Jacobian, Unknowns] | None = None
         self._solver: Krylov | None = None
         self._stale = False  # Whether J has changed since the preconditioner was built.
+        self._renews = False
         self._wasted = 0  # The iterations that this has cost.
 
     def set_matrix(self, jacobian: Jacobian, unknowns: Unknowns | None) -> None:
@@ -57,6 +58,10 @@ class LeastSquares:
             assert self._matrix is not None
             unknowns = self._matrix[1]
         self._matrix = (jacobian, unknowns)
+
+    def keep_fresh(self) -> None:
+        """From now on renew the preconditioner with J, since each J will serve many solves."""
+        self._renews = True
 
     def _discard_solver(self) -> None:
         if self._solver is not None:
@@ -72,6 +77,11 @@ class LeastSquares:
 
     def _ready_solver(self) -> Krylov:
         assert self._matrix is not None
+        if self._solver is not None and self._stale and self._renews:
+            self._stale = False
+            with phase("preconditioner"):
+                if not self._solver.renewed():
+                    self._discard_solver()
         if self._solver is None:
             jacobian, unknowns = self._matrix
             options = self._choice.options

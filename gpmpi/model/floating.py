@@ -27,11 +27,13 @@ def source_of(unknown: str) -> Symbol:
     return Symbol(f"source:{unknown}")
 
 
-def _preference(equation: Equation, unknown: str, dimension: int) -> int:
+def _preference(equation: Equation, unknown: str, unknowns: Sequence[str], dimension: int) -> int:
     """Rank an equation as the place for an unknown's source: the higher, the better."""
     order = spatial_order([equation], [unknown], dimension)
     if order > 1:
         return order  # A potential's own equation.
+    if any(jet.orders[dimension:] == (1,) for jet in jets_in([equation.residual], unknowns)):
+        return -1  # One that a time derivative balances.
     if order < 0:
         return 1  # The constraint that a pressure enforces, in which it does not appear.
     return 0
@@ -48,7 +50,7 @@ def with_sources(
     open_rows = list(range(len(equations)))
     for k in floating:
         ranks = {
-            row: (_preference(equations[row], unknowns[k], dimension), row == k)
+            row: (_preference(equations[row], unknowns[k], unknowns, dimension), row == k)
             for row in open_rows
         }
         row = max(ranks, key=ranks.__getitem__)

@@ -35,6 +35,19 @@ class AtNodes(NamedTuple):
         return self._replace(jets=self.jets[keep], pasts=self.pasts[keep])
 
 
+class Cancelling(NamedTuple):
+    """The ``multiples`` of the conditions that are taken from the flux at some ``nodes``.
+
+    Those are on a ``part`` of a ``zone``, and ``twins`` marks them for each of its sides.
+    """
+
+    zone: int
+    part: int
+    twins: list[Flags]
+    nodes: Nodes
+    multiples: Floats
+
+
 class Laws:
     """A model's conservation laws and conditions, with their slopes. Not collective.
 
@@ -52,7 +65,7 @@ class Laws:
             Add(*(normal(axis) * term for axis, term in enumerate(law.flux))) for law in self.laws
         ]
         self._across = [jet._replace(twin=1).symbol for jet in jets]
-        self._formulas: dict[tuple[int, int], Formula] = {}
+        self._formulas: dict[tuple[int, int, bool], Formula] = {}
 
     @property
     def only_diffuse(self) -> bool:
@@ -84,19 +97,21 @@ class Laws:
     def _symbols(self, is_interface: bool) -> list[Symbol]:
         return [*self.jets, *self._across * is_interface, *self._model.constants]
 
-    def _formula(self, zone: int, part: int) -> Formula:
+    def _formula(self, zone: int, part: int, slopes: bool) -> Formula:
         model = self._model
-        key = (zone, model.conditions_of[part] if part >= 0 else -1)
+        key = (zone, model.conditions_of[part] if part >= 0 else -1, slopes)
         if key not in self._formulas:
             terms = self._terms(zone, part)
             if model.evolution is not None:
                 terms = [model.evolution.implicit(term) for term in terms]
-            symbols = self._symbols(part >= model.region.first_interface)
+            symbols = self._symbols(part >= model.region.first_interface) if slopes else []
             columns = zip(terms, *(partial(terms, symbol) for symbol in symbols), strict=True)
             self._formulas[key] = Formula(each for row in columns for each in row)
         return self._formulas[key]
 
-    def _evaluate(self, zone: int, part: int, nodes: Nodes, twins: list[AtNodes]) -> Floats:
+    def _evaluate(
+        self, zone: int, part: int, nodes: Nodes, twins: list[AtNodes], slopes: bool = True
+    ) -> Floats:
         model = self._model
         at = twins[0]
         symbols = self._symbols(len(twins) > 1)
@@ -105,22 +120,22 @@ class Laws:
         given |= model.stage_inputs(at.rate, [each.pasts for each in twins])
         given |= {normal(axis): column for axis, column in enumerate(nodes.normals.T)}
         places = model.at_time(nodes.coordinates, at.time)
-        table = model.scope.evaluate(self._formula(zone, part), places, given)
-        width = 1 + len(symbols)
+        table = model.scope.evaluate(self._formula(zone, part, slopes), places, given)
+        width = 1 + len(symbols) * slopes
         # A node may lie just within a round hole, or on a singularity of the data.
         table[~np.isfinite(table).all(axis=1)] = 0.0
         return table.reshape(len(table), table.shape[1] // width, width)
 
-    def inside(self, nodes: Nodes, at: AtNodes) -> Floats:
+    def inside(self, nodes: Nodes, at: AtNodes, slopes: bool = True) -> Floats:
         """Return each law's source and flux: shape (nodes, laws, 1 + d, 1 + slopes)."""
         model = self._model
-        shape = (len(self.laws), 1 + model.dimension, 1 + len(self._symbols(False)))
+        shape = (len(self.laws), 1 + model.dimension, 1 + len(self._symbols(False)) * slopes)
         if len(model.materials) == 1:
-            return self._evaluate(0, -1, nodes, [at]).reshape(-1, *shape)
+            return self._evaluate(0, -1, nodes, [at], slopes).reshape(-1, *shape)
         table = np.empty((len(nodes.weights), *shape))
         for zone in np.unique(nodes.zones).tolist():
             here = nodes.zones == zone
-            found = self._evaluate(zone, -1, nodes.subset(here), [at.subset(here)])
+            found = self._evaluate(zone, -1, nodes.subset(here), [at.subset(here)], slopes)
             table[here] = found.reshape(-1, *shape)
         return table
 
@@ -140,7 +155,7 @@ class Laws:
 
     def outflows(
         self, nodes: Nodes, at: AtNodes, amplitudes: Floats, side: Floats
-    ) -> tuple[Floats, Flags]:
+    ) -> tuple[Floats, Flags, list[Cancelling]]:
         """Return each law's flux · n, shape (nodes, laws, 1 + slopes), and where it is not given.
 
         From each is taken the multiple of the conditions that best cancels its slopes, so their
@@ -151,28 +166,41 @@ class Laws:
         count = len(self.laws)
         outflows = np.zeros((len(at.jets), count, 1 + len(self._symbols(False))))
         is_open = np.zeros((len(at.jets), count), bool)
+        cancelling = []
         for zone, part, twins in self._groups(nodes):
             on_part = nodes.subset(twins[0])
             table = self._evaluate(zone, part, on_part, [at.subset(each) for each in twins])
             both = np.tile(sizes, len(twins))
             flux, conditions = np.split(table, [count], axis=1)
-            left = _cancelled(flux, conditions, both)
+            cancelling.append(
+                Cancelling(zone, part, twins, on_part, _multiples(flux, conditions, both))
+            )
+            left = flux - cancelling[-1].multiples @ conditions
             before, after = (_across(each, on_part, both) for each in (flux, left))
             is_open[twins[0]] = after > _UNCANCELLED * before
             further = slice(1 + len(sizes), 1 + len(both))
             outflows[twins[0]] = np.delete(left, further, axis=2)
             if len(twins) > 1:
                 outflows[twins[1], :, 1 : 1 + len(sizes)] = left[..., further]
-        return outflows, is_open
+        return outflows, is_open, cancelling
+
+    def outflows_again(self, cancelling: list[Cancelling], at: AtNodes) -> Floats:
+        """Return the outflows alone, shape (nodes, laws), with the multiples of an earlier call."""
+        count = len(self.laws)
+        outflows = np.zeros((len(at.jets), count))
+        for zone, part, twins, nodes, multiples in cancelling:
+            table = self._evaluate(zone, part, nodes, [at.subset(each) for each in twins], False)
+            outflows[twins[0]] = (table[:, :count] - multiples @ table[:, count:])[..., 0]
+        return outflows
 
 
-def _cancelled(flux: Floats, conditions: Floats, sizes: Floats) -> Floats:
-    """Return the flux less the multiples of the conditions that best cancel its slopes."""
+def _multiples(flux: Floats, conditions: Floats, sizes: Floats) -> Floats:
+    """Return the multiples of the conditions that best cancel the flux's slopes."""
     scaled = conditions[..., 1 : 1 + len(sizes)] * sizes
     lengths = np.linalg.norm(scaled, axis=2, keepdims=True).clip(np.finfo(float).tiny)
     inverse = np.linalg.pinv(scaled / lengths, _INDEPENDENT)
     multiples = (flux[..., 1 : 1 + len(sizes)] * sizes) @ inverse
-    return flux - (multiples / lengths.swapaxes(1, 2)) @ conditions
+    return multiples / lengths.swapaxes(1, 2)
 
 
 def _across(flux: Floats, nodes: Nodes, sizes: Floats) -> Floats:

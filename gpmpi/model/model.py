@@ -30,6 +30,7 @@ from gpmpi.language.symbols import (
 )
 from gpmpi.model.axes import Axis
 from gpmpi.model.checks import refuse_normals
+from gpmpi.model.diffusion import BLUR
 from gpmpi.model.equations import Equations, Row, in_force, spatial_order
 from gpmpi.model.evolution import RATE, Evolution, past
 from gpmpi.model.floating import source_of, with_sources
@@ -99,6 +100,16 @@ class Model:
     def has_deltas(self) -> bool:
         """Whether some source is a Gaussian that stands for a delta."""
         return any(isinstance(node, peak) for node in nodes(e.residual for e in self.everything))
+
+    @property
+    def follows(self) -> bool:
+        """Whether it is stepped on points that go where they are needed."""
+        problem = self.problem
+        if problem.time is None or self.region.is_cloud or self.dimension > 3:
+            return False
+        if problem.time.adapt is None:
+            return not (problem.points.is_laid or problem.solver.steps)
+        return problem.time.adapt
 
     @property
     def lives(self) -> Flags:
@@ -272,7 +283,7 @@ class Model:
 
         Each twin's past has the shape (points, levels), and is zero if it is not given.
         """
-        inputs: dict[Symbol, Floats | float] = {RATE: rate}
+        inputs: dict[Symbol, Floats | float] = {RATE: rate, BLUR: 0.0}
         for level in range(len(self.evolution.levels) if self.evolution else 0):
             for twin in range(_MOST_TWINS):
                 inputs[past(level, twin)] = pasts[twin][:, level] if twin < len(pasts) else 0.0

@@ -7,6 +7,7 @@ import numpy as np
 from sympy import Expr, S
 
 from gpmpi.language.symbols import jets_in, normal, on_twins, substitute
+from gpmpi.model.diffusion import forward_only
 from gpmpi.model.rules import Equation, Rule
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ def rule_for(model: "Model", kind: Kind) -> Rule:
         held += _held_beside(model, zone, twin, conditions)
         for k in np.flatnonzero(model.lives[zone]).tolist():
             values[model.value(model.unknowns[k])._replace(twin=twin)] = k
+    if model.evolution:
+        held = [Equation(label, forward_only(each, model.unknowns)) for label, each in held]
     conditions = _as_imposed(model, kind, conditions)
     held = _as_imposed(model, kind, held)
     return Rule(conditions, held, values, model.constants, model.dimension, zones)

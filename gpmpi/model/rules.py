@@ -96,8 +96,9 @@ class Rule:
 
     The first ``conditions`` of them are from the boundary or an interface. ``data`` gives the parts
     that do not depend on v, which are named ``data_symbols`` and were found in the entries
-    ``origins``. From those, v and the unknown constants, ``tangent`` gives for each equation in
-    turn F, its slopes in v, and its slopes in the constants.
+    ``origins``. From those, v and the unknown constants, ``residual`` gives F. ``tangent`` gives
+    for each equation in turn F, its slopes in v, and its slopes in the constants. The data that the
+    slopes read are the ``coefficients``.
     """
 
     def __init__(
@@ -120,6 +121,7 @@ class Rule:
         moving = [*self.symbols, *constants]
         residuals, data = separate(residuals, set(moving))
         self.data_symbols = list(data)
+        self.data_expressions = list(data.values())
         self.data = Formula(data.values())
         label_of = {
             symbol: label
@@ -128,6 +130,9 @@ class Rule:
         }
         self.origins = [label_of.get(name, "") for name in data]
 
+        self.residual = Formula(residuals)
         slopes = [partial(residuals, symbol) for symbol in moving]
         self.tangent = Formula(each for row in zip(residuals, *slopes, strict=True) for each in row)
-        self.linear = not any(symbols_in(column) & set(moving) for column in slopes)
+        in_slopes = symbols_in(slope for column in slopes for slope in column)
+        self.linear = not in_slopes & set(moving)
+        self.coefficients = [datum for name, datum in data.items() if name in in_slopes]

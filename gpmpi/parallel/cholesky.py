@@ -8,7 +8,7 @@ from scipy.sparse import vstack
 
 from gpmpi.parallel import mumps
 from gpmpi.parallel.collective import together
-from gpmpi.parallel.matrices import Mat, from_rows, local_rows, temporary
+from gpmpi.parallel.matrices import Mat, from_rows, local_rows, refill
 from gpmpi.parallel.petsc import PETSc
 
 # Entries. Up to here each rank factors the whole matrix, which repeats the work of factoring but
@@ -22,27 +22,38 @@ _HAS_CHOLMOD = PETSc.Sys.hasExternalPackage("cholmod")
 class _Replicated:
     """A Cholesky factor of a small matrix that every rank holds whole: a PETSc preconditioner."""
 
-    def __init__(self, operator: Mat, dimension: int) -> None:
+    def __init__(self, dimension: int) -> None:
+        self._dimension = dimension
+        self._whole: Mat = None
+        self._pc: Any = None
+
+    def setUp(self, pc: Any) -> None:
+        """PETSc calls this at first, and whenever the matrix has changed."""
+        operator = pc.getOperators()[1]
         self._comm = operator.comm.tompi4py()
         self._bounds = operator.getOwnershipRanges()
+        self._counts = np.diff(self._bounds)
         rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
-        with (
-            together(self._comm),
-            temporary(from_rows(MPI.COMM_SELF, rows, rows.shape[0])) as whole,
-        ):
-            whole.setOption(PETSc.Mat.Option.SPD, True)
-            self._pc = as_cholesky(PETSc.PC().create(PETSc.COMM_SELF), whole, dimension)
-            self._vectors = whole.createVecs()
+        with together(self._comm):
+            if self._whole is not None:
+                refill(self._whole, rows)
+                set_up(self._pc)
+                return
+            self._whole = from_rows(MPI.COMM_SELF, rows, rows.shape[0])
+            self._whole.setOption(PETSc.Mat.Option.SPD, True)
+            self._vectors = self._whole.createVecs()
+            self._pc = PETSc.PC().create(PETSc.COMM_SELF)
+            as_cholesky(self._pc, self._whole, self._dimension)
 
     def apply(self, pc: Any, right: Any, result: Any) -> None:
         x, b = self._vectors
-        self._comm.Allgatherv(right.array_r, [b.array_w, np.diff(self._bounds)])
+        self._comm.Allgatherv(right.array_r, [b.array_w, self._counts])
         self._pc.apply(b, x)
         own = x.array_r[self._bounds[self._comm.rank] : self._bounds[self._comm.rank + 1]]
         result.array_w[:] = np.nan if self._pc.getFailedReason() else own
 
     def destroy(self, pc: Any) -> None:
-        for each in (self._pc, *self._vectors):
+        for each in () if self._whole is None else (self._pc, self._whole, *self._vectors):
             each.destroy()
 
 
@@ -54,7 +65,7 @@ def choose_cholesky(pc: Any, operator: Mat, dimension: int) -> None:
     alone = pc.comm.size == 1
     if not alone and operator.getInfo()["nz_used"] <= _MOST_REPLICATED:
         pc.setType("python")
-        pc.setPythonContext(_Replicated(operator, dimension))
+        pc.setPythonContext(_Replicated(dimension))
     elif alone and dimension == 1 and _HAS_AMD:  # Too thin for supernodes to pay.
         pc.setType("cholesky")
         # PETSc's own orderings give a long band several times the fill.

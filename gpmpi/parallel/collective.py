@@ -113,7 +113,8 @@ def offsets(comm: Comm, count: int) -> Ints:
 def total(comm: Comm, values: NDArray[np.number]) -> Floats:
     """Return the entrywise sum over ranks."""
     result = np.array(values, np.float64)
-    comm.Allreduce(MPI.IN_PLACE, result)
+    if comm.size > 1:
+        comm.Allreduce(MPI.IN_PLACE, result)
     return result
 
 

@@ -48,6 +48,17 @@ def from_rows(comm: Comm, rows: csr_array, width: int) -> Mat:
     return matrix(comm, SparseRows(rows.indptr, rows.indices, rows.data), width)
 
 
+def refill(operator: Mat, rows: csr_array) -> None:
+    """Give a matrix these local rows in place of its own, whose pattern should be the same."""
+    operator.setOption(PETSc.Mat.Option.NEW_NONZERO_ALLOCATION_ERR, False)
+    operator.zeroEntries()
+    starts, columns = (
+        each.astype(PETSc.IntType, copy=False) for each in (rows.indptr, rows.indices)
+    )
+    operator.setValuesCSR(starts, columns, rows.data)
+    operator.assemble()
+
+
 @contextmanager
 def temporary(*objects: Any) -> Iterator[Any]:
     """Yield PETSc objects, and destroy them on leaving.
@@ -59,6 +70,23 @@ def temporary(*objects: Any) -> Iterator[Any]:
     finally:
         for each in objects:
             each.destroy()
+
+
+class Product:
+    """Multiplies by a matrix again and again, with the same work vectors. Close it after use."""
+
+    def __init__(self, operator: Mat) -> None:
+        self._operator = operator
+        self._right, self._left = operator.createVecs()
+
+    def __call__(self, x: Floats) -> Floats:
+        self._right.array_w[:] = x
+        self._operator.mult(self._right, self._left)
+        return self._left.array_r.copy()
+
+    def close(self) -> None:
+        self._right.destroy()
+        self._left.destroy()
 
 
 def apply(operator: Mat, x: Floats, transpose: bool = False) -> Floats:

@@ -5,6 +5,7 @@ does not fit them and the misfit matters to their integral. A peak between the s
 interval arithmetic, which bounds a formula on the whole cell.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -14,11 +15,10 @@ from mpi4py import MPI
 from sympy import Expr, Symbol
 
 from gpmpi.arrays import Flags, Floats
-from gpmpi.geometry.cells import Cells, Leaves, Verdict, grid, subdivided
+from gpmpi.geometry.cells import Cells, Verdict, grid, subdivided
 from gpmpi.language.formula import Formula, separate
 from gpmpi.language.intervals import Interval, enclose
 from gpmpi.language.symbols import jets_in, nodes, normal, symbols_in
-from gpmpi.model.equations import Equations
 from gpmpi.model.model import Model
 from gpmpi.model.rules import Equation
 from gpmpi.parallel.collective import Comm, together, total
@@ -40,7 +40,19 @@ _SMALLEST = 1e-7  # Of the domain: the least side of a cell.
 _MOST_SEARCHED = 2000  # Cells at once, in which bounds alone suggest a peak. They may be loose.
 
 
-def _data_of(model: Model, equations: list[Equation]) -> list[Expr]:
+class Survey(NamedTuple):
+    """Some ``data`` of a ``zone``, or of its boundary where one ``entry`` of conditions holds.
+
+    The share of their integrals that a cell may miss is so many times the usual, by its ``laxity``.
+    """
+
+    data: list[Expr]
+    entry: int | None
+    zone: int
+    laxity: float = 1.0
+
+
+def _data_of(model: Model, equations: Iterable[Equation]) -> list[Expr]:
     """Return the parts of the equations that vary with place and hold no unknown."""
     residuals = [equation.residual for equation in equations]
     moving = {*(jet.symbol for jet in jets_in(residuals, model.unknowns)), *model.constants}
@@ -62,18 +74,14 @@ class _Sampled(NamedTuple):
     difference: Floats
 
 
-class _Survey:
-    """Judges cells of a ``zone``, or of its boundary where one ``entry`` of conditions holds."""
+class _Judge:
+    """Judges the cells of a survey, at a ``time`` if the problem is stepped."""
 
     def __init__(
-        self,
-        comm: Comm,
-        model: Model,
-        metric: Metric,
-        data: list[Expr],
-        entry: int | None,
-        zone: int,
+        self, comm: Comm, model: Model, metric: Metric, survey: Survey, time: float
     ) -> None:
+        data, entry, zone, self._laxity = survey
+        self._time = time
         self._comm = comm
         self._model = model
         self._metric = metric
@@ -102,7 +110,8 @@ class _Survey:
             normals = samples.normals[:, 0]
         given = {normal(axis): column for axis, column in enumerate(normals[is_read].T)}
         values = np.full((len(points), len(self._data)), np.nan)
-        values[is_read] = model.scope.evaluate(self._formula, points[is_read], given)
+        places = model.at_time(points[is_read], self._time)
+        values[is_read] = model.scope.evaluate(self._formula, places, given)
         values[np.isinf(values)] = np.nan
         return values.reshape(len(cells.tags), *[_SAMPLES] * cells.dimension, len(self._data))
 
@@ -119,8 +128,8 @@ class _Survey:
 
     def _bounds(self, cells: Cells) -> Floats:
         """Return a bound on each datum's size in each cell, or NaN if it reads values."""
-        low = cells.corners.min(axis=1)
-        high = cells.corners.max(axis=1)
+        low = self._model.at_time(cells.corners.min(axis=1), self._time)
+        high = self._model.at_time(cells.corners.max(axis=1), self._time)
         known: dict[Expr, Interval] = {
             symbol: Interval(np.nan, np.nan) for symbol in self._order if isinstance(symbol, Symbol)
         }
@@ -150,7 +159,7 @@ class _Survey:
         self._highest = np.maximum(self._highest, sampled.largest.max(axis=0, initial=0.0))
         self._comm.Allreduce(MPI.IN_PLACE, self._highest, MPI.MAX)
         with np.errstate(over="ignore"):
-            allowed = _MATTERS[cells.dimension] * integrals / measures
+            allowed = self._laxity * _MATTERS[cells.dimension] * integrals / measures
         misfit = (sampled.difference > _UNRESOLVED * sampled.largest) & (
             sampled.difference > allowed
         )
@@ -167,40 +176,40 @@ class _Survey:
         return Verdict(axes, np.where(is_narrow, longest / _SAMPLES, np.inf))
 
 
-def _surveyed(comm: Comm, model: Model, metric: Metric, widest: float) -> list[Leaves]:
+def surveys(model: Model) -> list[Survey]:
+    """Return the data of the equations, and of the conditions along a boundary. Not collective."""
+    tasks: dict[int | None, Iterable[Equation]] = {None: model.equations}
+    if model.dimension > 1:
+        tasks |= {k: model.conditions[k] for k in sorted(set(model.conditions_of) - {-1})}
+    return [
+        Survey(_data_of(model, model.in_zone(tasks[entry], zone)), entry, zone)
+        for entry, zone in product(tasks, range(len(model.materials)))
+    ]
+
+
+def narrow_data(
+    comm: Comm,
+    model: Model,
+    metric: Metric,
+    widest: float,
+    slope: float,
+    wanted: list[Survey],
+    time: float = 0.0,
+) -> list[Marks]:
+    """Return marks where the ``wanted`` data change too fast for the ``widest`` spacing."""
     region = model.region
     assert model.tiling.boundary is not None
-    tasks: list[tuple[Equations, int | None, Cells]] = [
-        (model.equations, None, Cells.of_box(region.low, region.high))
-    ]
-    if model.dimension > 1:
-        used = sorted(set(model.conditions_of) - {-1})
-        tasks += [(model.conditions[k], k, model.tiling.boundary.cells) for k in used]
 
     def evenly(cells: Cells) -> Verdict:
         return Verdict(cells.sides(metric.unit) > _SAMPLES * widest, np.ones(len(cells.tags)))
 
     found = []
-    for (equations, entry, cells), zone in product(tasks, range(len(model.materials))):
-        if data := _data_of(model, model.in_zone(equations, zone)):
-            judge = partial(_Survey(comm, model, metric, data, entry, zone).judge, widest=widest)
-            coarse = subdivided(comm, metric, cells.shared(comm), evenly).cells
-            found.append(subdivided(comm, metric, coarse, judge))
-    return found
-
-
-def narrow_data(
-    comm: Comm, model: Model, metric: Metric, widest: float, slope: float
-) -> list[Marks]:
-    """Return marks where the data change too fast for the ``widest`` spacing."""
-    return [
-        Marks.of(
-            comm,
-            metric,
-            cells.centres,
-            np.column_stack([spacing, _SAMPLES / 2 * spacing]),
-            cells.identity,
-            slope,
-        )
-        for cells, spacing in _surveyed(comm, model, metric, widest)
-    ]
+    for survey in (each for each in wanted if each.data):
+        is_inside = survey.entry is None
+        whole = Cells.of_box(region.low, region.high) if is_inside else model.tiling.boundary.cells
+        judge = partial(_Judge(comm, model, metric, survey, time).judge, widest=widest)
+        coarse = subdivided(comm, metric, whole.shared(comm), evenly).cells
+        cells, spacing = subdivided(comm, metric, coarse, judge)
+        rows = np.column_stack([spacing, _SAMPLES / 2 * spacing])
+        found.append(Marks.of(comm, metric, cells.centres, rows, cells.identity, slope))
+    return [marks for marks in found if marks.cloud.count]

@@ -34,11 +34,6 @@ def grown(level: Level, plan: Plan, goal: Goal, progress: Progress) -> Reached:
         is_stuck = share > _PROGRESS * before
         if share <= goal.tolerance or _ROOM * count > goal.most or is_stuck:
             return Reached(climbed, plan, None, is_stuck)
-        keys = model.problem.points
-        more = min(_GROWTH * count, goal.most)
-        rim = keys.boundary and round(
-            keys.boundary * (more / keys.even) ** (1 - 1 / model.dimension)
-        )
-        keys = keys.model_copy(update={"count": more, "boundary": rim})
+        keys = model.problem.points.scaled(min(_GROWTH * count, goal.most), model.dimension)
         samples = sample(level.comm, model.region, keys, model.density, model.selectors)
         level = discretise(level.comm, model, plan, samples)

@@ -5,15 +5,16 @@ predict. It falls like the spacing to the power ν where the solution is smooth,
 at a singular corner.
 """
 
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats
 from gpmpi.parallel.collective import largest, share, total
 from gpmpi.refinement.corners import Tips
 from gpmpi.solver.level import Level
-from gpmpi.solver.solved import Refined
 from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.visibility import nearest_visible
 
@@ -40,8 +41,7 @@ def in_steps(sizes: Floats | float) -> Floats:
     return np.exp2(np.round(_STEPS_AN_OCTAVE * np.log2(sizes)) / _STEPS_AN_OCTAVE)
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """The spacing, in the metric, that is wanted at each of this rank's points and at each tip."""
 
     spacing: Floats
@@ -49,28 +49,52 @@ class Wanted:
 
 
 class Indicator:
-    """The local error of a solution, on points that were meant to have this ``spacing``."""
+    """The local error on a level whose points were meant to have this ``spacing``.
 
-    def __init__(self, solved: Refined, spacing: Floats, tips: Tips, slope: float) -> None:
-        level = self._level = solved.level
-        dimension = level.model.dimension
+    ``residuals`` are the RMS ones around each point. They fall like the spacing to a ``power``.
+    """
+
+    def __init__(
+        self,
+        level: Level,
+        residuals: Floats,
+        power: float,
+        spacing: Floats,
+        tips: Tips,
+        slope: float,
+    ) -> None:
+        self._level = level
         self._spacing = spacing
         self._slope = slope
-        reach = _REACH[dimension]
-        self._power = max(kernel.nu for kernel in solved.kernels) + reach
+        self._reach = reach = _REACH[level.model.dimension]
+        self._power = power + reach
         self._tip_power = _AT_A_TIP + reach
         relative = spacing / level.cloud.metric.side
-        self.local = _averaged(level, solved.roughness) * relative**reach + np.finfo(float).tiny
+        self.local = residuals * relative**reach + np.finfo(float).tiny
         self._at_tips, self._tip_spacing = self._around(tips)
-        self.order = min(kernel.nu for kernel in solved.kernels)
-        self.is_even = largest(level.comm, spacing) < _EVEN * -largest(level.comm, -spacing)
-        tip_sizes = self._tip_spacing / level.cloud.metric.side
-        residuals = self._at_tips / tip_sizes**reach
-        self.at_worst_tip = float(residuals.max(initial=0.0))
-        self.at_deepest_tips = float(residuals[tip_sizes < _NEARLY * DEEPEST].max(initial=0.0))
+        self.order = power
+
+    @cached_property
+    def is_even(self) -> bool:
+        comm = self._level.comm
+        return largest(comm, self._spacing) < _EVEN * -largest(comm, -self._spacing)
+
+    def _residuals_at_tips(self, within: float) -> float:
+        sizes = self._tip_spacing / self._level.cloud.metric.side
+        return float((self._at_tips / sizes**self._reach)[sizes < within].max(initial=0.0))
+
+    @property
+    def at_worst_tip(self) -> float:
+        return self._residuals_at_tips(np.inf)
+
+    @property
+    def at_deepest_tips(self) -> float:
+        return self._residuals_at_tips(_NEARLY * DEEPEST)
 
     def _around(self, tips: Tips) -> tuple[Floats, Floats]:
         """Return the largest indicator around each tip, and the least spacing."""
+        if not len(tips.spacing):
+            return tips.spacing, tips.spacing
         cloud = self._level.cloud
         own = tips.coordinates[share(cloud.comm, len(tips.spacing))]
         count = min(_AROUND_A_TIP, cloud.count)
@@ -99,15 +123,19 @@ class Indicator:
             own = (self.local.max(), cloud.coordinates[self.local.argmax()].tolist())
         return np.array(max(cloud.comm.allgather(own))[1])
 
-    def _for_target(self, target: float, coarsest: float) -> Wanted:
+    def for_target(
+        self, target: float, coarsest: float, finest: float = 1 / _MOST_REFINEMENT
+    ) -> Wanted:
+        """Return the spacing that would bring it to a target, within these shares of its own."""
         ratios = in_steps((target / self.local) ** (1 / self._power))
         deepening = in_steps((target / self._at_tips) ** (1 / self._tip_power))
         return Wanted(
-            self._spacing * ratios.clip(1 / _MOST_REFINEMENT, coarsest),
+            self._spacing * ratios.clip(finest, coarsest),
             self._tip_spacing * deepening.clip(1 / _MOST_DEEPENING, coarsest),
         )
 
-    def _count(self, wanted: Wanted) -> float:
+    def count(self, wanted: Wanted) -> float:
+        """Return about how many points a spacing needs, before its slope is limited."""
         ratios = self._spacing / wanted.spacing
         in_cones = np.pi / self._slope**2 * np.log(self._tip_spacing / wanted.tips).clip(0).sum()
         return self._level.comm.allreduce((ratios**self._level.model.dimension).sum()) + in_cones
@@ -121,20 +149,27 @@ class Indicator:
         with np.errstate(over="ignore", divide="ignore"):
             for _ in range(_BISECTIONS):
                 middle = (low + high) / 2
-                wanted = self._for_target(np.exp(middle), coarsest)
-                low, high = (middle, high) if self._count(wanted) > count else (low, middle)
-            return self._for_target(float(in_steps(np.exp(low))), coarsest)
+                wanted = self.for_target(np.exp(middle), coarsest)
+                low, high = (middle, high) if self.count(wanted) > count else (low, middle)
+            return self.for_target(float(in_steps(np.exp(low))), coarsest)
 
 
-def _averaged(level: Level, squares: Floats) -> Floats:
-    """Return the root mean, around each point, of the ``squares`` at the finest points."""
-    cloud = level.cloud
-    is_finest = level.ordering.scale < _FINEST * level.spacing
-    averaged = min(_AVERAGED[level.model.dimension], cloud.count)
-    near = nearest_visible(cloud, cloud.points, averaged, zones=cloud.zones)
-    ghosts = cloud.ghosts(near.indices)
-    added, count = (
-        np.bincount(near.queries, ghosts.extend(each)[ghosts.sites], len(cloud))
-        for each in (squares * is_finest, is_finest.astype(float))
-    )
-    return np.sqrt(added / np.maximum(count, 1))
+class Averaging:
+    """Means over the points around each point of a level."""
+
+    def __init__(self, level: Level) -> None:
+        cloud = level.cloud
+        averaged = min(_AVERAGED[min(level.model.dimension, 3)], cloud.count)
+        near = nearest_visible(cloud, cloud.points, averaged, zones=cloud.zones)
+        self._ghosts = cloud.ghosts(near.indices)
+        parts = (np.full(len(near.indices), 1 / averaged), self._ghosts.sites, near.starts)
+        self._means = csr_array(parts, (len(cloud), len(self._ghosts)))
+        self._is_finest = level.ordering.scale < _FINEST * level.spacing
+        self._finest_share = np.maximum(self.means(self._is_finest.astype(float)), 1 / averaged)
+
+    def means(self, rows: Floats) -> Floats:
+        return self._means @ self._ghosts.extend(rows)
+
+    def __call__(self, squares: Floats) -> Floats:
+        """Return the root mean, around each point, of the ``squares`` at the finest points."""
+        return np.sqrt(self.means(squares * self._is_finest) / self._finest_share)

@@ -83,5 +83,5 @@ class Reaction(NamedTuple):
             np.nan_to_num(jets), constants[:1].ravel(), None, 0.0, np.empty((len(jets), 0))
         )
         with together(comm):
-            outflows, _ = laws.outflows(rest, at, amplitudes, side)
+            outflows, _, _ = laws.outflows(rest, at, amplitudes, side)
         return -(weights * outflows[..., 0]).sum(axis=1)

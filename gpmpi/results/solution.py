@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr, Symbol
 
-from gpmpi.arrays import Floats, Indices, Ints
+from gpmpi.arrays import Floats, Indices
 from gpmpi.errors import InputError, excerpt
 from gpmpi.gp.kernels import Kernel
 from gpmpi.language.algebra import Value, entries, shape
@@ -18,6 +19,7 @@ from gpmpi.language.symbols import Jet, jets_in
 from gpmpi.model.model import Model
 from gpmpi.model.outputs import read_output
 from gpmpi.parallel.collective import Comm, together
+from gpmpi.results.between import Blend, blend
 from gpmpi.results.outputs import (
     Output,
     check_outputs,
@@ -28,10 +30,7 @@ from gpmpi.results.outputs import (
 )
 from gpmpi.results.snapshot import Comparison, Snapshot, check_orders, jets_by_unknown
 
-# As fractions of the run: how far short of its end the sum of the steps may fall by rounding, and
-# how far from a saved time a time may be, since users type it with fewer digits.
-_TIME_ROUNDING = 1e-9
-_TIME_MATCH = 1e-7
+_TIME_ROUNDING = 1e-9  # Of the run: how far short of its end the steps may fall by rounding.
 _MOST_DIGITS = 13
 
 
@@ -59,7 +58,8 @@ class Solution:
         summary: The figures that ``gpmpi run --json`` prints, such as ``error_estimate`` and
             the inferred ``parameters``.
         snapshots: One for a steady problem, or else one for each of the saved ``times``.
-        comparisons: Coarser solutions of a steady problem, which give its outputs their errors.
+        comparisons: Coarser solutions, which give its outputs their errors.
+        between: Further snapshots of a stepped problem, by which other times are interpolated.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Solution:
         snapshots: Sequence[Snapshot],
         summary: dict[str, Any],
         comparisons: Sequence[Comparison] = (),
+        between: Sequence[Snapshot] = (),
     ) -> None:
         self.comm = comm
         self.model = model
@@ -76,6 +77,7 @@ class Solution:
         self.snapshots = snapshots
         self.summary = summary
         self.comparisons = comparisons
+        self.between = between
 
     @property
     def points(self) -> Floats:
@@ -169,22 +171,17 @@ class Solution:
         """The saved times, of which a steady problem has none."""
         return [float(snapshot.time) for snapshot in self.snapshots if snapshot.time is not None]
 
-    def _saved(self, coordinates: Floats) -> Ints:
-        """Return the snapshot for each point."""
-        times = np.array(self.times)
-        if not times.size:
-            return np.zeros(len(coordinates), np.int64)
-        asked = coordinates[:, -1]
-        midway = (times[1:] + times[:-1]) / 2
-        which = np.searchsorted(midway, asked)
-        matches = np.abs(times[which] - asked) <= _TIME_MATCH * times[-1]
-        if not matches.all():
-            row = np.argmin(matches)
-            raise InputError(
-                f"t = {asked[row]:g} was not saved; the nearest time that was is "
-                f"{times[which[row]]:.10g}. Ask for that, or run again with time.save_every."
-            )
-        return which
+    @cached_property
+    def _in_time(self) -> list[Snapshot]:
+        return sorted([*self.snapshots, *self.between], key=lambda each: each.time or 0.0)
+
+    def _blend(self, coordinates: Floats) -> Blend:
+        """Return the snapshots for each point, by their places in ``_in_time``."""
+        if not self.times:
+            return Blend(np.zeros((len(coordinates), 1), np.int64), np.ones((len(coordinates), 1)))
+        times = np.array([snapshot.time for snapshot in self._in_time])
+        pieces = self.summary.get("pieces", []) if self.between else []
+        return blend(times, np.array(self.times), pieces, coordinates[:, -1])
 
     def _read(self, text: str) -> Value:
         """Parse an expression, and refuse one that needs more than the result holds."""
@@ -218,7 +215,25 @@ class Solution:
     @property
     def outputs(self) -> dict[str, Output]:
         """The entries of [outputs], each with its ``value`` and its estimated ``error``."""
-        return {name: Output(**each) for name, each in self.summary.get("outputs", {}).items()}
+        outputs = self.summary.get("outputs", {})
+        return {name: Output(each["value"], each["error"]) for name, each in outputs.items()}
+
+    @property
+    def history(self) -> dict[str, Floats]:
+        """The [outputs] of a stepped run at every step, as the columns of a table.
+
+        They are ``t``, and then each output or component, and its error as in ``error(drag)``.
+        """
+        columns: dict[str, Floats] = {}
+        for name, output in self.summary.get("outputs", {}).items():
+            if series := output.get("series"):
+                columns["t"] = np.array(series["t"], float)
+                values, errors = (np.array(series[key], float) for key in Output._fields)
+                titles = component_titles(self.model, name, values.shape[1:])
+                both = (each.reshape(-1, len(titles)).T for each in (values, errors))
+                for title, value, error in zip(titles, *both, strict=True):
+                    columns |= {title: value, f"error({title})": error}
+        return columns
 
     def output(self, text: str) -> Output:
         """Return one more output, written as in [outputs], with its estimated error. Collective.
@@ -241,18 +256,20 @@ class Solution:
             raise InputError(f"There is no value, because {not_finite(text)}.")
         return found[text]
 
-    def _jets_when_saved(
-        self, jets: list[Jet], coordinates: Floats, zones: Indices, which: Ints
+    def _jets_in_time(
+        self, jets: list[Jet], coordinates: Floats, zones: Indices, blended: Blend
     ) -> Floats:
-        """Return the jets at each point from the snapshot ``which`` it has. Collective."""
-        found = np.empty((len(coordinates), len(jets)))
+        """Return the jets at each point from the snapshots that it has. Collective."""
+        found = np.zeros((len(coordinates), len(jets)))
         if not jets:
             return found
-        needed = np.concatenate(self.comm.allgather(np.unique(which)))
-        for k in np.unique(needed).tolist():
-            then = which == k
-            places = coordinates[then, : self.model.dimension]
-            found[then] = self.snapshots[k].jets(self.model, jets, places, zones=zones[then])
+        rows, slots = np.nonzero(blended.weights)
+        knots = blended.knots[rows, slots]
+        for k in np.unique(np.concatenate(self.comm.allgather(np.unique(knots)))).tolist():
+            own = rows[knots == k]
+            places = coordinates[own, : self.model.dimension]
+            there = self._in_time[k].jets(self.model, jets, places, zones=zones[own])
+            found[own] += blended.weights[own, slots[knots == k], None] * there
         return found
 
     def _deviations(
@@ -306,7 +323,7 @@ class Solution:
         Args:
             points: Shape (points, coordinates), in the order of ``coordinate_names``; or a mapping
                 from those names to arrays, which are broadcast together and flattened. After time
-                stepping, each t must be one of ``times``.
+                stepping, t may be any time of the run.
             of: An expression in the problem's language, or a list of them. The default is the
                 unknown, or the list of them if there are several.
             std: Return posterior standard deviations in place of values. This needs a steady
@@ -317,9 +334,9 @@ class Solution:
             list, a column for each scalar and each component, row by row.
 
         Raises:
-            InputError: On every rank, if a point is outside the domain or at a time that was not
-                saved, if an expression is invalid or takes a derivative in time or one that the
-                kernel lacks, or if ``std`` finds no samples.
+            InputError: On every rank, if a point is outside the domain or at a time that the
+                result lacks, if an expression is invalid or takes a derivative in time or one
+                that the kernel lacks, or if ``std`` finds no samples.
         """
         unknowns = self.model.unknowns
         if of is None:
@@ -329,10 +346,10 @@ class Solution:
             tensors = [self._read(text) for text in texts]
             expressions = [entry for tensor in tensors for entry in entries(tensor)]
             coordinates = self._coordinates(points)
-            which = self._saved(coordinates)
+            blended = self._blend(coordinates)
             zones = self.model.zones_for(expressions, coordinates[:, : self.model.dimension])
         jets = jets_by_unknown(self.model, expressions)
-        found = self._jets_when_saved(jets, coordinates, zones, which)
+        found = self._jets_in_time(jets, coordinates, zones, blended)
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
             for name, parameter in self.summary["parameters"].items():

@@ -8,10 +8,9 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -19,20 +18,20 @@ from mpi4py import MPI
 
 from gpmpi import __version__
 from gpmpi.errors import InputError, explained
-from gpmpi.gp.kernels import Functional, Kernel
-from gpmpi.gp.prediction import Field
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
 from gpmpi.model.reading import read_model
-from gpmpi.parallel.collective import Comm, anywhere, share, together
+from gpmpi.parallel.collective import Comm, anywhere, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import logger
 from gpmpi.results.claims import NO_SPACE, Claim, PathLike, claimed
+from gpmpi.results.groups import Content, contents, fill, lay_out
 from gpmpi.results.snapshot import Comparison, Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.spatial.cloud import Cloud, Metric
 
 FORMAT_VERSION = 2
+MAPPED_FROM = 32_000_000  # Bytes.
 _LIBRARIES = ("numpy", "scipy", "numba", "sympy", "mpi4py", "petsc4py", "h5py")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Bytes, within which a result names its format. In any HDF5 file they hold next to no values.
@@ -101,44 +100,14 @@ class _PatientFile(io.FileIO):
             raise self._failure
 
 
-def _arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    """Return the arrays with a row for each point, by their paths in a snapshot's group."""
-    arrays: dict[str, np.ndarray] = {"points": snapshot.cloud.coordinates}
-    if snapshot.cloud.zones is not None:
-        arrays["zones"] = snapshot.cloud.zones
-    if snapshot.state is not None:
-        arrays["state"] = snapshot.state
-    for k, field in enumerate(snapshot.fields):
-        own = {"z": field.values, "weights": field.weights, "samples": field.samples}
-        arrays |= {f"fields/{k}/{name}": array for name, array in own.items() if array is not None}
-    return arrays
-
-
-def _lay_out(group: h5py.Group, snapshot: Snapshot, names: list[str]) -> None:
-    """Give a snapshot's group its attributes, and its datasets their space but no values."""
-    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    for name, array in _arrays(snapshot).items():
-        shape = (snapshot.cloud.count, *array.shape[1:])
-        group.create_dataset(name, shape, array.dtype, dcpl=creation, fill_time="never")
-    metric = snapshot.cloud.metric
-    group["points"].attrs.update(
-        origin=metric.origin, unit=metric.unit, side=metric.side, period=metric.period
-    )
-    if snapshot.time is not None:
-        group.attrs["time"] = snapshot.time
-    for k, (name, field) in enumerate(zip(names, snapshot.fields, strict=True)):
-        functionals = json.dumps([functional.terms for functional in field.functionals])
-        attributes = {"name": name, "functionals": functionals, "neighbours": field.neighbours}
-        group[f"fields/{k}"].attrs.update(attributes | asdict(field.kernel))
-
-
-def _groups(solution: Solution) -> dict[str, Snapshot]:
-    """Return everything that is stored as a snapshot is, by the path of its group."""
-    groups = {f"snapshots/{k}": each for k, each in enumerate(solution.snapshots)}
-    return groups | {
-        f"comparisons/{k}": each.snapshot for k, each in enumerate(solution.comparisons)
+def _groups(solution: Solution) -> dict[str, list[Snapshot]]:
+    """Return everything that is stored as snapshots are, by the name of its group."""
+    groups = {
+        "snapshots": list(solution.snapshots),
+        "between": list(solution.between),
+        "comparisons": [each.snapshot for each in solution.comparisons],
     }
+    return {name: snapshots for name, snapshots in groups.items() if snapshots}
 
 
 def _texts(solution: Solution) -> dict[str, Any]:
@@ -174,9 +143,9 @@ def _reserve(scratch: Path, solution: Solution, with_inputs: bool) -> None:
                 file[name] = np.bytes_(json.dumps(value))
             if with_inputs:
                 _attach(file, solution.model)
-            for group, snapshot in _groups(solution).items():
+            for name, snapshots in _groups(solution).items():
                 stream.check()
-                _lay_out(file.create_group(group), snapshot, solution.model.unknowns)
+                lay_out(file.create_group(name), snapshots, solution.model.unknowns)
             for k, comparison in enumerate(solution.comparisons):
                 file[f"comparisons/{k}"].attrs["share"] = comparison.share
         stream.check()
@@ -196,15 +165,13 @@ def write(solution: Solution, claim: Claim, path: Path, with_inputs: bool = True
             if comm.rank == 0:
                 _reserve(scratch, solution, with_inputs)
         options = {"driver": "mpio", "comm": comm} if comm.size > 1 else {"locking": False}
-        with h5py.File(scratch, "r+", **options) as file:
-            for group, snapshot in _groups(solution).items():
-                arrays = _arrays(snapshot)
-                datasets = {name: file[f"{group}/{name}"] for name in arrays}
-                first = snapshot.cloud.start
-                with together(comm), explained("write", path, NO_SPACE):
-                    if len(snapshot.cloud):
-                        for name, array in arrays.items():
-                            datasets[name][first : first + len(array)] = array
+        with (
+            h5py.File(scratch, "r+", **options) as file,
+            together(comm),
+            explained("write", path, NO_SPACE),
+        ):
+            for name, snapshots in _groups(solution).items():
+                fill(file[name], snapshots)
 
 
 def save(solution: Solution, path: PathLike) -> None:
@@ -221,26 +188,8 @@ def save(solution: Solution, path: PathLike) -> None:
         write(solution, claim, claim.path)
 
 
-def _read_field(group: h5py.Group, rows: slice) -> Field:
-    keys = group.attrs
-    kernel = Kernel(
-        keys["family"],
-        tuple(keys["lengthscale"].tolist()),
-        float(keys["nu"]),
-        float(keys["amplitude"]),
-        float(keys["nugget"]),
-    )
-    functionals = tuple(
-        Functional(tuple((tuple(orders), coefficient) for orders, coefficient in terms))
-        for terms in json.loads(keys["functionals"])
-    )
-    weights = group["weights"][rows] if "weights" in group else None
-    samples = group["samples"][rows] if "samples" in group else None
-    return Field(kernel, functionals, group["z"][rows], int(keys["neighbours"]), weights, samples)
-
-
 @contextmanager
-def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
+def _opened(comm: Comm, path: PathLike) -> Iterator[tuple[h5py.File, BinaryIO]]:
     """Yield a result's file to a block that does not communicate. Collective.
 
     It is opened as a stream: given a path, HDF5 refuses a file that this process has open with
@@ -261,32 +210,40 @@ def _opened(comm: Comm, path: PathLike) -> Iterator[h5py.File]:
                         f"{path} has format {found}, and this gpmpi reads up to {FORMAT_VERSION}. "
                         "Upgrade it."
                     )
-                yield file
+                yield file, stream
         except KeyError as error:  # A part is missing, so it is reported as damaged.
             raise OSError from error
 
 
-def read_snapshot(
-    comm: Comm, path: PathLike, name: str, model: Model, last: Snapshot | None
-) -> Snapshot:
-    """Read this rank's share of the snapshot in the group of this ``name``. Collective.
+def _with_clouds(comm: Comm, model: Model, found: list[Content]) -> list[Snapshot]:
+    """Each shares the cloud of the one before, if their points are the same. Collective."""
+    snapshots: list[Snapshot] = []
+    last = None
+    for places, fields, time, state in found:
+        moved = last is None or (
+            places is not last
+            and anywhere(comm, not np.array_equal(last.coordinates, places.coordinates))
+        )
+        if moved:
+            metric = Metric(*places.frame, model.region.barrier, model.region.zones.of)
+            cloud = Cloud(comm, metric, places.coordinates, zones=places.zones)
+        snapshots.append(Snapshot(cloud, fields, time, state))
+        last = places
+    return snapshots
 
-    It shares the cloud of the ``last`` if their points are the same.
+
+def read_snapshots(
+    comm: Comm, path: PathLike, model: Model, groups: tuple[str, ...] = ("snapshots", "between")
+) -> list[list[Snapshot]]:
+    """Read this rank's share of the snapshots in each of these ``groups``. Collective.
+
+    Those of a large file are mapped, so that only what is used takes memory.
     """
-    with _opened(comm, path) as file:
-        group = file[name]
-        rows = share(comm, len(group["points"]))
-        keys = group["points"].attrs
-        frame = (keys["origin"], keys["unit"], float(keys["side"]), keys["period"])
-        metric = Metric(*frame, model.region.barrier, model.region.zones.of)
-        zones = group["zones"][rows] if "zones" in group else None
-        fields = [_read_field(group[f"fields/{k}"], rows) for k in range(len(group["fields"]))]
-        coordinates = group["points"][rows]
-        time = group.attrs.get("time")
-        state = group["state"][rows] if "state" in group else None
-    moved = anywhere(comm, last is None or not np.array_equal(last.cloud.coordinates, coordinates))
-    cloud = Cloud(comm, metric, coordinates, zones=zones) if last is None or moved else last.cloud
-    return Snapshot(cloud, fields, time, state)
+    with _opened(comm, path) as (file, stream):
+        is_large = os.fstat(stream.fileno()).st_size > MAPPED_FROM
+        mapped = np.memmap(stream, mode="c") if is_large else None
+        found = [contents(comm, file.get(name), mapped) for name in groups]
+    return [_with_clouds(comm, model, each) for each in found]
 
 
 def _attached(file: h5py.File, group: str) -> dict[str, Any]:
@@ -296,23 +253,19 @@ def _attached(file: h5py.File, group: str) -> dict[str, Any]:
 
 def read(comm: Comm, path: PathLike) -> Solution:
     """Do as ``load`` does, but without the warning for a partial result. Collective."""
-    with _opened(comm, path) as file:
+    with _opened(comm, path) as (file, _):
         keys = json.loads(file["problem"][()])
         summary = json.loads(file["summary"][()])
         files = {name: content.tobytes() for name, content in _attached(file, "files").items()}
         keys["define"] |= _attached(file, "arrays")
         model = read_model(Problem(**keys), files, plain=file.attrs["format_version"] == 1)
-        count = len(file["snapshots"])
         shares = [float(group.attrs["share"]) for group in file.get("comparisons", {}).values()]
-    snapshots: list[Snapshot] = []
-    for k in range(count):
-        last = snapshots[-1] if snapshots else None
-        snapshots.append(read_snapshot(comm, path, f"snapshots/{k}", model, last))
-    comparisons = [
-        Comparison(read_snapshot(comm, path, f"comparisons/{k}", model, None), share)
-        for k, share in enumerate(shares)
-    ]
-    return Solution(comm, model, snapshots, summary, comparisons)
+        if not len(file["snapshots"]):
+            raise OSError  # It is reported as damaged.
+    groups = ("snapshots", "between", "comparisons")
+    snapshots, between, coarser = read_snapshots(comm, path, model, groups)
+    comparisons = list(map(Comparison, coarser, shares))
+    return Solution(comm, model, snapshots, summary, comparisons, between)
 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:

@@ -13,6 +13,7 @@ from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
 from gpmpi.language.symbols import jets_in, normal, on_twins
 from gpmpi.model.floating import floating_unknowns
+from gpmpi.model.gauges import free_means
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere, together
 
@@ -66,4 +67,5 @@ def with_cancellations(comm: Comm, model: Model, samples: Samples) -> Model:
             anchored = _is_anchored(model, samples, name)
         if not anywhere(comm, anchored):
             floating.append(k)
+    floating += [k for k in free_means(model) if k not in floating]
     return model if floating == model.floating else model.with_floating(sorted(floating))

@@ -18,7 +18,7 @@ from gpmpi.geometry.boundary import Selector
 from gpmpi.geometry.quadrature import Quadrature
 from gpmpi.gp.kernels import Functional, Kernel
 from gpmpi.gp.layout import State
-from gpmpi.gp.prediction import Stencils
+from gpmpi.gp.prediction import Interpolation
 from gpmpi.model.laws import AtNodes, Laws
 from gpmpi.parallel.collective import anywhere, together, total
 from gpmpi.solver.consistency import Consistency
@@ -136,11 +136,7 @@ class Balance:
         wanted = tuple(Functional.derivative(tuple(each)) for each in orders)
         nodes = np.concatenate([self._volume.coordinates, self._surface.coordinates])
         zones = np.concatenate([self._volume.zones, self._surface.zones])
-        stencils = Stencils(level.cloud, nodes, reach, zones)
-        self._ghosts = stencils.ghosts
-        columns = np.arange(len(self._ghosts), dtype=np.int32)[:, None]
-        with together(level.comm):
-            self._stencils, _ = stencils.weights(kernel, wanted[:1], columns, wanted, len(columns))
+        self._stencils = Interpolation(level.cloud, nodes, zones, kernel, reach, wanted)
 
     def begin_stage(self, time: float, rate: float, pasts: Floats) -> None:
         """Change to the laws of an implicit stage, given as to ``Level.at_stage``."""
@@ -148,21 +144,23 @@ class Balance:
         self._rate = rate
         self._last = None
         with phase("balance"):
-            found = self._stencils @ self._ghosts.extend(pasts)
-        self._pasts = found[:: 1 + self._level.model.dimension]
+            self._pasts = self._stencils(pasts)[:, 0]
 
-    def _tables(self, state: State, rate: float) -> tuple[Floats, Floats, Flags]:
+    def _at_nodes(self, state: State, rate: float) -> tuple[AtNodes, AtNodes]:
+        """Return what the laws read inside, and on the surface."""
         fields = state.values.shape[1]
         per_field = 1 + self._level.model.dimension
-        found = self._stencils @ self._ghosts.extend(state.values)
-        by_field = self._consistency.corrected(found.reshape(-1, per_field, fields).swapaxes(1, 2))
+        by_field = self._consistency.corrected(self._stencils(state.values).swapaxes(1, 2))
         jets = by_field.reshape(-1, fields * per_field)
         at = AtNodes(jets, state.constants, self._time, rate, self._pasts)
-        inner = at.subset(slice(len(self._volume.weights)))
-        outer = at.subset(slice(len(self._volume.weights), None))
+        count = len(self._volume.weights)
+        return at.subset(slice(count)), at.subset(slice(count, None))
+
+    def _tables(self, state: State, rate: float) -> tuple[Floats, Floats, Flags]:
+        inner, outer = self._at_nodes(state, rate)
         with together(self._level.comm):
             inside = self._laws.inside(self._volume, inner)
-            outflows, is_open = self._laws.outflows(
+            outflows, is_open, self._cancelling = self._laws.outflows(
                 self._surface, outer, self._amplitudes, self._side
             )
         return inside, outflows, is_open
@@ -188,12 +186,17 @@ class Balance:
         sizes[1:] = np.append(_FAINTEST * self._smooth, np.abs(state.constants))
         terms = self._integrated(np.abs(inside) @ sizes, np.abs(outflows) @ sizes, absolute=True)
         terms = terms.max(axis=1, keepdims=True).clip(_LEAST_TERMS)
-        residuals = self._integrated(inside[..., 0], outflows[..., 0])
-        ashore = outflows[:0]
-        if self.islands is not None:
-            ashore = self.islands.shore_fluxes(self._laws, state, self._time)
-            residuals[:, self._first_island :] += self.islands.sums(ashore[..., 0])
+        residuals, ashore = self._residuals(state, inside[..., 0], outflows[..., 0])
         return _Sums(residuals, terms, inside, outflows, ashore)
+
+    def _residuals(self, state: State, inside: Floats, outflows: Floats) -> tuple[Floats, Floats]:
+        """Return those of the weak forms, and the fluxes on the shores of any islands."""
+        residuals = self._integrated(inside, outflows)
+        if self.islands is None:
+            return residuals, np.empty((0, len(residuals), 1))
+        ashore = self.islands.shore_fluxes(self._laws, state, self._time)
+        residuals[:, self._first_island :] += self.islands.sums(ashore[..., 0])
+        return residuals, ashore
 
     def imbalances(self, state: State) -> Floats:
         """Return what each weak form misses, as a share of its law's terms: shape (laws, modes)."""
@@ -239,14 +242,23 @@ class Balance:
             slopes = np.concatenate([inner, outer])[:, 1:]
             by_field = slopes[:, :jets].reshape(-1, fields, jets // fields)
             by_field = self._consistency.pulled_back(by_field).swapaxes(1, 2)
-            on_values = self._stencils.T @ by_field.reshape(-1, fields)
-            row[:] = layout.of_values(self._ghosts.collect(np.ascontiguousarray(on_values)))
+            row[:] = layout.of_values(self._stencils.transposed(by_field))
             on_constants.append(slopes[:, jets:].sum(axis=0))
             if self.islands is not None and mode >= self._first_island:
                 more = self.islands.slopes(sums.ashore[:, law], mode - self._first_island)
                 row += more[0]
                 on_constants[-1] += more[1]
         return on_entries, total(self._level.comm, np.array(on_constants))
+
+    def gaps(self, state: State) -> Floats:
+        """Return by how much a state misses the rows, scaled as when they were last made."""
+        assert self._rows is not None
+        with phase("balance"):
+            inner, outer = self._at_nodes(state, self._rate)
+            with together(self._level.comm):
+                inside = self._laws.inside(self._volume, inner, slopes=False)[..., 0]
+                outflows = self._laws.outflows_again(self._cancelling, outer)
+            return self._residuals(state, inside, outflows)[0][self.held] / self._rows[1]
 
     def __call__(self, linearisation: Linearisation) -> Linearisation:
         with phase("balance"):

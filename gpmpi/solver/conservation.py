@@ -159,17 +159,18 @@ class Conservation:
             return None
         return self._held(system, plan, state)
 
-    def foreseen(self, system: Discretisation, plan: Plan) -> Balance | None:
-        """Return the rows for stepping, if a singular corner, a jump or an island calls for them.
+    def foreseen(self, system: Discretisation, plan: Plan, is_rough: bool) -> Balance | None:
+        """Return the rows for stepping, if the solution ``is_rough`` or may become so.
 
-        The choice does not depend on the state, so a resumed run makes the same. Transport gets
-        none, since it would carry in a false source from the inlet, where the tests vanish.
+        Transport gets none, since it would carry in a false source from the inlet, where the tests
+        vanish.
         """
         level = system.level
         assert level.model.evolution is not None
         if max(level.model.evolution.orders) > 1 or not self._laws.only_diffuse:
             return None
-        is_rough = level.is_singular or any(_seams(level.model))
+        is_graded = level.is_refined and level.model.dimension > 1
+        is_rough = is_rough or is_graded or level.is_singular or any(_seams(level.model))
         if not (is_rough or level.model.region.interfaces):
             return None
         self._failed_by = _GROSS

@@ -33,6 +33,7 @@ from gpmpi.timing import phase
 # Of the run: where coefficients are checked. They are uneven, so as not to miss a periodic one.
 _SHARES_OF_THE_RUN = (0.0, 0.23, 0.51, 0.76, 1.0)
 _ON_A_BEAM = 80  # Points for each zone.
+_TO_FOLLOW = {1: 120, 2: 1200, 3: 2000}  # By dimension: the points that a stepped run starts from.
 _PROBES = 600  # Where the type of the equations is tested.
 _PROBE_GRID = 16  # They are rounded to so many cells a side, which puts some on the boundary.
 
@@ -50,13 +51,18 @@ def _check_conditions(model: Model, on_part: Floats) -> None:
         )
 
 
-def _first_points(model: Model) -> Points:
-    """A beam's equation would be singular in float64 on the usual number of points along a line."""
+def first_points(model: Model) -> Points:
+    """Return the keys of the even points, with a count. Not collective.
+
+    A beam's equation would be singular in float64 on the usual number of points along a line.
+    """
     keys = model.problem.points
-    is_a_beam = model.dimension == 1 and model.order(model.equations) > 2 and not model.evolution
-    if is_a_beam and keys.count is None:
-        return keys.model_copy(update={"count": min(keys.even, _ON_A_BEAM * len(model.materials))})
-    return keys
+    count = keys.even
+    if model.follows:
+        count = _TO_FOLLOW[model.dimension]
+    elif model.dimension == 1 and model.order(model.equations) > 2 and not model.evolution:
+        count = _ON_A_BEAM * len(model.materials)
+    return keys.model_copy(update={"count": keys.count or min(keys.even, count)})
 
 
 def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
@@ -69,7 +75,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         model.refuse_jumps()
     plan = Plan.of(comm, model)
     plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
-    samples = sample(comm, model.region, _first_points(model), model.density, model.selectors)
+    samples = sample(comm, model.region, first_points(model), model.density, model.selectors)
     on_part = count_by_part(comm, model, samples)
     if comm.allreduce(int((samples.parts[:, 0] < 0).sum())) == 0:
         raise InputError(

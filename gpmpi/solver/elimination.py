@@ -133,6 +133,7 @@ def eliminate(
     preference = np.ones(size) if last is None else np.where(last.fixed, _LOYALTY, 1.0)
     free = sizes > 0
     free[level.pinned] = False
+    preference[level.pinned] = 0.0
     lengths = np.zeros(size, np.int64)
     reduced = []
     with together(level.comm):
@@ -162,6 +163,31 @@ def eliminate(
         used=[pivots >= 0 for _, pivots in reduced],
         unmet=[np.abs(rows[..., -1]) * (pivots < 0) for rows, pivots in reduced],
     )
+
+
+def settling(level: Level, tangents: list[Tangent], elimination: Elimination) -> csr_array:
+    """Return the matrix that turns any residuals into δ₀, by the same pivots. Not collective.
+
+    The residuals run by group, then by equation, then by point.
+    """
+    sizes = elimination.sizes
+    preference = np.where(elimination.fixed, 1.0, 0.0)
+    preference[level.pinned] = 0.0
+    triples = []
+    first = 0
+    for index, tangent in zip(level.indices, tangents, strict=True):
+        points, equations = tangent.residual.shape
+        identity = np.broadcast_to(np.eye(equations), (points, equations, equations))
+        rows = np.concatenate([tangent.jacobian * sizes[index][:, None], identity], axis=2)
+        pivots = to_echelon(rows, preference[index])
+        point, row = np.nonzero(pivots >= 0)
+        settled = index[point, pivots[point, row]]
+        entries = -rows[point, row, index.shape[1] :] * sizes[settled, None]
+        columns = first + point[:, None] + points * np.arange(equations)
+        triples.append((entries.ravel(), settled.repeat(equations), columns.ravel()))
+        first += points * equations
+    entries, at, of = (np.concatenate(column) for column in zip(*triples, strict=True))
+    return csr_array((entries, (at, of)), (len(sizes), first))
 
 
 def log_pivots(level: Level, tangents: list[Tangent], elimination: Elimination) -> float:

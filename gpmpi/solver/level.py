@@ -16,9 +16,10 @@ from gpmpi.gp.prediction import Field, predict
 from gpmpi.gp.sparsity import local_spacing
 from gpmpi.language.formula import Values
 from gpmpi.language.symbols import normal
+from gpmpi.model.diffusion import BLUR
 from gpmpi.model.model import Model
 from gpmpi.model.rules import Rule
-from gpmpi.parallel.collective import Comm, anywhere, largest, together, total
+from gpmpi.parallel.collective import Comm, anywhere, largest, mean, together, total
 from gpmpi.solver.grading import Grading
 from gpmpi.solver.kinds import sort_by_kind
 from gpmpi.spatial.cloud import Cloud
@@ -163,6 +164,7 @@ class Level:
     pinned: Indices  # The value in z that holds each floating unknown still, if on this rank.
     lost: float = 0.0
     is_refined: bool = False  # If so, its points count by the volumes that they stand for.
+    blur: float = 0.0  # Spacings, over which a stage smooths a coefficient of diffusion.
 
     @classmethod
     def of(
@@ -195,6 +197,12 @@ class Level:
     def is_singular(self) -> bool:
         """Whether it has a likely singularity. Collective."""
         return anywhere(self.comm, np.isfinite(self.singular_distance).any())
+
+    @cached_property
+    def blurs(self) -> Floats:
+        """The ``blur`` at each point, as a length."""
+        meant = self.grading.pitch * mean(self.comm, self.spacing / self.grading.pitch)
+        return self.blur * meant * self.cloud.metric.unit.min()
 
     @property
     def inner_groups(self) -> range:
@@ -229,10 +237,12 @@ class Level:
         ``pasts`` has a row for each point, and a column for each level of the evolution.
         """
         groups = []
+        blurs = self.blurs
         with together(self.comm):
             for group in self.groups:
                 twins = range(len(group.rule.zones))
                 inputs = self.model.stage_inputs(rate, [pasts[group.points + k] for k in twins])
+                inputs[BLUR] = blurs[group.points]
                 coordinates = self.model.at_time(self.cloud.coordinates[group.points], time)
                 data = _data(self.model, group.rule, coordinates, group.normals, inputs)
                 groups.append(Group(group.rule, group.points, group.normals, data))

@@ -10,7 +10,7 @@ from gpmpi.gp.factor import factor_columns, scale_rows
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.sparsity import Sparsity
 from gpmpi.parallel.collective import anywhere, mean
-from gpmpi.parallel.matrices import apply, local_rows
+from gpmpi.parallel.matrices import Product, local_rows
 from gpmpi.parallel.split import SplitMatrix
 from gpmpi.solver.level import Level
 from gpmpi.solver.measurement import Measurement
@@ -52,6 +52,7 @@ class Prior:
         self.nonzeros = len(columns.rows.entries)
         self.labels = columns.supernode
         self.rows = SplitMatrix(self._comm, columns.rows, self._size)
+        self._product = Product(self.rows.mat)
         self._stacked: csr_array | None = None
 
     def has_beneath(self, readings: csr_array | None) -> bool:
@@ -74,10 +75,11 @@ class Prior:
         self.close()
         rows = SparseRows(whole.indptr.astype(np.int64), whole.indices.astype(np.int32), whole.data)
         self.rows = SplitMatrix(self._comm, rows, self._size)
+        self._product = Product(self.rows.mat)
         self._stacked = readings
 
     def __matmul__(self, measurements: Floats) -> Floats:
-        return apply(self.rows.mat, measurements)
+        return self._product(measurements)
 
     @cached_property
     def finest_variances(self) -> Floats:
@@ -98,4 +100,5 @@ class Prior:
         return added / count * self.finest_variances[0]
 
     def close(self) -> None:
+        self._product.close()
         self.rows.mat.destroy()

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from gpmpi.arrays import Floats, uniform
@@ -18,7 +19,7 @@ from gpmpi.parallel.collective import anywhere, total
 from gpmpi.progress import Progress
 from gpmpi.solver.bordered import Bordered
 from gpmpi.solver.contrasts import stiffnesses
-from gpmpi.solver.elimination import eliminate, log_pivots
+from gpmpi.solver.elimination import eliminate, log_pivots, settling
 from gpmpi.solver.level import Level
 from gpmpi.solver.measurement import Derivatives, Measurement
 from gpmpi.solver.method import Linearisation, Step, evidence_of
@@ -28,7 +29,6 @@ from gpmpi.timing import phase
 
 # For each unit of ν. From 0.1 to 0.001, flow past a cylinder gains tenfold or more.
 _TIGHTER = 0.01
-_MOST_DRIFT = 0.1  # Beyond this, the steps that an old factor adds cost more than a new one.
 _DRIFT_REDUCTION = 0.1  # Times the drift. A step that is so far off needs no closer solve.
 _DRAW_REDUCTION = 1e-3  # A hundred draws give a deviation only to 7 %.
 
@@ -59,7 +59,10 @@ class SparseMethod:
         count = level.cloud.count
         choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
         self._solver = LeastSquares(choice, progress)
-        self._allowed_drift = _MOST_DRIFT
+        if plan.study.repeats:
+            self._solver.keep_fresh()
+        self._allowed_drift = plan.study.drift
+        self._settling: csr_array | None = None
         self._sparsity: Sparsity | None = None
         self._derivatives: Derivatives | None = None
         self._prior: Prior | None = None
@@ -94,7 +97,7 @@ class SparseMethod:
             with phase("factor"):
                 prior = self._prior = self._factorised(linearisation)
             drift = 0.0
-        self._allowed_drift = _MOST_DRIFT
+        self._allowed_drift = self._plan.study.drift
         readings = None if linearisation.readings is None else linearisation.readings.on_entries
         if not prior.has_beneath(readings):
             self._discard_products()
@@ -150,26 +153,57 @@ class SparseMethod:
             residual[len(move) :] = linearisation.readings.residual + (prior @ move)[len(move) :]
         return residual
 
-    def step(self, linearisation: Linearisation, accuracy: float = 0.0) -> Step:
+    def _made_ready(self, linearisation: Linearisation) -> tuple[Floats, float, float]:
+        """Return the jump to the stencils' derivatives, the drift, and the solves' reduction."""
         level = self._level
         prior, drift = self._prior_for(linearisation)
         if self._derivatives is None and self._needs_stencils(linearisation):
             with phase("stencils"):
                 self._derivatives = Derivatives(level, self._kernels, self._plan.reach)
-        unfolded = partial(prior.measurement.unfolded, derivatives=self._derivatives)
+        measurement = prior.measurement
         entries = linearisation.state.entries
-        jump = unfolded(prior.measurement.of(entries)) - entries  # To the stencils' derivatives.
-        self._last = self._on_measurements(linearisation, prior.measurement, jump, drift)
-
+        jump = measurement.unfolded(measurement.of(entries), self._derivatives) - entries
+        self._last = self._on_measurements(linearisation, measurement, jump, drift)
+        self._settling = None
         reduction = max(REDUCTION, _DRIFT_REDUCTION * drift)
-        bordered = self._bordered_for(self._last, prior)
-        bordered.set_border(self._last, reduction)
+        self._bordered_for(self._last, prior).set_border(self._last, reduction)
+        return jump, drift, reduction
+
+    def step(self, linearisation: Linearisation, accuracy: float = 0.0) -> Step:
+        jump, drift, reduction = self._made_ready(linearisation)
+        prior, bordered = self._prior, self._bordered
+        assert prior is not None and bordered is not None and self._last is not None
         start = bordered.elimination.particular
         load = Response(start, self._residual(linearisation, prior, start))
         gaps = 0.0 if self._last.constraints is None else self._last.constraints.residual
         move, constants = bordered.solve(load, gaps, accuracy, reduction)
-        change = State(level.layout, jump + unfolded(move), constants)
+        unfolded = prior.measurement.unfolded(move, self._derivatives)
+        change = State(self._level.layout, jump + unfolded, constants)
         return Step(change, bordered.elimination, bordered.precision, bordered.counted(), drift)
+
+    def freeze(self, linearisation: Linearisation) -> None:
+        """Keep its slopes for ``chord``."""
+        self._made_ready(linearisation)
+
+    def chord(
+        self, state: State, residuals: Floats, gaps: Floats | float, reduction: float, least: bool
+    ) -> tuple[State, list[int]]:
+        """Step from any state with the slopes that were last frozen.
+
+        The equations have these ``residuals`` there, in the order of ``settling``, and the
+        constraints these ``gaps``. The step leads to the state of least norm, or else is itself the
+        ``least`` that meets them. Return that state, and each Krylov solve's iterations.
+        """
+        prior, bordered = self._prior, self._bordered
+        assert prior is not None and bordered is not None and self._last is not None
+        if self._settling is None:
+            self._settling = settling(self._level, self._last.tangents, bordered.elimination)
+        start = self._settling @ residuals
+        measurements = prior.measurement.of(state.entries)
+        load = Response(start, prior @ (start if least else measurements + start))
+        move, constants = bordered.solve(load, gaps, 0.0, reduction)
+        entries = prior.measurement.unfolded(measurements + move, self._derivatives)
+        return State(state.layout, entries, state.constants + constants), bordered.counted()
 
     def refresh(self) -> None:
         self._allowed_drift = 0.0

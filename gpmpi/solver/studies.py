@@ -18,12 +18,15 @@ class Study:
     neighbours: int
     reach: int  # The points that a prediction or a stencil reads.
     folds: bool = False  # Whether the factor measures one functional for each equation.
+    # Beyond this drift, the steps that an old factor adds cost more than a new one.
+    drift: float = 0.1
     supernode: int = 16
     smoothness: float = 3.5  # ν, less the order of the unknown's derivatives.
     length: float = 2.0  # So long that the kernel acts as a polyharmonic spline.
     dense_length: float = 0.7  # With a longer one, Θ is singular in float64.
     dense_nugget: float = 1e-13
     multigrid: bool = True
+    repeats: bool = False  # Whether each linearisation serves many solves.
     reuse: int = 1  # Multigrid takes over at so many times the usual number of points.
 
 
@@ -53,7 +56,7 @@ def _steady(model: Model, dense: bool) -> Study:
 def _stepped(model: Model, study: Study) -> Study:
     assert model.evolution is not None
     # Many solves with one matrix keep the direct solver ahead for longer.
-    study = replace(study, reuse=4)
+    study = replace(study, repeats=True, reuse=4, drift=0.3)
     # With a smoother kernel, advection has growing modes that the filter cannot hold down.
     study = replace(study, smoothness=Study.smoothness)
     if model.dimension == 1:  # Products with J then cost more than the factor does.

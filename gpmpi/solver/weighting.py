@@ -22,6 +22,9 @@ _PITCH_RELIEF = 1.5  # Finer points shorten that reach by this power of the pitc
 # The power of the pitch that refined points are weighted down by, beyond what evens out their
 # entries. A corner then pulls less on the rest, which gains three to ten times in 2-D.
 _LIGHTER = 0.5
+_ON_A_LINE = (
+    -0.5
+)  # In its place when stepping in 1-D, or rough data would make false sources there.
 _THIN_LAYER = 4.0  # A column counts as at most so many times coarser than any point that it reads.
 
 
@@ -55,7 +58,8 @@ def _for_grading(level: Level, layout: Layout, kernels: list[Kernel], rows: Spar
     )
     nu = layout.entries([np.array(kernel.nu) for kernel in kernels])
     if level.is_refined:  # A pressure, with its lower ν, is as much larger as the spacing is small.
-        nu[:] = max(kernel.nu for kernel in kernels) + _LIGHTER
+        is_stepped_line = level.model.evolution and level.model.dimension == 1
+        nu[:] = max(kernel.nu for kernel in kernels) + (_ON_A_LINE if is_stepped_line else _LIGHTER)
     return np.minimum(pitch, _THIN_LAYER * finest) ** nu
 
 

@@ -10,6 +10,7 @@ from gpmpi.parallel.collective import together, total
 from gpmpi.results.solution import Solution
 from gpmpi.spatial.cloud import Cloud
 
+_MAY_CHANGE = ("end", "adapt", "checkpoint_seconds")  # Of [time].
 _PROBES = 65_536  # Pairs of a point and a time at which a function is read,
 _LEAST_TIMES = 4  # unless that would leave each point fewer times than this.
 _SAME = 1e-11  # Of the sum of magnitudes. Other ranks and processors round the sum otherwise.
@@ -53,14 +54,14 @@ def _changed_functions(stored: Solution, model: Model) -> list[str]:
 def differences(stored: Solution, model: Model) -> list[str]:
     """Return the keys in which ``model`` differs from a stored run's, or else the files and data.
 
-    time.end, time.checkpoint_seconds and [outputs] are left out, since they may change.
+    [outputs] and some keys of [time] are left out, since they may change.
     """
     before = stored.problem.as_keys("json")
     after = model.problem.as_keys("json")
     for keys, points in ((before, stored.problem.points), (after, model.problem.points)):
         keys["points"] |= {"count": points.even, "layout": points.layout or "even"}
         keys["outputs"] = None
-        keys["time"] = keys.get("time", {}) | {"end": None, "checkpoint_seconds": None}
+        keys["time"] = keys.get("time", {}) | dict.fromkeys(_MAY_CHANGE)
     changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
     if changed:
         return changed

@@ -1,7 +1,7 @@
 """What a time-dependent run keeps on disk, so that it can go on after any end. All is collective.
 
-The folder RESULT.run holds a file for each snapshot so far, and one checkpoint, which is a result
-of its own and says how many snapshots precede it. Each is replaced whole. A finished result serves
+The folder RESULT.run holds the snapshots so far in batches, and one checkpoint, which is a result
+of its own and says how many batches precede it. Each is replaced whole. A finished result serves
 as a checkpoint too.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from gpmpi.errors import InputError, explained
 from gpmpi.model.model import Model
@@ -17,8 +17,17 @@ from gpmpi.parallel.collective import together
 from gpmpi.results.claims import NO_SPACE, Claim
 from gpmpi.results.snapshot import Snapshot
 from gpmpi.results.solution import Solution
-from gpmpi.results.storage import read, read_snapshot, write
+from gpmpi.results.storage import MAPPED_FROM, read, read_snapshots, write
+from gpmpi.stepping.archive import Archive
 from gpmpi.stepping.changes import differences
+
+
+class Recovered(NamedTuple):
+    """A ``stored`` state, with the snapshots so far: those ``saved`` and those ``between``."""
+
+    stored: Solution
+    saved: list[Snapshot]
+    between: list[Snapshot]
 
 
 class Checkpoints:
@@ -30,7 +39,8 @@ class Checkpoints:
         self.result = claim.path
         self.folder = self.result.with_name(f"{self.result.name}.run")
         self._latest = self.folder / "checkpoint.h5"
-        self._written = 0  # Snapshots that the folder holds.
+        self._files = 0  # Of snapshots, in the folder.
+        self._written = (0, 0)  # The snapshots in them: saved, and between.
 
     def _exists(self, path: Path) -> bool:
         """Take the word of rank 0, so that all ranks go the same way."""
@@ -63,8 +73,8 @@ class Checkpoints:
                 error.add_note(f"--resume goes on from the checkpoint in {self.folder}.")
             raise
 
-    def recover(self, model: Model) -> tuple[list[Snapshot], Snapshot, dict[str, Any]] | None:
-        """Return the saved snapshots, the last state and its summary; or None if no run has begun.
+    def recover(self, model: Model) -> Recovered | None:
+        """Return what a run has kept, or None if none has begun.
 
         Raises InputError if a file cannot be read, or the run was of another problem.
         """
@@ -79,49 +89,63 @@ class Checkpoints:
                 "Only time.end may change. Restore the problem, or choose another --out."
             )
         if source == self.result:
-            return list(stored.snapshots), stored.snapshots[-1], stored.summary
-        self._written = stored.summary["snapshots"]
-        saved: list[Snapshot] = []
+            return Recovered(stored, list(stored.snapshots), list(stored.between))
+        found = Recovered(stored, [], [])
+        self._files = stored.summary["snapshots"]
         with self._readable():
-            for number in range(self._written):
-                previous = saved[-1] if saved else None
-                saved.append(
-                    read_snapshot(
-                        self._comm, self._snapshot(number), "snapshots/0", model, previous
-                    )
-                )
-        return saved, stored.snapshots[0], stored.summary
+            for number in range(self._files):
+                saved, between = read_snapshots(self._comm, self._batch(number), model)
+                found.saved.extend(saved)
+                found.between.extend(between)
+        self._written = (len(found.saved), len(found.between))
+        return found
 
-    def _snapshot(self, number: int) -> Path:
+    def _batch(self, number: int) -> Path:
         return self.folder / f"snapshot-{number:05}.h5"
 
-    def write(
-        self, model: Model, saved: list[Snapshot], latest: Snapshot, summary: dict[str, Any]
-    ) -> None:
-        """Write those of the ``saved`` snapshots that are new, and then the ``latest`` state."""
+    def _write_batch(self, archive: Archive, model: Model) -> None:
+        """Write the archive's new snapshots. It gets them back as the file maps them."""
+        lists = (archive.saved, archive.between)
+        saved, between = (
+            [replace(each, state=None) for each in kept[count:]]
+            for kept, count in zip(lists, self._written, strict=True)
+        )
+        if not (saved or between):
+            return
+        path = self._batch(self._files)
+        write(Solution(self._comm, model, saved, {}, (), between), self._claim, path, False)
+        if archive.unwritten > MAPPED_FROM:
+            mapped = read_snapshots(self._comm, path, model)
+            for kept, count, new in zip(lists, self._written, mapped, strict=True):
+                kept[count:] = new
+        self._files += 1
+        self._written = (len(archive.saved), len(archive.between))
+
+    def write(self, archive: Archive, latest: Solution) -> None:
+        """Write those of the archive's snapshots that are new, and then the ``latest`` state."""
         with together(self._comm), explained("make the folder", self.folder, NO_SPACE):
             if self._comm.rank == 0:
                 self.folder.mkdir(exist_ok=True)
-        for number in range(self._written, len(saved)):
-            alone = Solution(self._comm, model, [replace(saved[number], state=None)], summary)
-            write(alone, self._claim, self._snapshot(number), with_inputs=False)
-        self._written = len(saved)
-        checkpoint = Solution(self._comm, model, [latest], summary | {"snapshots": len(saved)})
-        write(checkpoint, self._claim, self._latest)
+        self._write_batch(archive, latest.model)
+        latest.summary["snapshots"] = self._files
+        write(latest, self._claim, self._latest)
 
     def finish(self, solution: Solution) -> None:
         """Write the result, and remove the checkpoint and its snapshots."""
         write(solution, self._claim, self.result)
-        self._clear()
+        self.clear()
 
     def keep_partial(self, solution: Solution) -> Path:
         """Write what a failed run reached, beside any earlier result, and return where."""
         path = self._claim.partial if self._exists(self.result) else self.result
         write(solution, self._claim, path)
-        self._clear()
+        self.clear()
         return path
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        """Remove the checkpoint and its snapshots."""
+        self._files = 0
+        self._written = (0, 0)
         with together(self._comm):
             if self._comm.rank == 0 and self.folder.exists():
                 # First, so that a kill at any moment leaves no checkpoint without its snapshots.

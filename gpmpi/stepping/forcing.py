@@ -43,7 +43,7 @@ class Reads(NamedTuple):
     state: bool = False  # A comparison of unknowns, whose outcome only the solution can tell.
 
 
-def _reads(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
+def reads_of(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
     """Return what each node reads. In ``order``, a node comes after its arguments."""
     *space, time = scope.coordinates
     reads: dict[Expr, Reads] = {}
@@ -88,7 +88,7 @@ class Forcing:
         self.places = places
         self._roots = list(residuals)
         every_node = list(nodes(residuals))
-        self._reads = _reads(scope, every_node)
+        self._reads = reads_of(scope, every_node)
         parts = [part for node in every_node for part in self._parts_at(node)]
         self.watched = list(dict.fromkeys(parts))
 

@@ -3,51 +3,37 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError, InputError, Paused, carrying
 from gpmpi.geometry.samples import Samples
-from gpmpi.geometry.sampling import sample
-from gpmpi.gp.kernels import Kernel
-from gpmpi.gp.prediction import predict
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, anywhere
 from gpmpi.progress import Progress
-from gpmpi.results.snapshot import Snapshot
+from gpmpi.results.snapshot import Comparison
 from gpmpi.results.solution import Solution
-from gpmpi.solver.amplitudes import balanced
-from gpmpi.solver.discretise import discretise
-from gpmpi.solver.floating import NoSolution, zero_mean
-from gpmpi.solver.level import Level
+from gpmpi.results.storage import MAPPED_FROM
+from gpmpi.solver.floating import NoSolution
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import Findings, summarise, with_outputs
-from gpmpi.stepping.accuracy import estimated_error, resolution_checked
-from gpmpi.stepping.adapt import density_from, wanted_spacing, worth_moving
+from gpmpi.stepping.aim import Aim
+from gpmpi.stepping.archive import Archive
 from gpmpi.stepping.changes import fingerprints
-from gpmpi.stepping.checkpoints import Checkpoints
-from gpmpi.stepping.initial import initial_values
-from gpmpi.stepping.moment import Clock, Moment
-from gpmpi.stepping.solvability import Solvability
-from gpmpi.stepping.stage import Effort
-from gpmpi.stepping.stepper import Stepper
+from gpmpi.stepping.checkpoints import Checkpoints, Recovered
+from gpmpi.stepping.companion import SHARE
+from gpmpi.stepping.history import History
+from gpmpi.stepping.march import March, Stored
+from gpmpi.stepping.outfit import Outfit
 from gpmpi.stepping.timetable import make_timetable
-from gpmpi.stepping.transfer import restored, stored_arrays, value_fields
+from gpmpi.stepping.verdict import Verdict, estimated_error
 from gpmpi.timing import Stopwatch, phase
 
-_WINDOW = 2  # Steps between chances to move the points.
-_FIRST_MOVES = 3  # Toward the initial state. Each resolves it better for the next.
-_CHECK_EVERY = 64  # Steps between checks of the resolution.
-_FIRST_STEP = 1e-4  # Of the run. The step can grow fourfold at a time from there.
 _SAME_TIME = 1e-12  # Of the run.
 _AT_A_SAVE = 1e-9  # Of the time between saves.
-_REPORTS = 20
-
-type Marks = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +51,7 @@ class Run:
     """Call it with this rank's points, for the solution.
 
     It raises Paused if the ``control`` says so, and ConvergenceError if no further step can be
-    taken. Either way it keeps what it reached.
+    taken or the error is too large. Either way it keeps what it reached.
     """
 
     def __init__(
@@ -77,7 +63,7 @@ class Run:
         stopwatch: Stopwatch,
         control: Control,
     ) -> None:
-        assert model.problem.time is not None and model.evolution is not None
+        assert model.problem.time is not None
         self._comm = comm
         self._model = model
         self._plan = plan
@@ -85,151 +71,85 @@ class Run:
         self._stopwatch = stopwatch
         self._control = control
         self._keys = model.problem.time
-        self._evolution = model.evolution
-        self._saved: list[Snapshot] = []
-        self._stepper: Stepper | None = None
-        self._solvability = Solvability(model, plan, self._keys.end)
-        self._effort = Effort()
+        self._archive = Archive(self._keys.end)
+        self._history = History(model)
+        self._verdict = Verdict(Aim.of(model, plan))
 
-    @property
-    def stepper(self) -> Stepper:
-        assert self._stepper is not None
-        return self._stepper
+    def _begin(self, march: March) -> None:
+        self._archive = Archive(self._keys.end)
+        self._history = History(self._model)
+        march.begin()
 
-    def _stepper_on(self, level: Level, kernels: list[Kernel]) -> Stepper:
-        return Stepper(level, kernels, self._plan, self._timetable, self._progress, self._effort)
-
-    def _close(self) -> None:
-        if self._stepper is not None:
-            self._stepper.close()
-            self._stepper = None
-
-    def _adapted_level(self, marks: Marks) -> Level:
-        model = self._model
-        points = model.problem.points
-        density = density_from(model.region, points.even, np.array(marks))
-        samples = sample(self._comm, model.region, points, density, model.selectors)
-        return discretise(self._comm, model, self._plan, samples, density)
-
-    def _begin(self, samples: Samples) -> Moment:
-        keys = self._keys
-        plan = self._plan
-        level = discretise(self._comm, self._model, plan, samples)
-        marks = None
-        for _ in range(_FIRST_MOVES if keys.adapt else 0):
-            fields = value_fields(plan.kernels, initial_values(level)[0], plan.reach)
-            marks = wanted_spacing(level, fields).tolist()
-            level = self._adapted_level(marks)
-        unknowns, values = initial_values(level)
-        fields = value_fields(plan.kernels, unknowns, plan.reach)
-        state = level.predicted(level.cloud, fields)
-        kernels = balanced(level.at_stage(0.0, 1 / keys.end, values), plan, state, solved=False)
-        self._stepper = self._stepper_on(level, kernels)
-        if keys.save_every:
-            self._saved.append(Snapshot(level.cloud, fields, 0.0))
-
-        first = min(keys.step or _FIRST_STEP * keys.end, keys.save_every or math.inf, keys.end)
-        clock = Clock(0.0, first, extra={"marks": marks, "spatial": 0.0})
-        clock = self.stepper.sized(clock, state, values)
-        no_slopes = np.zeros_like(values)
-        initial = Moment(clock, state, values, no_slopes, no_slopes, np.zeros_like(unknowns))
-        self._solvability.check(self.stepper, initial, self._timetable)
-        return self.stepper.start(clock, state, values, keys.end)
-
-    def _continue(self, samples: Samples, stored: Snapshot, summary: dict[str, Any]) -> Moment:
-        clock = Clock(**summary["clock"])
-        constants = np.array(summary["constants"], float)
-        self._effort.newton_steps = summary["newton_steps"]
-        if clock.time > self._keys.end * (1 + _SAME_TIME):
+    def _continue(self, march: March, found: Recovered) -> None:
+        stored = found.stored
+        summary = stored.summary
+        if summary["time"] > self._keys.end * (1 + _SAME_TIME):
             raise InputError(
-                f"Cannot resume: the run has reached t = {clock.time:g}, past time.end. "
+                f"Cannot resume: the run has reached t = {summary['time']:g}, past time.end. "
                 "Raise time.end."
             )
-        if clock.extra["marks"] is None:
-            level = discretise(self._comm, self._model, self._plan, samples)
-        else:
-            level = self._adapted_level(clock.extra["marks"])
-        self._progress.say(f"Resuming at t = {clock.time:.6g}")
-        moment = restored(level, stored, clock, constants)
-        if moment is None:  # Another version of gpmpi placed the points.
-            assert stored.state is not None
-            values = stored.state[:, : len(self._evolution.levels)]
-            return self._carried(level, stored, clock, constants, values)
-        self._stepper = self._stepper_on(level, [each.kernel for each in stored.fields])
-        return moment
-
-    def _carried(
-        self, level: Level, old: Snapshot, clock: Clock, constants: Floats, values: Floats
-    ) -> Moment:
-        """Go on from ``old`` on the level's points. If that fails, the stepper stays as it was."""
-        kernels = [each.kernel for each in old.fields]
-        by_level = [kernels[unknown] for unknown, _ in self._evolution.levels]
-        columns = value_fields(by_level, values, self._plan.reach)
-        wanted = [each.functionals for each in columns]
-        values = np.hstack(
-            predict(old.cloud, columns, wanted, level.cloud.coordinates, zones=level.cloud.zones)
+        self._progress.say(f"Resuming at t = {summary['time']:.6g}")
+        self._outfit.effort.newton_steps = summary["newton_steps"]
+        self._archive = Archive(
+            self._keys.end, found.saved, found.between, summary.get("pieces", [])
         )
-        stepper = self._stepper_on(level, kernels)
-        try:
-            state = level.predicted(old.cloud, old.fields, constants)
-            moment = stepper.start(clock, state, values, self._keys.end)
-        except ConvergenceError:
-            stepper.close()
-            raise
-        self._close()
-        self._stepper = stepper
-        return moment
+        before, now = stored.problem.outputs, self._model.problem.outputs
+        unchanged = [name for name, text in now.items() if before.get(name) == text]
+        self._history.recall(summary.get("outputs", {}), unchanged)
+        theirs = stored.comparisons[0].snapshot if stored.comparisons else None
+        constants = np.array(summary["constants"], float)
+        march.resume(Stored(stored.snapshots[-1], theirs, summary["clock"], constants))
 
-    def _moved(self, moment: Moment) -> Moment:
-        """Return the moment on points that suit it, if these no longer do."""
-        level = self.stepper.level
-        old = Snapshot(level.cloud, self.stepper.method.fields(moment.state))
-        marks = wanted_spacing(level, old.fields)
-        if not worth_moving(level, density_from(self._model.region, level.cloud.count, marks)):
-            return moment
-        clock = replace(moment.clock, extra=moment.clock.extra | {"marks": marks.tolist()})
-        level = self._adapted_level(marks.tolist())
-        return self._carried(level, old, clock, moment.state.constants, moment.values)
-
-    def _snapshot(self, moment: Moment) -> Snapshot:
-        level = self.stepper.level
-        fields_of = self.stepper.method.fields
-        state = zero_mean(level, moment.state, fields_of(moment.state))
-        return Snapshot(level.cloud, fields_of(state), moment.clock.time, stored_arrays(moment))
-
-    def _summary(self, moment: Moment, snapshot: Snapshot) -> dict[str, Any]:
-        stepper = self.stepper
+    def _latest(self, march: March) -> Solution:
+        """Return the solution at this moment alone, with all that a run needs to go on."""
+        march.catch_up()
+        track, moment = march.track, march.moment
+        snapshot = track.snapshot(moment)
+        clock = march.clock_keys() | self._verdict.keys()
         extra = {
             "time": moment.clock.time,
             "time_steps": moment.clock.steps,
-            "clock": asdict(moment.clock),
+            "moves": march.moves,
+            "pieces": [list(piece) for piece in self._archive.pieces],
+            "clock": clock,
             "constants": moment.state.constants.tolist(),
             "fingerprints": fingerprints(self._model, snapshot.cloud, self._keys.end),
         }
+        effort = self._outfit.effort
         found = Findings(
             fields=snapshot.fields,
-            estimate=estimated_error(
-                stepper, moment, self._solvability.imbalances(stepper, moment)
-            ),
-            newton_steps=self._effort.newton_steps,
-            krylov_iterations=list(self._effort.krylov_iterations),
-            nonzeros=stepper.method.nonzeros,
+            estimate=estimated_error(march),
+            newton_steps=effort.newton_steps,
+            krylov_iterations=list(effort.krylov_iterations),
+            nonzeros=track.stepper.method.nonzeros,
             extra=extra | self._control.extra,
+            volumes=track.level.volumes,
         )
-        return summarise(self._model, snapshot, found, self._stopwatch)
+        summary = summarise(self._model, snapshot, found, self._stopwatch)
+        companion = march.companion
+        theirs = Comparison(companion.track.snapshot(companion.moment), SHARE)
+        solution = Solution(self._comm, self._model, [snapshot], summary, [theirs])
+        if self._model.outputs:
+            self._history.add_to(with_outputs(solution, self._progress).summary["outputs"])
+        summary["seconds"] = self._stopwatch.slowest(self._comm)
+        return solution
 
-    def _solution(self, moment: Moment) -> Solution:
-        last = self._snapshot(moment)
-        earlier = [replace(each, state=None) for each in self._saved if each.time != last.time]
-        solution = Solution(self._comm, self._model, [*earlier, last], self._summary(moment, last))
-        return with_outputs(solution, self._progress)
+    def _solution(self, march: March) -> Solution:
+        latest = self._latest(march)
+        (last,) = latest.snapshots
+        saved, between = (
+            [replace(each, state=None) for each in kept if each.time != last.time]
+            for kept in (self._archive.saved, self._archive.between)
+        )
+        return Solution(
+            self._comm, self._model, [*saved, last], latest.summary, latest.comparisons, between
+        )
 
-    def _checkpoint(self, moment: Moment) -> None:
+    def _checkpoint(self, march: March) -> None:
         if self._control.checkpoints is not None:
             with phase("checkpoint"):
-                latest = self._snapshot(moment)
-                summary = self._summary(moment, latest)
-                self._control.checkpoints.write(self._model, self._saved, latest, summary)
+                self._control.checkpoints.write(self._archive, self._latest(march))
+        self._archive.unwritten = 0
 
     def _next_save(self, now: float) -> float:
         end = self._keys.end
@@ -237,70 +157,99 @@ class Run:
         goal = (math.floor(now / every + _AT_A_SAVE) + 1) * every
         return end if goal > end * (1 - _SAME_TIME) else goal
 
-    def _step(self, moment: Moment) -> Moment:
-        goal = self._next_save(moment.clock.time)
-        moment = self.stepper.advance(moment, goal)
-        self._solvability.check(self.stepper, moment, self._timetable)
-        if moment.clock.time == goal or moment.clock.steps % _CHECK_EVERY == 0:
-            moment = resolution_checked(self.stepper, moment)
-        if moment.clock.time == goal:
-            self._saved.append(replace(self._snapshot(moment), state=None))
-        return moment
+    def _keep_the_start(self, march: March) -> None:
+        """Keep the moments from which the last step set out, if it was the first of a piece."""
+        if march.opening is None:
+            return
+        track = march.track
+        before, after = march.opening
+        if before.clock.time == 0 and self._keys.save_every:
+            self._archive.add(track.brief_snapshot(before), is_saved=True)
+        if before.clock.time == 0 and self._model.outputs:
+            self._history.add(0.0, track.recorder(track.values(before), 0.0))
+        if self._archive.has_room:
+            self._archive.add(track.brief_snapshot(after), is_saved=False, opens=True)
+        else:
+            self._archive.close_the_piece()
 
-    def _given_up(self, moment: Moment, failure: ConvergenceError) -> ConvergenceError:
-        """Keep the steps up to ``moment``, and return the error that says so."""
-        solution = self._solution(moment)
+    def _step(self, march: March) -> None:
+        goal = self._next_save(march.moment.clock.time)
+        share = march.step(goal)
+        self._keep_the_start(march)
+        track, moment = march.track, march.moment
+        now = moment.clock.time
+        archive = self._archive
+        is_wanted = archive.wants_one_after(moment.clock.last, share)
+        if now == goal:
+            archive.add(replace(track.snapshot(moment), state=None), is_saved=True)
+        elif is_wanted or (archive.has_room and self._timetable.switches_at(now)):
+            archive.add(track.brief_snapshot(moment), is_saved=False)
+        if self._model.outputs:
+            self._history.add(now, track.recorder(track.values(moment), now))
+            if march.is_abreast:
+                other = march.companion
+                self._history.compare(
+                    other.track.recorder(other.track.values(other.moment), now), SHARE
+                )
+
+    def _failure(self, solution: Solution, cause: str, remedy: str = "") -> ConvergenceError:
+        """Keep a solution, and return the error that says so."""
         kept = ""
         if self._control.checkpoints is not None:
             with carrying(solution):
                 path = self._control.checkpoints.keep_partial(solution)
             kept = f" The steps so far are in {path}."
-        when = f"after t = {moment.clock.time:.6g}"
-        if isinstance(failure, NoSolution):
-            error = ConvergenceError(f"{failure} This shows {when}.{kept}")
-        else:
-            remedy = "shorten time.step or add points" if self._keys.step else "add points"
-            error = ConvergenceError(
-                f"The solution blew up or did not converge {when}: {str(failure).rstrip('.')}."
-                f"{kept} If it should stay bounded, {remedy}."
-            )
+        error = ConvergenceError(f"{cause}{kept} {remedy}".rstrip())
         error.solution = solution
         return error
 
-    def _march(self, moment: Moment) -> Solution:
+    def _given_up(self, march: March, failure: ConvergenceError) -> ConvergenceError:
+        if march.moment.clock.time == 0 and isinstance(failure, NoSolution):
+            return failure
+        when = f"after t = {march.moment.clock.time:.6g}"
+        solution = self._solution(march)
+        if isinstance(failure, NoSolution):
+            return self._failure(solution, f"{failure} This shows {when}.")
+        cause = f"The solution blew up or did not converge {when}: {str(failure).rstrip('.')}."
+        remedy = "shorten time.step or add points" if self._keys.step else "add points"
+        return self._failure(solution, cause, f"If it should stay bounded, {remedy}.")
+
+    def _march(self, march: March) -> None:
         control = self._control
-        end = self._keys.end
-        first = moment.clock.steps
+        first = march.moment.clock.steps
         checkpointed = time.monotonic()
-        reports = 0
-        while moment.clock.time < end:
-            clock = moment.clock
-            # Every run takes a step, or a job that is requeued for lack of time might never end.
-            pause = (control.interrupted() and clock.steps > first) or clock.time >= control.until
-            due = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
-            if anywhere(self._comm, pause or due):
-                self._checkpoint(moment)
-                checkpointed = time.monotonic()
-                if anywhere(self._comm, pause):
-                    raise Paused(
-                        f"Paused at t = {clock.time:.6g}, with a checkpoint. Add --resume to go on."
-                    )
-            try:
-                if self._keys.adapt and clock.steps and clock.steps % _WINDOW == 0:
-                    moment = self._moved(moment)
-                moment = self._step(moment)
-            except ConvergenceError as failure:
-                raise self._given_up(moment, failure) from None
-            clock = moment.clock
-            if _REPORTS * clock.time / end >= reports:
-                reports = int(_REPORTS * clock.time / end) + 1
-                self._progress.say(
-                    f"  t = {clock.time:.6g} after {clock.steps} steps of now {clock.last:.2g}"
-                )
-        solution = self._solution(moment)
-        if control.checkpoints is not None:
+        with self._progress.through(self._keys.end, march.moment.clock.time) as show:
+            while (clock := march.moment.clock).time < self._keys.end:
+                # Every run takes a step, or a job that is requeued might never end.
+                pause = (
+                    control.interrupted() and clock.steps > first
+                ) or clock.time >= control.until
+                is_late = time.monotonic() - checkpointed > self._keys.checkpoint_seconds
+                is_full = self._archive.unwritten > MAPPED_FROM
+                is_due = (is_late or is_full) and march.is_abreast and clock.steps > first
+                if anywhere(self._comm, pause or is_due):
+                    self._checkpoint(march)
+                    checkpointed = time.monotonic()
+                    if anywhere(self._comm, pause):
+                        raise Paused(
+                            f"Paused at t = {clock.time:.6g}, with a checkpoint. "
+                            "Add --resume to go on."
+                        )
+                try:
+                    self._step(march)
+                except ConvergenceError as failure:
+                    raise self._given_up(march, failure) from None
+                clock = march.moment.clock
+                show(clock.time, clock.steps, march.track.level.cloud.count)
+
+    def _finished(self, march: March) -> Solution:
+        solution = self._solution(march)
+        if shortfall := self._verdict.shortfall(march):
+            solution.summary["unfinished"] = "it missed its tolerance"
+            raise self._failure(solution, *shortfall)
+        if self._control.checkpoints is not None:
             with carrying(solution):
-                control.checkpoints.finish(solution)
+                self._control.checkpoints.finish(solution)
         return solution
 
     def __call__(self, samples: Samples) -> Solution:
@@ -310,14 +259,26 @@ class Run:
             found = checkpoints.recover(self._model)
         elif checkpoints is not None:
             checkpoints.refuse_unfinished()
+        if found is not None:
+            self._verdict = self._verdict.recalled(found.stored.summary["clock"])
         self._timetable = make_timetable(self._comm, self._model, samples)
-        try:
-            if found is None:
-                moment = self._begin(samples)
-            else:
-                self._saved, stored, summary = found
-                moment = self._continue(samples, stored, summary)
-            with checkpoints.offered() if checkpoints else nullcontext():
-                return self._march(moment)
-        finally:
-            self._close()
+        self._outfit = Outfit(self._comm, self._model, self._plan, samples, self._progress)
+        with checkpoints.offered() if checkpoints else nullcontext():
+            while True:
+                with closing(March(self._outfit, self._verdict.aim, self._timetable)) as march:
+                    if found is None:
+                        self._begin(march)
+                    else:
+                        self._continue(march, found)
+                    self._march(march)
+                    again = self._verdict.again(march)
+                    if again is None:
+                        return self._finished(march)
+                self._progress.say(
+                    f"  estimated error {again.reached:.1e} of the variation; running again with "
+                    "a tighter tolerance"
+                )
+                self._verdict = again
+                found = None
+                if checkpoints is not None:
+                    checkpoints.clear()

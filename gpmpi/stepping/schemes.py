@@ -21,6 +21,11 @@ class Scheme(NamedTuple):
     error: Floats
     error_order: int
 
+    @property
+    def shares(self) -> Floats:
+        """The time of each stage, as a share of the step."""
+        return self.table.sum(axis=1)
+
 
 def _lower(*rows: list[float]) -> Floats:
     """Return the lower triangular matrix with these rows."""

@@ -5,7 +5,7 @@ floating unknown, or makes an unknown ever larger with more points. Either shows
 taken on several numbers of points.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -15,22 +15,24 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.layout import State
-from gpmpi.language.symbols import jets_in, symbols_in
+from gpmpi.language.symbols import symbols_in
 from gpmpi.model.model import Model
-from gpmpi.model.rules import Equation
 from gpmpi.parallel.collective import total
 from gpmpi.progress import QUIET
 from gpmpi.solver.floating import NEGLIGIBLE, Imbalance, NoSolution, imbalances
-from gpmpi.solver.forward import CLOSE_LEVEL, UNSETTLED, make_method
+from gpmpi.solver.forward import CLOSE_LEVEL, UNSETTLED
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
+from gpmpi.solver.sparse import SparseMethod
 from gpmpi.stepping.moment import Moment
-from gpmpi.stepping.stage import Stages
+from gpmpi.stepping.sizes import Sizes, constraints, determined
+from gpmpi.stepping.stage import Effort, Stages
 from gpmpi.stepping.stepper import Stepper
 from gpmpi.stepping.timetable import Timetable
 
 _STEP = 0.01  # Of the run. A shorter trial leaves boundary layers that few points cannot hold.
 _ACCURACY = 1e-4  # As NEGLIGIBLE.
+_FAINT = 1e-6  # Of an amplitude: the size of an unknown that is still zero.
 _FEWEST = 16  # Points, in the coarsest trial,
 _WIDEST = 32  # and at most so many along a side, since the nugget ends the growth on many more.
 _MORE = 4  # The second trial has so many times the points of the first.
@@ -39,15 +41,6 @@ _GROWTH = 4.0  # Of a gain, from the first trial to the second. With a solution 
 _LARGE_GAIN = 100.0  # Weak cooling or a near resonance can give one, which then settles.
 _ENORMOUS_GAIN = 1e6  # More points cannot tell, since the nugget and rounding end the growth.
 _BUILT_UP = 0.02  # Of an equation's terms: how far errors that add up in time can unbalance it.
-
-
-def _constraints(model: Model, equations: Iterable[Equation]) -> list[Equation]:
-    """Return the equations that have no time derivative."""
-    return [
-        equation
-        for equation in equations
-        if not any(jet.orders[-1] for jet in jets_in([equation.residual], model.unknowns))
-    ]
 
 
 class Trial(NamedTuple):
@@ -62,7 +55,7 @@ class Trial(NamedTuple):
     def gain(self, unknown: int) -> float:
         """Return the unknown's size, over what a smooth one would need to meet the constraints."""
         level = self.level
-        labels = [each.label for each in _constraints(level.model, level.model.everything)]
+        labels = [each.label for each in constraints(level.model, level.model.everything)]
         smooth = level.smooth_sizes(np.eye(len(level.model.unknowns))[unknown])
         without = level.state(np.where(smooth > 0, 0.0, self.state.entries), self.state.constants)
         needed = np.finfo(float).eps * self.size(unknown)
@@ -94,12 +87,10 @@ class Solvability:
     def __init__(self, model: Model, plan: Plan, end: float) -> None:
         assert model.evolution is not None
         self._evolving = model.evolution.evolving
-        constraints = _constraints(model, model.equations)
         self._constrained = [
             k
-            for k, name in enumerate(model.unknowns)
-            if not (self._evolving[k] or k in model.floating)
-            and model.order(constraints, [name]) >= 0
+            for k in np.flatnonzero(determined(model) & ~self._evolving).tolist()
+            if k not in model.floating
         ]
         self._plan = plan
         self._end = end
@@ -117,11 +108,13 @@ class Solvability:
         for points in [*cheap, close, count]:
             coarse = level.coarsened(points)
             stage = (time, 1 / self._step, moment.values[level.grading.tier < points])
-            method = make_method(coarse, stepper.kernels, self._plan, QUIET)
+            method = SparseMethod(coarse, stepper.kernels, self._plan, QUIET)
             state = None
             with closing(method), suppress(ConvergenceError):
                 start = coarse.predicted(level.cloud, fields)
-                state, _ = Stages(coarse, method, None, _ACCURACY).solve(start, *stage)
+                stages = Stages(coarse, method, None, Effort())
+                stages.aim_at(_ACCURACY, coarse.norms(start) + _FAINT * method.amplitudes)
+                state = stages.solve(start, *stage)
             if state is not None:
                 yield Trial(coarse.at_stage(*stage), state)
 
@@ -161,7 +154,7 @@ class Solvability:
                 "compatible with the initial state and the boundary conditions."
             )
 
-    def imbalances(self, stepper: Stepper, moment: Moment) -> list[Imbalance]:
+    def imbalances(self, stepper: Stepper, moment: Moment, reached: Sizes) -> list[Imbalance]:
         """Return those of the floating unknowns.
 
         In their terms an evolving unknown counts by the most that it has varied, so that an offset
@@ -173,11 +166,11 @@ class Solvability:
         level = stepper.level.at_stage(clock.time, 1 / self._step, moment.values)
         sizes = np.abs(moment.state.entries)
         sizes[level.layout.value_index[level.layout.support & self._evolving]] = 0.0
-        amplitudes = clock.size * stepper.method.amplitudes * self._evolving
+        amplitudes = reached.whole * stepper.method.amplitudes * self._evolving
         usual = level.sizes(level.cloud.metric.side, amplitudes)
         return imbalances(level, moment.state, np.maximum(sizes, usual))
 
-    def check(self, stepper: Stepper, moment: Moment, timetable: Timetable) -> None:
+    def check(self, stepper: Stepper, moment: Moment, sizes: Sizes, timetable: Timetable) -> None:
         """Raise NoSolution if the equations have none now, or soon after and before a switch."""
         if self._evolving.all():
             return
@@ -185,7 +178,7 @@ class Solvability:
         if timetable.switches_at(now):
             self._passed.clear()
         time = timetable.leg(now, self._end).clamp(min(now + self._step, self._end))
-        for imbalance in self.imbalances(stepper, moment):
+        for imbalance in self.imbalances(stepper, moment, sizes):
             self._check_balance(stepper, moment, imbalance, time)
         for unknown in self._constrained:
             self._check_bounded(stepper, moment, unknown, time)

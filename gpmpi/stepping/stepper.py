@@ -1,296 +1,223 @@
-"""Advancing by one step, of a given length or of one that meets a tolerance. All is collective."""
+"""One Runge-Kutta step of a given length, on one level. All is collective."""
 
 import math
-import sys
-from dataclasses import replace
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
-from gpmpi.progress import Progress
-from gpmpi.solver.conservation import Conservation
 from gpmpi.solver.failures import NewtonFailure
-from gpmpi.solver.forward import make_method
 from gpmpi.solver.globalisers import line_search
-from gpmpi.solver.level import Level
-from gpmpi.solver.newton import Discretisation, gauss_newton
+from gpmpi.solver.newton import gauss_newton
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.stopping import Converged
-from gpmpi.stepping.filter import STRENGTH, Filter, transport_rates
+from gpmpi.stepping.filter import STRENGTH, Filter
 from gpmpi.stepping.moment import Clock, Moment
+from gpmpi.stepping.rates import transport_rates
 from gpmpi.stepping.schemes import SCHEMES
-from gpmpi.stepping.stage import Effort, Stages
-from gpmpi.stepping.timetable import Leg, Timetable
+from gpmpi.stepping.sizes import determined
+from gpmpi.stepping.stage import Stages
+from gpmpi.stepping.timetable import Leg
 
-DEFAULT_TOLERANCE = 1e-6
-_OUTPACED_TOLERANCE = 1e-5  # For a fixed step, where the data are too fast for it.
-_STAGE_SHARE = 1e-3  # Of the tolerance, for each stage. Slopes magnify what a stage leaves.
-_FIXED_STAGE_TOLERANCE = 1e-9  # A fixed step may be far more accurate than any default.
-
-_CAUTION = 0.85  # Of the step that would just meet the tolerance.
-_MOST_SHRINKING = 0.1
-_MOST_GROWTH = 4.0
-_WORTH_GROWING = 1.4  # A new length costs a new preconditioner.
-_AFTER_A_FAILURE = 0.25
-_SHORTEST = 1e-11  # Of the time reached. A step that must be shorter has collapsed,
-_WITHIN_A_PULSE = 1e-4  # unless it is longer than this share of the data's briefest change.
-_EARLY = 1e-3  # Of the run: the least that counts as the time reached.
-_FEWEST_ULPS = 16  # Of the time, in a step.
-_SAME_LENGTH = 1e-7  # Steps that differ by this share differ by rounding in the time.
-
-_SUDDEN = 1.1  # Growth of the size in one step, beyond which it is no guide to its future.
-_LOOK_AHEAD = 10  # Legs of the timetable, which is enough to cross a pulse.
-_LONG_STEPS = (0.13, 0.41, 1.0)  # Of the run: where they end, out of step with round periods.
-_TRUSTED = 0.1  # Of the size that long backward Euler steps foresee.
+SAME_LENGTH = 1e-7  # Steps that differ by this share differ by rounding in the time.
 _NUDGE = 1e-6  # Of a step: the length of those that find the slopes at a start.
-_RATES_LAST = 16  # Steps, since the rates of transport cost two linearisations.
+_TINIER = 1e-4  # Times that, if even those reach beyond the finest points.
+_AT_A_START = 1e-12  # Of the scales: what those may leave, which the slopes magnify.
+_AT_A_FRONT = 10.0  # Times what a stage may leave, since the points are far less accurate there.
+_RATES_LAST = 0.02  # Of the run,
+_RATES_AT_LEAST = 16  # or so many steps, since the rates of transport cost two linearisations.
+_PREDICTED_FROM = 3  # States. A stage's own error is of the third order in the step.
+_APART = 0.15  # Of the step: the least time between two of them.
 
 
-class _Attempt(NamedTuple):
-    """The end of a ``step``, unfiltered and with the old clock, and each unknown's local error."""
+class Attempt(NamedTuple):
+    """The end of a ``step``, unfiltered and with the old clock.
+
+    It has the local ``error`` of its values, and each unknown's RMS of that among the ``errors``.
+    """
 
     moment: Moment
     step: float
+    error: Floats
     errors: Floats
-    size: float  # The solution's there, in amplitudes.
+
+
+@lru_cache(maxsize=8)
+def _predictors(scheme: str, last: float) -> Floats:
+    """Return each stage's weights on the stages of the step before, and then on its own step's.
+
+    That step was ``last`` times as long, or 0 if there was none.
+    """
+    shares = SCHEMES[scheme].shares
+    times = np.append((shares - 1) * last, shares)
+    weights = np.zeros((len(shares), len(times)))
+    for stage, share in enumerate(shares):
+        nodes: list[int] = []
+        known = range(len(shares) + stage - 1, -1, -1)
+        for k in sorted(known, key=lambda k: abs(times[k] - share)):
+            if len(nodes) < _PREDICTED_FROM and (np.abs(times[nodes] - times[k]) > _APART).all():
+                nodes.append(k)
+        powers = np.vander(times[nodes] - share, increasing=True)
+        weights[stage, nodes] = np.linalg.inv(powers)[0]
+    return weights
 
 
 class Stepper:
     """Steps on one level, with one method that keeps its factor from step to step."""
 
-    def __init__(
-        self,
-        level: Level,
-        kernels: list[Kernel],
-        plan: Plan,
-        timetable: Timetable,
-        progress: Progress,
-        effort: Effort,
-    ) -> None:
-        keys = level.model.problem.time
-        assert level.model.evolution is not None and keys is not None
+    def __init__(self, stages: Stages, kernels: list[Kernel], plan: Plan) -> None:
+        level = stages.level
+        model = level.model
+        assert model.evolution is not None and model.problem.time is not None
         self.level = level
         self.kernels = kernels
-        self.evolving = level.model.evolution.evolving
-        self.method = make_method(level, kernels, plan, progress)
-        self._keys = keys
-        self._timetable = timetable
-        self._levels = level.model.evolution.levels
-        self._scheme = SCHEMES[keys.scheme]
-        if keys.step:
-            self._tolerance = _OUTPACED_TOLERANCE
-            stage_tolerance = _FIXED_STAGE_TOLERANCE
-        else:
-            self._tolerance = keys.tolerance or DEFAULT_TOLERANCE
-            stage_tolerance = _STAGE_SHARE * self._tolerance
-        stage_tolerance = plan.settings.tolerance or stage_tolerance
-        conservation = Conservation.of(level.model, plan)
-        system = Discretisation(level, self.method)
-        balance = conservation.foreseen(system, plan) if conservation else None
-        self._stages = Stages(
-            level, self.method, plan.settings.steps, stage_tolerance, effort, balance
-        )
+        self.method = stages.method
+        self._keys = model.problem.time
+        self._levels = model.evolution.levels
+        self.scheme = SCHEMES[self._keys.scheme]
+        self._shares = self.scheme.shares.tolist()
+        self.stages = stages
         self._filter = Filter(level, plan)
+        self._unchecked = np.where(determined(model), 1.0, np.inf)
 
-    def _values_and_slopes(self, state: State, rate: float, pasts: Floats) -> tuple[Floats, Floats]:
-        values = np.empty_like(pasts)
-        slopes = np.empty_like(pasts)
-        for column, (unknown, order) in enumerate(self._levels):
-            values[:, column] = slopes[:, column - 1] if order else state.values[:, unknown]
-            slopes[:, column] = rate * (values[:, column] - pasts[:, column])
-        return values, slopes
+        unknowns, orders = np.array(self._levels).T
+        self._index = np.ascontiguousarray(level.layout.value_index[:, unknowns])
+        support = level.layout.support[:, unknowns]
+        self._support = None if support.all() else support
+        self._velocities = np.flatnonzero(orders).tolist()
+        self._orders = orders
+        self._owners = np.eye(len(kernels))[unknowns]
+        self._highest = {unknown: column for column, (unknown, _) in enumerate(self._levels)}
+        self._rates_due = Clock(0.0, 0.0)
 
-    def in_amplitudes(self, sizes: Floats) -> float:
-        """Return one size for all the unknowns that evolve, given each unknown's."""
-        return float(np.linalg.norm((sizes / self.method.amplitudes)[self.evolving]))
+        # The stages of the step before and of this one, each with its entries and its constants.
+        width = level.layout.size + len(model.constants)
+        self._stages_seen = np.zeros((2 * len(self._shares), width))
+        self._tried: State | None = None  # The end of the last attempt.
+        self._tried_from: State | None = None
 
-    def _size(self, state: State) -> float:
-        return self.in_amplitudes(self.level.variation(state))
+    def aim_at(self, tolerance: float, scales: Floats) -> None:
+        """Solve each stage to this share of the unknowns' scales."""
+        tolerance *= _AT_A_FRONT if self.level.blur else 1.0
+        self.stages.aim_at(tolerance, scales * self._unchecked)
 
-    def _foreseen(self, clock: Clock, state: State, values: Floats) -> float:
-        """Return a size for a solution that grows from next to nothing, by backward Euler steps.
+    def values_and_slopes(self, state: State, rate: float, pasts: Floats) -> tuple[Floats, Floats]:
+        """Return the columns of the evolution at the end of a stage. Not collective."""
+        values = state.entries.take(self._index)
+        if self._support is not None:
+            values *= self._support
+        for column in self._velocities:
+            values[:, column] = rate * (values[:, column - 1] - pasts[:, column - 1])
+        return values, rate * (values - pasts)
 
-        Beside its own size so far, the foot of a pulse would be followed as closely as its peak.
-        """
-        time = clock.time
-        goals = [self._keys.end * share for share in _LONG_STEPS]
-        size = 0.0
-        for _ in range(_LOOK_AHEAD):
-            goal = next((goal for goal in goals if goal > time), None)
-            if goal is None:
-                break
-            until = self._timetable.leg(time, goal).until
-            if until == goal and clock.size:  # Over a long step an instability gives any size.
-                break
-            rate = 1 / (until - time)
-            try:
-                state = self._stages.solve(state, (time + until) / 2, rate, values).state
-            except NewtonFailure:
-                break
-            values, _ = self._values_and_slopes(state, rate, values)
-            size = max(size, self._size(state))
-            time = until
-        return _TRUSTED * size
-
-    def sized(self, clock: Clock, state: State, values: Floats) -> Clock:
-        """Return the clock with this solution's size or, if it has had none, a foreseen one."""
-        size = max(clock.size, self._size(state))
-        return replace(clock, size=size or self._foreseen(clock, state, values))
-
-    def start(self, clock: Clock, state: State, values: Floats, goal: float) -> Moment:
-        """Find the slopes by two tiny backward Euler steps. The first makes the conditions hold."""
-        leg = self._timetable.leg(clock.time, goal)
-        # For second time derivatives, rounding grows with the square of 1/step.
-        second_order = any(order for _, order in self._levels)
-        share = math.sqrt(_NUDGE) if second_order else _NUDGE
-        tiny = share * min(clock.step, leg.until - clock.time)
+    def _nudged(self, moment: Moment, leg: Leg, tiny: float, is_far: bool) -> Moment:
+        clock, state, values = moment[:3]
         rule = Converged(self.level.cloud.count, worthwhile=_NUDGE)
         time = clock.time
         for _ in range(2):
             time += tiny
-            system = self._stages.system(leg.clamp(time), 1 / tiny, values)
-            state = gauss_newton(system, state, line_search, rule).state
-            values, slopes = self._values_and_slopes(state, 1 / tiny, values)
-        rates = transport_rates(self._stages, state, leg.clamp(time), values, 1 / clock.step)
-        return Moment(replace(clock, time=time, last=0.0), state, values, slopes, slopes, rates)
+            stage = (leg.clamp(time), 1 / tiny, values)
+            if is_far:
+                state = gauss_newton(self.stages.system(*stage), state, line_search, rule).state
+            else:
+                state = self.stages.solve(state, *stage)
+            values, slopes = self.values_and_slopes(state, 1 / tiny, values)
+        self._rates_due = clock = clock._replace(time=time, last=0.0)
+        return Moment(clock, state, values, slopes, slopes, np.zeros_like(state.values))
 
-    def _local_errors(self, moment: Moment, step: float, slopes: list[Floats]) -> Floats:
+    def start(self, moment: Moment, leg: Leg, scales: Floats) -> Moment:
+        """Find the slopes by two tiny backward Euler steps. The first makes the conditions hold."""
+        clock = moment.clock
+        # For second time derivatives, rounding grows with the square of 1/step.
+        share = math.sqrt(_NUDGE) if self._velocities else _NUDGE
+        tiny = share * min(clock.step, leg.until - clock.time)
+        self.aim_at(_AT_A_START, scales)
+        for length in (tiny, _TINIER * tiny):
+            with suppress(NewtonFailure):
+                return self._nudged(moment, leg, length, is_far=False)
+        # An unknown with no initial value may start far off, and need a line search.
+        return self._nudged(moment, leg, tiny, is_far=True)
+
+    def _local_error(self, moment: Moment, step: float, slopes: Floats) -> Floats:
         last = moment.clock.last
-        if len(self._scheme.error):
-            error = step * np.tensordot(self._scheme.error, slopes, axes=1)
+        if len(self.scheme.error):
+            error = (step * self.scheme.error) @ slopes
         elif last:
-            bend = (slopes[1] - slopes[0]) / step - (slopes[0] - moment.earlier) / last
+            bend = (slopes[1] - slopes[0]) / step - (slopes[0] - moment.earlier.ravel()) / last
             error = step**3 / 6 * bend / (step + last)
         else:
             error = step * (slopes[1] - slopes[0]) / 12
-        squares = np.zeros((len(error), len(self.kernels)))
-        for column, (unknown, order) in enumerate(self._levels):
-            squares[:, unknown] += np.square(error[:, column] * step**order)
-        return self.level.rms(np.sqrt(squares))
+        return error.reshape(moment.values.shape) * self.stages.residuals.reads_the_past
 
-    def _attempt(self, moment: Moment, wanted: float, leg: Leg) -> _Attempt:
-        """Take the ``wanted`` step, or what is left of the leg. Raises NewtonFailure."""
-        clock = moment.clock
-        room = leg.until - clock.time
-        step = wanted if wanted < room * (1 + _SAME_LENGTH) else room
-        table = self._scheme.table
-        shares = table.sum(axis=1)
-        rate = 1 / (table[1, 1] * step)
+    def _weights_for(self, moment: Moment, step: float) -> Floats:
+        """Make ready to predict the stages of a step from this moment."""
+        count = len(self._shares)
+        seen = self._stages_seen
+        if moment.state is self._tried:
+            seen[:count] = seen[count:]
+            self._tried_from = moment.state
+        self._tried = None
+        seen[count] = np.append(moment.state.entries, moment.state.constants)
+        last = moment.clock.last / step if moment.state is self._tried_from else 0.0
+        return _predictors(self._keys.scheme, round(last, 4))
+
+    def attempt(self, moment: Moment, step: float, leg: Leg) -> Attempt:
+        """Take a step within the leg. Raises NewtonFailure if it is too long for its stages."""
+        table = step * self.scheme.table
+        rate = 1 / table[1, 1]
+        count = len(table)
+        weights = self._weights_for(moment, step)
+        seen = self._stages_seen
+        size = self.level.layout.size
+        slopes = np.empty((count, moment.values.size))
+        slopes[0] = moment.slopes.ravel()
         state = moment.state
-        slopes = [moment.slopes]
-        unsolved = np.zeros(len(self.kernels))
-        for i in range(1, len(table)):
-            pasts = moment.values + step * np.tensordot(table[i, :i], slopes, axes=1)
-            if i > 1:
-                state = moment.state + (state - moment.state) * (shares[i] / shares[i - 1])
-            time = leg.clamp(clock.time + step * shares[i])
-            state, left = self._stages.solve(state, time, rate, pasts, clock.size)
-            values, slope = self._values_and_slopes(state, rate, pasts)
-            slopes.append(slope)
-            unsolved += abs(table[-1, i]) / table[i, i] * left
-        end = Moment(clock, state, values, slopes[-1], moment.slopes, moment.rates)
-        errors = self._local_errors(moment, step, slopes) + unsolved
-        return _Attempt(end, step, errors, self._size(state))
+        for i in range(1, count):
+            pasts = moment.values + (table[i, :i] @ slopes[:i]).reshape(moment.values.shape)
+            time = leg.clamp(moment.clock.time + step * self._shares[i])
+            guess = weights[i, : count + i] @ seen[: count + i]
+            predicted = State(state.layout, guess[:size], guess[size:])
+            try:
+                state = self.stages.solve(predicted, time, rate, pasts)
+            except NewtonFailure:  # At a steep front the prediction may overshoot.
+                state = self.stages.solve(state, time, rate, pasts)
+            seen[count + i, :size] = state.entries
+            seen[count + i, size:] = state.constants
+            values, slope = self.values_and_slopes(state, rate, pasts)
+            slopes[i] = slope.ravel()
+        self._tried = state
+        end = Moment(moment.clock, state, values, slope, moment.slopes, moment.rates)
+        error = self._local_error(moment, step, slopes)
+        squares = np.square(error * step**self._orders) @ self._owners
+        return Attempt(end, step, error, self.level.rms(np.sqrt(squares)))
 
     def _filtered(self, moment: Moment, leg: Leg) -> Moment:
         clock = moment.clock
-        rates = moment.rates
-        if clock.steps % _RATES_LAST == 0:
+        if clock.time >= self._rates_due.time and clock.steps >= self._rates_due.steps:
             time = leg.clamp(clock.time)
-            rates = transport_rates(self._stages, moment.state, time, moment.values, 1 / clock.last)
-        values = moment.values.copy()
-        slopes = moment.slopes.copy()
-        highest = {unknown: column for column, (unknown, _) in enumerate(self._levels)}
-        for unknown, column in highest.items():
-            damping = STRENGTH * clock.last * rates[:, unknown]
-            self._filter(unknown, [values[:, column], slopes[:, column]], damping)
-            if self._levels[column][1]:
-                slopes[:, column - 1] = values[:, column]
-        return replace(moment, values=values, slopes=slopes, rates=rates)
+            rates = transport_rates(self.level, self.method.amplitudes, moment, time)
+            moment = moment._replace(rates=rates)
+            later = clock.time + _RATES_LAST * self._keys.end
+            self._rates_due = Clock(later, 0.0, steps=clock.steps + _RATES_AT_LEAST)
+        for unknown, column in self._highest.items():
+            columns = [moment.values[:, column], moment.slopes[:, column]]
+            self._filter(unknown, columns, moment.rates, STRENGTH * clock.last)
+            if column in self._velocities:
+                moment.slopes[:, column - 1] = moment.values[:, column]
+        return moment
 
-    def _accepted(self, attempt: _Attempt, leg: Leg, following: float) -> Moment:
+    def accepted(self, attempt: Attempt, leg: Leg, following: float) -> Moment:
+        """Return the moment after an attempt, whose arrays it takes over."""
         clock = attempt.moment.clock
         time = clock.time + attempt.step
-        if abs(leg.until - clock.time - attempt.step) <= 2 * _SAME_LENGTH * attempt.step:
+        if abs(leg.until - time) <= 2 * SAME_LENGTH * attempt.step:
             time = leg.until
-        clock = replace(
-            clock,
-            time=time,
-            step=following,
-            last=attempt.step,
-            steps=clock.steps + 1,
-            size=max(clock.size, attempt.size),
-            drift=(attempt.errors + (clock.drift or 0.0)).tolist(),
-        )
-        return self._filtered(replace(attempt.moment, clock=clock), leg)
-
-    def _refuse_collapse(self, time: float, step: float) -> None:
-        reached = max(time, _EARLY * self._keys.end)
-        shortest = min(_SHORTEST * reached, _WITHIN_A_PULSE * self._timetable.briefest)
-        if step < max(shortest, _FEWEST_ULPS * math.ulp(time)):
-            raise ConvergenceError(f"the step fell to {step:.1e}")
-
-    def _adapted_step(self, moment: Moment, leg: Leg) -> Moment:
-        clock = moment.clock
-        wanted = clock.step
-        looked_ahead = False
-        while True:
-            room = leg.until - clock.time
-            try:
-                attempt = self._attempt(replace(moment, clock=clock), wanted, leg)
-            except NewtonFailure:
-                wanted = _AFTER_A_FAILURE * min(wanted, room)
-                self._refuse_collapse(clock.time, wanted)
-                continue
-            if not looked_ahead and attempt.size > _SUDDEN * clock.size:
-                looked_ahead = True
-                foreseen = self._foreseen(clock, moment.state, moment.values)
-                clock = replace(clock, size=max(clock.size, foreseen))
-                attempt = attempt._replace(moment=replace(attempt.moment, clock=clock))
-            allowed = self._tolerance * max(clock.size, attempt.size) + sys.float_info.min
-            excess = float(np.linalg.norm(attempt.errors / self.method.amplitudes)) / allowed
-            growth = _CAUTION * (excess or sys.float_info.min) ** (-1 / self._scheme.error_order)
-            growth = min(max(growth, _MOST_SHRINKING), _MOST_GROWTH)
-            # The first step away from nothing has no size to compare with.
-            if excess <= 1 or (clock.size == 0 and attempt.step <= _SAME_LENGTH * room):
-                break
-            wanted = attempt.step * growth
-            self._refuse_collapse(clock.time, wanted)
-        was_cut_short = attempt.step < wanted
-        keeps = growth >= 1 and (growth < _WORTH_GROWING or was_cut_short)
-        return self._accepted(attempt, leg, wanted if keeps else attempt.step * growth)
-
-    def _fixed_step(self, moment: Moment, goal: float, length: float) -> Moment:
-        time = moment.clock.time
-        margin = 10 * _SAME_LENGTH
-        mark = (math.floor(time / length + margin) + 1) * length
-        if self._timetable.outpaces(time, length):
-            end = mark if mark < goal - margin * length else goal
-            return self._adapted_step(moment, self._timetable.leg(time, end))
-        leg = self._timetable.leg(time, goal)
-        # A whole step is the same to the bit, so that a linear problem keeps its matrix.
-        is_whole = abs((mark - time) / length - 1) < _SAME_LENGTH
-        try:
-            attempt = self._attempt(moment, length if is_whole else mark - time, leg)
-        except NewtonFailure:
-            raise ConvergenceError("Gauss-Newton did not converge in the next step") from None
-        return self._accepted(attempt, leg, length)
-
-    def advance(self, moment: Moment, goal: float) -> Moment:
-        """Take one step, no further than ``goal`` and over no change in the data.
-
-        Raises ConvergenceError if no step can be taken.
-        """
-        if self._timetable.switches_at(moment.clock.time):
-            clock = self.sized(moment.clock, moment.state, moment.values)
-            moment = self.start(clock, moment.state, moment.values, goal)
-        if self._keys.step:
-            return self._fixed_step(moment, goal, self._keys.step)
-        return self._adapted_step(moment, self._timetable.leg(moment.clock.time, goal))
+        clock = Clock(time, following, attempt.step, clock.steps + 1)
+        return self._filtered(attempt.moment._replace(clock=clock), leg)
 
     def close(self) -> None:
         self.method.close()

@@ -1,6 +1,8 @@
 """Where steps must end, so that none passes over a change in the data."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -55,20 +57,39 @@ class Timetable:
     times: Floats
     activity: Floats
 
+    @cached_property
+    def is_empty(self) -> bool:
+        return not (len(self.before) or len(self.rows) or self.activity.any())
+
+    def ends_a_piece(self, time: float) -> bool:
+        """Tell whether ``time`` is that of a switch or of a row, which no step may pass."""
+        if self.is_empty:
+            return False
+        row = np.searchsorted(self.rows, time * (1 - _NEAR))
+        return self.switches_at(time) or bool(
+            (self.rows[row : row + 1] <= time * (1 + _NEAR)).any()
+        )
+
     def _passed(self, time: float) -> int:
         """Return how many switches have begun by ``time``."""
-        return int(np.searchsorted(self.before, time * (1 + _SAME), side="right"))
+        return bisect_right(self.before, time * (1 + _SAME))
 
     def switches_at(self, time: float) -> bool:
         """Tell whether ``time`` is that of a switch, but for rounding."""
         passed = self._passed(time)
         return passed > 0 and time <= self.after[passed - 1] * (1 + _SAME)
 
-    def leg(self, time: float, goal: float) -> Leg:
-        """Return the room for a step from ``time`` toward ``goal``."""
+    def span(self, time: float) -> tuple[float, float]:
+        """Return the times of the last switch and of the next, or else 0 and infinity."""
         passed = self._passed(time)
         earliest = float(self.after[passed - 1]) if passed else 0.0
-        latest = float(self.before[passed]) if passed < len(self.before) else np.inf
+        return earliest, float(self.before[passed]) if passed < len(self.before) else np.inf
+
+    def leg(self, time: float, goal: float) -> Leg:
+        """Return the room for a step from ``time`` toward ``goal``."""
+        if self.is_empty:
+            return Leg(goal)
+        earliest, latest = self.span(time)
         until = latest if latest < goal * (1 - _SAME) else goal
         row = np.searchsorted(self.rows, time * (1 + _NEAR), side="right")
         if row < len(self.rows) and self.rows[row] < until * (1 - _NEAR):
@@ -81,13 +102,15 @@ class Timetable:
 
     def outpaces(self, time: float, step: float) -> bool:
         """Tell whether the data change faster than a ``step`` can follow, that near to ``time``."""
+        if self.is_empty:
+            return False
         first, last = np.searchsorted(self.times, [time - step, time + step])
         near = slice(max(first - 1, 0), last + 1)
         changes = np.diff(self.activity[near])
         spans = np.diff(self.times[near])
         return bool((changes * step > _PACE * spans).any())
 
-    @property
+    @cached_property
     def briefest(self) -> float:
         """The time that the data take over one pace, where they are fastest."""
         rates = np.diff(self.activity) / np.diff(self.times)

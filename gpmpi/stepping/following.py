@@ -1,0 +1,323 @@
+"""Where the points of a stepped run should be, and when they should move. All is collective."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.parallel.collective import Route, anywhere, largest
+from gpmpi.refinement.data import Survey
+from gpmpi.refinement.indicator import Indicator, Wanted, in_steps
+from gpmpi.refinement.placement import Placed, Placer, Recipe
+from gpmpi.solver.level import Level
+from gpmpi.solver.plan import Plan
+from gpmpi.spatial.cloud import Cloud
+from gpmpi.spatial.neighbours import nearest
+from gpmpi.spatial.spacing import Marks
+from gpmpi.stepping.aim import Aim
+from gpmpi.stepping.degeneracy import is_quasilinear
+from gpmpi.stepping.initial import initial_expressions
+from gpmpi.stepping.moment import Clock, Moment
+from gpmpi.stepping.rates import spreads
+from gpmpi.stepping.timetable import Timetable
+from gpmpi.stepping.track import Track
+from gpmpi.stepping.travelling import in_place_and_travelling
+
+# By dimension, each of these.
+_MISFIT = {1: 0.1, 2: 0.1, 3: 0.1}  # Of the tolerance. A solution is worse than its interpolant.
+_BEYOND_NU = {1: 2.0, 2: 0.5, 3: 0.0}  # The power of the spacing that a misfit falls with, less ν.
+_MOST_REFINEMENT = {1: 8.0, 2: 3.0, 3: 2.0}  # Of the spacing, in one move.
+_SURPLUS = {1: 1.3, 2: 1.5, 3: 1.5}  # Times the points that are wanted, once the slope is limited.
+_DEPTH = {
+    1: 1e-3,
+    2: 2e-3,
+    3: 0.05,
+}  # Of the domain, times the root of the tolerance: the least spacing.
+_CROSSINGS = {1: 1500, 2: 400, 3: 60}  # Spacings that a front may cross, since each costs a step.
+_DEARER = {1: 6.0, 2: 3.0, 3: 2.0}  # Times fewer for a rough one, which needs Newton's method.
+_DRY = {1: 6e-4, 2: 0.012, 3: 0.04}  # Of the domain: the least spacing if diffusion vanishes.
+_LEAD = {1: 160, 2: 24, 3: 6}  # Spacings that fine points reach ahead of a front,
+_LEAD_MARKS = {1: 16, 2: 5, 3: 2}  # which are marked at so many places.
+# A jump that the points sample leaves an error of this times (h/w)^((d + 1)/2), once it has
+_SAMPLING = {1: 0.01, 2: 0.004, 3: 0.004}  # diffused over the distance w.
+
+_LEAD_STEPS = 60  # They reach no farther than the front goes in so many steps.
+_SETTLED = 8.0  # Spacings. Once diffusion has covered so many, what is still rough will last.
+_FADED = 0.1
+_SOONEST = 1e-3  # Of the time from which errors count: the least that a switch is given.
+_FOUND = 20.0  # Times what may be missed of other data: enough of the initial state to gauge it.
+_MOST_COARSENING = 6.0
+_LACKING = 1.55  # Times the wanted spacing, from which the points move,
+_LOST = 2.6  # and from which the last step is taken again.
+_ALIKE = 3.0  # Times finer than the points that a front lacks: what is taken to go with it.
+_SPARE = 0.5  # Of the points. Once so few would do, they move too.
+_UNEVEN = 2.0  # Times the even spacing: the widest, for a given count.
+_CROWDED = 0.6  # Of the most points. With more, the least spacing stays as it is.
+_LOOSER = 2.0  # The factor by which the target rises, until the points are affordable.
+_MOST_LOOSENINGS = 40
+# For the companion, times the least spacing, since an error that it bounds falls only slowly.
+_BLUNTER = 2.0
+WIDENING = 1.28  # Of its spacing elsewhere, where the error falls with the fifth power or faster.
+_LOOKS = 13  # At data that travel, to see whether they are ever narrow.
+
+
+class Lead(NamedTuple):
+    """Fronts have these ``velocities``. The spacing ahead of them stays above the ``floors``."""
+
+    velocities: Floats
+    floors: Floats
+
+
+class Request(NamedTuple):
+    """A ``wanted`` spacing that is to stay above the ``floors``.
+
+    The present one is at most ``lack`` times as wide. A solution that ``is_rough`` needs a low
+    order. The points may be asked for a ``lead``.
+    """
+
+    wanted: Wanted
+    floors: Floats
+    lack: float
+    is_rough: bool
+    lead: Lead | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        return self.lack > _LOST
+
+
+def _floored(spacing: Floats, floors: Floats, bluntness: float) -> Floats:
+    """Return the spacing above the floors, and up to ``bluntness`` times more where they bind."""
+    return np.maximum(spacing, floors) * (floors / spacing).clip(1.0, bluntness)
+
+
+def _lowered(cloud: Cloud, spacing: Floats, places: Floats, asked: Floats) -> Floats:
+    """Return the spacing, lowered to what is ``asked`` at the point nearest to each place."""
+    period = cloud.metric.period
+    places = np.where(np.isfinite(period), places % period, places.clip(0, cloud.metric.side))
+    indices = nearest(cloud, np.ascontiguousarray(places), 1).indices
+    route = Route(cloud.comm, np.searchsorted(cloud.offsets, indices, side="right") - 1)
+    lowered = spacing.copy()
+    np.minimum.at(lowered, route.send(indices) - cloud.start, route.send(asked))
+    return lowered
+
+
+class Follower:
+    """Places the points of a run that would else have these ``even`` ones."""
+
+    def __init__(self, even: Level, plan: Plan, aim: Aim, timetable: Timetable) -> None:
+        model = even.model
+        assert model.problem.time is not None
+        self._end = model.problem.time.end
+        self._every = model.problem.time.save_every or self._end
+        self._timetable = timetable
+        self._spreads: tuple[Track, Floats] | None = None
+        self._comm = even.comm
+        self._model = model
+        self._aim = aim
+        self._dimension = dimension = model.dimension
+        self._side = even.cloud.metric.side
+        in_place, self._travelling = in_place_and_travelling(model)
+        self._placer = Placer(even, plan, in_place)
+        self._count = aim.goal.count
+        self._widest = self._placer.widest * (_UNEVEN if self._count else 1.0)
+        self._depth = _DEPTH[dimension] * self._side * aim.spatial**0.5
+        self._tips = self._placer.singular_tips()
+        self._is_quasilinear = is_quasilinear(model)
+        self.is_degenerate = False  # Whether diffusion vanishes somewhere.
+        self.looseness = 1.0  # Times the tolerance.
+        self._needed = 0.0  # The points that were wanted when these were new.
+        times = self._end * ((np.arange(_LOOKS) + 0.5) / _LOOKS) ** 1.1
+        if not any(self._placer.narrow(self._travelling, time) for time in times):
+            self._travelling = []
+
+    @property
+    def even(self) -> Placed:
+        return self._placer.even
+
+    def first(self) -> Placed | None:
+        """Return points that suit the geometry and the data, or None if they are too few to."""
+        model = self._model
+        placer = self._placer
+        initial = [
+            Survey(model.materials.in_zone(initial_expressions(model), zone), None, zone, _FOUND)
+            for zone in range(len(model.materials))
+        ]
+        more = placer.narrow([*initial, *self._travelling])
+        if placer.is_plain and not more:
+            return placer.even
+        if not self._count:
+            return placer.first(placer.even.level.cloud.count, self._aim.most, more)
+        placed = placer.first(self._count // 2**self._dimension, self._count, more)
+        if placed is None or placed.recipe is None:
+            return None
+        return placer.within(placed.recipe, self._count, exactly=True)
+
+    def _while_settling(self, track: Track, moment: Moment) -> Floats | None:
+        """Return the spacing below which what is rough at a start diffuses before it counts."""
+        time = moment.clock.time
+        began, _ = self._timetable.span(time)
+        every = self._every
+        span = min(self._aim.counted_from, every - began % every if began else every)
+        span = max(span, _SOONEST * self._aim.counted_from)
+        share = (self._aim.spatial / _SAMPLING[self._dimension]) ** (2 / (self._dimension + 1))
+        fading = 1 / (1 + ((time - began) / span / (_SETTLED * share) ** 2) ** 2)
+        if fading < _FADED:
+            return None
+        if self._spreads is None or self._spreads[0] is not track:
+            amplitudes = np.array([kernel.amplitude for kernel in track.kernels])
+            at = self._timetable.leg(time, self._end).clamp(time)
+            lengths = spreads(track.level, amplitudes, moment, at, span)
+            self._spreads = (track, track.gauge.smoothed(lengths).clip(self._depth, self._side))
+        return np.minimum(in_steps(fading * share * self._spreads[1]), track.placed.spacing)
+
+    def _affordable(self, track: Track, misfits: Floats, floors: Floats) -> Wanted:
+        """Return the spacing that is wanted, if the points that it needs above the floors allow."""
+        placed = track.placed
+        dimension = self._dimension
+        power = track.gauge.nu + _BEYOND_NU[dimension]
+        indicator = Indicator(
+            track.level, misfits, power, placed.spacing, placed.tips, self._placer.slope
+        )
+        target = _MISFIT[dimension] * self._aim.spatial * self.looseness
+        allowed = self._aim.most / (1.0 if self._count else _SURPLUS[dimension])
+        at_tips = -largest(self._comm, -floors) if len(placed.tips.spacing) else 0.0
+        for _ in range(_MOST_LOOSENINGS):
+            spacing, tips = indicator.for_target(
+                target, _MOST_COARSENING, 1 / _MOST_REFINEMENT[dimension]
+            )
+            wanted = Wanted(np.minimum(spacing, self._widest), tips.clip(at_tips))
+            count = indicator.count(wanted._replace(spacing=np.maximum(wanted.spacing, floors)))
+            if count <= allowed:
+                break
+            target *= _LOOSER
+        return wanted
+
+    def _lack(self, placed: Placed, spacing: Floats) -> float:
+        return largest(self._comm, placed.spacing / spacing)
+
+    def _crossed(self, velocities: Floats, time: float, is_rough: bool) -> Floats:
+        """Return the spacing below which fronts would cross too many points. Not collective."""
+        travel = np.linalg.norm(velocities, axis=1) * (time * self._end) ** 0.5
+        crossings = _CROSSINGS[self._dimension] / self._aim.factor / self.looseness**0.25
+        crossings /= _DEARER[self._dimension] if is_rough else 1.0
+        return in_steps(travel.clip(self._depth, self._side) / crossings)
+
+    def _is_rough(self, track: Track, wanted: Wanted, floors: Floats) -> bool:
+        """Tell whether a high order would overshoot somewhere, and so upset the equations."""
+        margin = _LACKING if track.is_rough else _LOST
+        is_unresolved = margin * wanted.spacing < np.minimum(floors, track.placed.spacing)
+        return self._is_quasilinear and anywhere(self._comm, is_unresolved.any())
+
+    def request(
+        self, track: Track, misfits: Floats, moment: Moment, moving: tuple[Floats, Floats] | None
+    ) -> Request | None:
+        """Return what the misfits ask for, if the points should move or the order change.
+
+        The values and their slopes in time tell where fronts are ``moving``, unless at a start.
+        """
+        placed = track.placed
+        settling = self._while_settling(track, moment)
+        depth = _DRY[self._dimension] * self._aim.factor * self._side if self.is_degenerate else 0.0
+        floors = np.full(len(misfits), max(depth, self._depth))
+        floors = floors if settling is None else np.maximum(floors, settling)
+        wanted = self._affordable(track, misfits, floors)
+        lead = None
+        is_lacking = self._lack(placed, wanted.spacing) > _LACKING
+        if is_lacking and moving is not None and settling is None:
+            velocities = track.gauge.velocities(*moving)
+            lead = Lead(velocities, self._crossed(velocities, moment.clock.time, track.is_rough))
+            floors = np.maximum(floors, np.minimum(lead.floors, placed.spacing))
+
+        spacing = np.maximum(wanted.spacing, floors)
+        count = self._comm.allreduce(((placed.spacing / spacing) ** self._dimension).sum())
+        points = track.level.cloud.count
+        self._needed = self._needed or min(count, points)
+        is_spare = count < _SPARE * self._needed and not self._count
+        is_crowded = points > _CROWDED * self._aim.most
+        kept = placed.recipe.finest * placed.recipe.factor if placed.recipe and is_crowded else 0.0
+        lack = self._lack(placed, spacing.clip(kept))
+        is_rough = self.is_degenerate or (
+            is_lacking and self._is_rough(track, wanted, floors.clip(kept))
+        )
+        if lack <= _LACKING and not is_spare and is_rough == track.is_rough:
+            return None
+        lead = (lead and lack > _LACKING and self._of_fronts(placed, spacing, lead)) or None
+        return Request(wanted, floors, lack, is_rough, lead)
+
+    def _of_fronts(self, placed: Placed, spacing: Floats, lead: Lead) -> Lead | None:
+        """Return the lead of what has outrun its points, unless it steepens or spreads."""
+        finest = -largest(self._comm, -spacing[placed.spacing > _LACKING * spacing])
+        present, least = (-largest(self._comm, -each) for each in (placed.spacing, spacing))
+        if _LACKING * finest < present or least > _LOST * present:
+            return None
+        return lead._replace(velocities=lead.velocities * (_ALIKE * spacing > finest)[:, None])
+
+    def request_of_the_data(self, track: Track, time: float) -> Request | None:
+        """Return one to keep the spacing, if data that travel will have left the fine points."""
+        placed = track.placed
+        asked = placed.spacing
+        for marks in self._placer.narrow(self._travelling, time):
+            asked = np.minimum(asked, marks(placed.level.cloud.coordinates))
+        floors = np.full(len(asked), self._depth)
+        finest = placed.recipe.finest if placed.recipe else 0.0
+        if self._lack(placed, asked.clip(max(self._depth, finest))) <= _LOST:
+            return None
+        return Request(Wanted(placed.spacing, placed.tips.spacing), floors, 1.0, track.is_rough)
+
+    @property
+    def has_travelling_data(self) -> bool:
+        return bool(self._travelling)
+
+    def _ahead(
+        self, cloud: Cloud, spacing: Floats, velocities: Floats, clock: Clock
+    ) -> tuple[Floats, Floats]:
+        """Return places some way ahead of the fronts, with their spacings. Not collective."""
+        horizon = min(_LEAD_STEPS * clock.step, self._end - clock.time)
+        is_fine = (_LOST * spacing < self._widest) & velocities.any(axis=1)
+        velocities = velocities[is_fine]
+        speeds = np.linalg.norm(velocities, axis=1).clip(np.finfo(float).tiny)
+        reach = np.minimum(horizon * speeds, _LEAD[self._dimension] * spacing[is_fine])
+        shares = np.linspace(0, 1, _LEAD_MARKS[self._dimension] + 1)[1:, None, None]
+        places = cloud.points[is_fine] + shares * (velocities / speeds[:, None]) * reach[:, None]
+        asked = np.tile(spacing[is_fine], len(shares))
+        return places.reshape(len(asked), self._dimension), asked
+
+    def _recipe(self, last: Placed, request: Request, clock: Clock, bluntness: float) -> Recipe:
+        placer = self._placer
+        spacing = _floored(request.wanted.spacing, request.floors, bluntness)
+        if request.lead is not None:
+            carried = np.maximum(
+                spacing, _floored(request.wanted.spacing, request.lead.floors, bluntness)
+            )
+            places, asked = self._ahead(last.level.cloud, carried, request.lead.velocities, clock)
+            spacing = _lowered(last.level.cloud, spacing, places, asked)
+        marks = [*placer.features, *placer.edges(self._widest), placer.marks_for(last, spacing)]
+        for steps in range(3 if self._travelling else 0):
+            time = min(clock.time + 2 * steps * clock.step, self._end)
+            marks += placer.narrow(self._travelling, time)
+        tips = self._tips.at_most(request.wanted.tips)
+        return Recipe(marks, tips, self._widest)
+
+    def following(self, last: Placed, request: Request, clock: Clock) -> Placed:
+        """Return the points that a request asks for."""
+        self._needed = 0.0
+        recipe = self._recipe(last, request, clock, 1.0)
+        return self._placer.within(recipe, self._aim.most, exactly=bool(self._count))
+
+    def like(self, cloud: Cloud, spacing: Floats) -> Placed:
+        """Return points with about the ``spacing`` that another cloud has."""
+        marks = Marks(cloud, spacing, spacing / 2, self._placer.slope).limited()
+        recipe = Recipe([*self._placer.features, marks], self._tips, self._widest)
+        return self._placer.within(recipe, self._aim.most, exactly=bool(self._count))
+
+    def coarser(self, placed: Placed, asked: tuple[Placed, Request, Clock] | None) -> Placed:
+        """Return the companion's points, given how the others were ``asked`` for."""
+        own = placed.recipe
+        assert own is not None
+        marks = own.marks if asked is None else self._recipe(*asked, _BLUNTER).marks
+        tips = replace(own.tips, spacing=_BLUNTER * own.tips.spacing)
+        finest = min(own.finest * _BLUNTER ** (1 / self._dimension), own.widest)
+        factor = own.factor * WIDENING
+        return self._placer.made_from(Recipe(marks, tips, own.widest, finest, factor))

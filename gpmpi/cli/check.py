@@ -101,6 +101,8 @@ def _zone_lines(
 
 
 def _goal_lines(model: Model, plan: Plan) -> list[str]:
+    if model.follows:
+        return ["They then follow the solution"]
     if model.evolution or model.observations:
         return []
     goal = Goal.of(model, plan)

@@ -54,8 +54,8 @@ class SparseMethod:
         self._plan = plan
         self.amplitudes = np.array([kernel.amplitude for kernel in kernels])
         self.nonzeros = 0
-        self._local_sizes = level.sizes(level.spacing, self.amplitudes)
-        self._smooth_sizes = level.smooth_sizes(self.amplitudes)
+        self._size_up(self.amplitudes)
+        self.priors = _tightened(kernels) if level.is_refined else kernels  # Those of the factor.
         count = level.cloud.count
         choice = Choice(plan.solver_for(count), partial(plan.obstacle, count), plan.settings.petsc)
         self._solver = LeastSquares(choice, progress)
@@ -69,6 +69,17 @@ class SparseMethod:
         self._bordered: Bordered | None = None
         self._last: Linearisation | None = None
 
+    def _size_up(self, amplitudes: Floats) -> None:
+        self._local_sizes = self._level.sizes(self._level.spacing, amplitudes)
+        self._smooth_sizes = self._level.smooth_sizes(amplitudes)
+
+    def use(self, priors: list[Kernel]) -> None:
+        """Build the factor from these kernels, which differ from its own in amplitude alone."""
+        if priors != self.priors:
+            self.close()
+            self.priors = priors
+            self._size_up(np.array([kernel.amplitude for kernel in priors]))
+
     def _factorised(self, linearisation: Linearisation) -> Prior:
         level = self._level
         plan = self._plan
@@ -78,9 +89,8 @@ class SparseMethod:
         folds = plan.study.folds
         self._sparsity = sparsity if folds else None  # Otherwise it would never be used again.
         measurement = Measurement(level, linearisation.tangents, self._local_sizes, folds)
-        kernels = _tightened(self._kernels) if level.is_refined else self._kernels
         by_zone = stiffnesses(level, linearisation.tangents)
-        prior = Prior(level, sparsity, measurement, kernels, plan.floors, by_zone)
+        prior = Prior(level, sparsity, measurement, self.priors, plan.floors, by_zone)
         self.nonzeros = prior.nonzeros
         return prior
 

@@ -15,8 +15,9 @@ from gpmpi.stepping.moment import Moment
 from gpmpi.stepping.timetable import Timetable
 from gpmpi.stepping.track import Track
 
-# Of the difference. An error of order 4 is a third of it, and one of order 1.5 is 1.5 times it.
+# Of the difference. With 1.28 times the spacing, an error of order 4 is this share of it,
 SHARE = 0.6
+SLOW_SHARE = 1.5  # and one of order 2 is this.
 _MOST_HALVINGS = 4  # Of a step that fails.
 
 
@@ -68,8 +69,8 @@ class Companion:
             main.level.cloud, cloud.coordinates, cloud.zones, main.smoothest, main.plan.reach
         )
 
-    def error_of(self, moment: Moment) -> Floats:
-        """Return each unknown's estimated RMS error in the run's moment at this time."""
+    def difference(self, moment: Moment) -> Floats:
+        """Return each unknown's RMS difference from the run's moment at this time."""
         theirs = self._from_the_run(self.main.values(moment))[:, 0]
         differences = theirs - self.track.values(self.moment)
-        return SHARE * self.track.level.rms(np.nan_to_num(differences, nan=np.inf))
+        return self.track.level.rms(np.nan_to_num(differences, nan=np.inf))

@@ -26,6 +26,7 @@ from gpmpi.stepping.travelling import in_place_and_travelling
 
 # By dimension, each of these.
 _MISFIT = {1: 0.1, 2: 0.1, 3: 0.1}  # Of the tolerance. A solution is worse than its interpolant.
+_WITH_A_COUNT = {1: 1e-3, 2: 0.2, 3: 1.0}  # Of that, as far as a given count of points allows.
 _BEYOND_NU = {1: 2.0, 2: 0.5, 3: 0.0}  # The power of the spacing that a misfit falls with, less ν.
 _MOST_REFINEMENT = {1: 8.0, 2: 3.0, 3: 2.0}  # Of the spacing, in one move.
 _SURPLUS = {1: 1.3, 2: 1.5, 3: 1.5}  # Times the points that are wanted, once the slope is limited.
@@ -40,7 +41,7 @@ _DRY = {1: 6e-4, 2: 0.012, 3: 0.04}  # Of the domain: the least spacing if diffu
 _LEAD = {1: 160, 2: 24, 3: 6}  # Spacings that fine points reach ahead of a front,
 _LEAD_MARKS = {1: 16, 2: 5, 3: 2}  # which are marked at so many places.
 # A jump that the points sample leaves an error of this times (h/w)^((d + 1)/2), once it has
-_SAMPLING = {1: 0.01, 2: 0.004, 3: 0.004}  # diffused over the distance w.
+_SAMPLING = {1: 0.01, 2: 0.002, 3: 0.004}  # diffused over the distance w.
 
 _LEAD_STEPS = 60  # They reach no farther than the front goes in so many steps.
 _SETTLED = 8.0  # Spacings. Once diffusion has covered so many, what is still rough will last.
@@ -49,8 +50,11 @@ _SOONEST = 1e-3  # Of the time from which errors count: the least that a switch 
 _FOUND = 20.0  # Times what may be missed of other data: enough of the initial state to gauge it.
 _MOST_COARSENING = 6.0
 _LACKING = 1.55  # Times the wanted spacing, from which the points move,
-_LOST = 2.6  # and from which the last step is taken again.
+_LOST = 2.0  # and from which the last step is taken again.
+_FAR = 2.6  # Times a spacing: what is clearly of another scale.
 _ALIKE = 3.0  # Times finer than the points that a front lacks: what is taken to go with it.
+_REMEMBERED = 4  # The steps on the present points, over those whose misfits count,
+_MOST_REMEMBERED = 40  # but no more than about so many.
 _SPARE = 0.5  # Of the points. Once so few would do, they move too.
 _UNEVEN = 2.0  # Times the even spacing: the widest, for a given count.
 _CROWDED = 0.6  # Of the most points. With more, the least spacing stays as it is.
@@ -59,6 +63,8 @@ _MOST_LOOSENINGS = 40
 # For the companion, times the least spacing, since an error that it bounds falls only slowly.
 _BLUNTER = 2.0
 WIDENING = 1.28  # Of its spacing elsewhere, where the error falls with the fifth power or faster.
+_FOR_A_LEAD = 1.5  # Times the points, if there are none to spare.
+_LOOKS_AHEAD = 3  # At data that travel, two steps apart.
 _LOOKS = 13  # At data that travel, to see whether they are ever narrow.
 
 
@@ -103,6 +109,23 @@ def _lowered(cloud: Cloud, spacing: Floats, places: Floats, asked: Floats) -> Fl
     return lowered
 
 
+class _Recent:
+    """The largest misfits of the latest steps, so that points do not follow each swing."""
+
+    def __init__(self) -> None:
+        self._steps = self._turn = 0
+        self._older: Floats | float = 0.0
+        self._newer: Floats | float = 0.0
+
+    def including(self, misfits: Floats) -> Floats:
+        self._steps += 1
+        if self._steps > self._turn:
+            self._turn = self._steps + min(self._steps // _REMEMBERED, _MOST_REMEMBERED)
+            self._older, self._newer = self._newer, 0.0
+        self._newer = np.maximum(self._newer, misfits)
+        return np.maximum(self._older, self._newer)
+
+
 class Follower:
     """Places the points of a run that would else have these ``even`` ones."""
 
@@ -126,6 +149,9 @@ class Follower:
         self._tips = self._placer.singular_tips()
         self._is_quasilinear = is_quasilinear(model)
         self.is_degenerate = False  # Whether diffusion vanishes somewhere.
+        self._surplus = _SURPLUS[dimension]
+        self._slack = 1.0  # By which the spacing was widened to keep within the most points.
+        self._recent = _Recent()
         self.looseness = 1.0  # Times the tolerance.
         self._needed = 0.0  # The points that were wanted when these were new.
         times = self._end * ((np.arange(_LOOKS) + 0.5) / _LOOKS) ** 1.1
@@ -181,7 +207,9 @@ class Follower:
             track.level, misfits, power, placed.spacing, placed.tips, self._placer.slope
         )
         target = _MISFIT[dimension] * self._aim.spatial * self.looseness
-        allowed = self._aim.most / (1.0 if self._count else _SURPLUS[dimension])
+        if self._count and track.level.is_refined:  # They are all to be of use.
+            target *= _WITH_A_COUNT[dimension]
+        allowed = self._aim.most / (1.0 if self._count else self._surplus)
         at_tips = -largest(self._comm, -floors) if len(placed.tips.spacing) else 0.0
         for _ in range(_MOST_LOOSENINGS):
             spacing, tips = indicator.for_target(
@@ -193,6 +221,9 @@ class Follower:
                 break
             target *= _LOOSER
         return wanted
+
+    def _points_for(self, placed: Placed, spacing: Floats) -> float:
+        return self._comm.allreduce(((placed.spacing / spacing) ** self._dimension).sum())
 
     def _lack(self, placed: Placed, spacing: Floats) -> float:
         return largest(self._comm, placed.spacing / spacing)
@@ -206,7 +237,7 @@ class Follower:
 
     def _is_rough(self, track: Track, wanted: Wanted, floors: Floats) -> bool:
         """Tell whether a high order would overshoot somewhere, and so upset the equations."""
-        margin = _LACKING if track.is_rough else _LOST
+        margin = _LACKING if track.is_rough else _FAR
         is_unresolved = margin * wanted.spacing < np.minimum(floors, track.placed.spacing)
         return self._is_quasilinear and anywhere(self._comm, is_unresolved.any())
 
@@ -218,6 +249,7 @@ class Follower:
         The values and their slopes in time tell where fronts are ``moving``, unless at a start.
         """
         placed = track.placed
+        misfits = misfits if moving is None else self._recent.including(misfits)
         settling = self._while_settling(track, moment)
         depth = _DRY[self._dimension] * self._aim.factor * self._side if self.is_degenerate else 0.0
         floors = np.full(len(misfits), max(depth, self._depth))
@@ -231,13 +263,13 @@ class Follower:
             floors = np.maximum(floors, np.minimum(lead.floors, placed.spacing))
 
         spacing = np.maximum(wanted.spacing, floors)
-        count = self._comm.allreduce(((placed.spacing / spacing) ** self._dimension).sum())
+        count = self._points_for(placed, spacing)
         points = track.level.cloud.count
         self._needed = self._needed or min(count, points)
         is_spare = count < _SPARE * self._needed and not self._count
         is_crowded = points > _CROWDED * self._aim.most
         kept = placed.recipe.finest * placed.recipe.factor if placed.recipe and is_crowded else 0.0
-        lack = self._lack(placed, spacing.clip(kept))
+        lack = self._lack(placed, (self._slack * spacing).clip(kept))
         is_rough = self.is_degenerate or (
             is_lacking and self._is_rough(track, wanted, floors.clip(kept))
         )
@@ -250,7 +282,7 @@ class Follower:
         """Return the lead of what has outrun its points, unless it steepens or spreads."""
         finest = -largest(self._comm, -spacing[placed.spacing > _LACKING * spacing])
         present, least = (-largest(self._comm, -each) for each in (placed.spacing, spacing))
-        if _LACKING * finest < present or least > _LOST * present:
+        if _LACKING * finest < present or least > _FAR * present:
             return None
         return lead._replace(velocities=lead.velocities * (_ALIKE * spacing > finest)[:, None])
 
@@ -262,7 +294,7 @@ class Follower:
             asked = np.minimum(asked, marks(placed.level.cloud.coordinates))
         floors = np.full(len(asked), self._depth)
         finest = placed.recipe.finest if placed.recipe else 0.0
-        if self._lack(placed, asked.clip(max(self._depth, finest))) <= _LOST:
+        if self._lack(placed, asked.clip(max(self._depth, finest))) <= _FAR:
             return None
         return Request(Wanted(placed.spacing, placed.tips.spacing), floors, 1.0, track.is_rough)
 
@@ -273,38 +305,56 @@ class Follower:
     def _ahead(
         self, cloud: Cloud, spacing: Floats, velocities: Floats, clock: Clock
     ) -> tuple[Floats, Floats]:
-        """Return places some way ahead of the fronts, with their spacings. Not collective."""
+        """Return places ever farther ahead of the fronts, and their spacings. Not collective."""
         horizon = min(_LEAD_STEPS * clock.step, self._end - clock.time)
-        is_fine = (_LOST * spacing < self._widest) & velocities.any(axis=1)
+        is_fine = (_FAR * spacing < self._widest) & velocities.any(axis=1)
         velocities = velocities[is_fine]
         speeds = np.linalg.norm(velocities, axis=1).clip(np.finfo(float).tiny)
         reach = np.minimum(horizon * speeds, _LEAD[self._dimension] * spacing[is_fine])
         shares = np.linspace(0, 1, _LEAD_MARKS[self._dimension] + 1)[1:, None, None]
         places = cloud.points[is_fine] + shares * (velocities / speeds[:, None]) * reach[:, None]
-        asked = np.tile(spacing[is_fine], len(shares))
-        return places.reshape(len(asked), self._dimension), asked
+        return places, spacing[is_fine]
 
-    def _recipe(self, last: Placed, request: Request, clock: Clock, bluntness: float) -> Recipe:
-        placer = self._placer
+    def _asked(self, last: Placed, request: Request, clock: Clock, bluntness: float) -> Marks:
+        """Return marks for a request, with as much of its lead as is affordable."""
+        cloud = last.level.cloud
         spacing = _floored(request.wanted.spacing, request.floors, bluntness)
-        if request.lead is not None:
-            carried = np.maximum(
-                spacing, _floored(request.wanted.spacing, request.lead.floors, bluntness)
-            )
-            places, asked = self._ahead(last.level.cloud, carried, request.lead.velocities, clock)
-            spacing = _lowered(last.level.cloud, spacing, places, asked)
-        marks = [*placer.features, *placer.edges(self._widest), placer.marks_for(last, spacing)]
-        for steps in range(3 if self._travelling else 0):
+        marks = self._placer.marks_for(last, spacing)
+        if request.lead is None:
+            return marks
+        velocities, floors = request.lead
+        carried = np.maximum(spacing, _floored(request.wanted.spacing, floors, bluntness))
+        places, asked = self._ahead(cloud, carried, velocities, clock)
+        allowed = max(self._aim.most, _FOR_A_LEAD * self._points_for(last, marks.spacing))
+        for steps in range(len(places), 0, -1):
+            ahead = places[:steps].reshape(steps * len(asked), self._dimension)
+            led = _lowered(cloud, spacing, ahead, np.tile(asked, steps))
+            if self._points_for(last, led) <= allowed:
+                return self._placer.marks_for(last, led)
+        return marks
+
+    def _recipe(self, request: Request, asked: Marks, clock: Clock) -> Recipe:
+        placer = self._placer
+        asked = replace(asked, spacing=self._slack * asked.spacing)
+        marks = [*placer.features, *placer.edges(self._widest), asked]
+        for steps in range(_LOOKS_AHEAD if self._travelling else 0):
             time = min(clock.time + 2 * steps * clock.step, self._end)
             marks += placer.narrow(self._travelling, time)
-        tips = self._tips.at_most(request.wanted.tips)
-        return Recipe(marks, tips, self._widest)
+        return Recipe(marks, self._tips.at_most(request.wanted.tips), self._widest)
 
     def following(self, last: Placed, request: Request, clock: Clock) -> Placed:
         """Return the points that a request asks for."""
         self._needed = 0.0
-        recipe = self._recipe(last, request, clock, 1.0)
-        return self._placer.within(recipe, self._aim.most, exactly=bool(self._count))
+        self._recent = _Recent()
+        asked = self._asked(last, request, clock, 1.0)
+        excess = self._points_for(last, asked.spacing) / self._aim.most
+        self._slack = float(in_steps(max(excess, 1.0) ** (1 / self._dimension)))
+        recipe = self._recipe(request, asked, clock)
+        placed = self._placer.within(recipe, self._aim.most, exactly=bool(self._count))
+        foreseen = self._points_for(last, np.maximum(request.wanted.spacing, request.floors))
+        surplus = in_steps(placed.level.cloud.count / foreseen)
+        self._surplus = float(surplus.clip(1.0, _SURPLUS[self._dimension]))
+        return placed
 
     def like(self, cloud: Cloud, spacing: Floats) -> Placed:
         """Return points with about the ``spacing`` that another cloud has."""
@@ -316,7 +366,10 @@ class Follower:
         """Return the companion's points, given how the others were ``asked`` for."""
         own = placed.recipe
         assert own is not None
-        marks = own.marks if asked is None else self._recipe(*asked, _BLUNTER).marks
+        marks = own.marks
+        if asked is not None:
+            last, request, clock = asked
+            marks = self._recipe(request, self._asked(last, request, clock, _BLUNTER), clock).marks
         tips = replace(own.tips, spacing=_BLUNTER * own.tips.spacing)
         finest = min(own.finest * _BLUNTER ** (1 / self._dimension), own.widest)
         factor = own.factor * WIDENING

@@ -15,7 +15,7 @@ from gpmpi.solver.discretise import with_losses
 from gpmpi.solver.elimination import eliminate
 from gpmpi.solver.failures import BadStart
 from gpmpi.stepping.aim import Aim
-from gpmpi.stepping.companion import Companion
+from gpmpi.stepping.companion import SHARE, SLOW_SHARE, Companion
 from gpmpi.stepping.degeneracy import Diffusivities
 from gpmpi.stepping.following import Follower, Request
 from gpmpi.stepping.moment import Clock, Moment
@@ -38,7 +38,8 @@ _LINGERING = (
     0.5  # Of the misfit, after a step. What a rough start leaves takes some steps to decay.
 )
 _FOR_A_CONSTRAINT = 10.0  # Times its scale, for an unknown that may be a derivative of another.
-_UNRESOLVED = 0.2  # Of the size: the RMS misfit of a solution that is lost.
+_RESOLVED = 0.3  # Of the tolerance. With a larger misfit the points are too few for a high order.
+_UNRESOLVED = 0.06  # Of the size: the RMS misfit of a solution that is lost.
 _A_MOVE = 150  # Iterations that cost as much.
 _TOGETHER = 3  # Steps, after which the companion catches up,
 _MOST_TOGETHER = 32  # or up to so many
@@ -220,6 +221,12 @@ class March:
     def is_abreast(self) -> bool:
         return not self._pending
 
+    @property
+    def share(self) -> float:
+        """Of its difference from the companion, which is its error."""
+        is_graded = self.track.placed.recipe is not None
+        return SLOW_SHARE if is_graded and self.misfit > _RESOLVED * self._aim.spatial else SHARE
+
     def _restart_the_companion(self) -> None:
         """Keep what it showed, and let it go on from the run's own state."""
         errors = self.errors
@@ -236,7 +243,7 @@ class March:
         tolerance = _LOOSER_STAGES * self._pace.stage_tolerance(self._tolerance)
         try:
             self.companion.catch_up(times, tolerance, self.sizes.scales)
-            latest = self.companion.error_of(self.moment)
+            latest = self.share * self.companion.difference(self.moment)
         except ConvergenceError:
             latest = np.inf * self.sizes.scales
         if (latest < self._looseness * self.sizes.scales).all():
@@ -319,7 +326,7 @@ class March:
         stepper = self.track.stepper
         if clock.time == 0:
             self.moment = self._outfit.initial(self.track, clock)
-        if not self.sizes.whole:
+        if not self.sizes.have_varied:
             self.sizes = self._pace.foreseen(stepper, self.moment, self.sizes)
         if clock.time == 0:
             self.solvability.check(stepper, self.moment, self.sizes, self._timetable)

@@ -16,6 +16,8 @@ from gpmpi.stepping.stepper import SAME_LENGTH, Attempt, Stepper
 from gpmpi.stepping.timetable import Leg, Timetable
 
 _OUTPACED_TOLERANCE = 1e-5  # For a fixed step, where the data or the solution are too fast for it.
+_TO_OPEN = 1e-3  # For the first step of a flow,
+_AT_A_SWITCH = 1e-2  # and for one after a switch, which is no longer than the step before.
 _STAGE_SHARE = 0.01  # Of a step's error, for each stage. Slopes magnify what a stage leaves.
 _FIXED_STAGE_TOLERANCES = (1e-11, 1e-6)  # A fixed step may be far more accurate than any default.
 
@@ -27,7 +29,8 @@ _WORTH_GROWING = {1: 1.3, 2: 1.6, 3: 2.0}
 _WORTH_SHRINKING = 0.75  # and what it shrinks to once its error is
 _NEARLY = 0.8  # this share of the tolerance.
 _AFTER_A_FAILURE = 0.3
-_UNMOVED = 0.9  # Of an error, which so much shorter a step has left as it was.
+_CLEARLY = 0.6  # Of a step. An error in time would fall to a tenth,
+_UNMOVED = 0.5  # and one that stays above this share has another cause.
 _FEWEST_STEPS = 6  # Between two switches, so that a polynomial in time can follow the solution.
 _EVENED = 10  # Steps. With no more left in a leg, they are made equal.
 _SHORTEST = 1e-11  # Of the time since a start. A step that must be shorter has collapsed,
@@ -82,7 +85,9 @@ class Pace:
             if goal is None:
                 break
             until = self._timetable.leg(time, goal).until
-            if until == goal and sizes.whole:  # Over a long step an instability gives any size.
+            if (
+                until == goal and sizes.have_varied
+            ):  # Over a long step an instability gives any size.
                 break
             rate = 1 / (until - time)
             try:
@@ -133,11 +138,14 @@ class Pace:
         time = moment.clock.time
         began, ends = self._timetable.span(time)
         wanted = min(moment.clock.step, (min(ends, self._keys.end) - began) / _FEWEST_STEPS)
+        stage_tolerance = self._stage_tolerance or _STAGE_SHARE * tolerance
+        if stepper.opens(moment):  # Its estimate is mostly the impulse that starts the flow.
+            tolerance = max(tolerance, _AT_A_SWITCH if time else _TO_OPEN)
         looked_ahead = has_failed = False
-        longest = None  # The first step that was too long, and its excess.
+        longest = None  # The first attempt that was too long, its excess and its extents.
         while True:
             step = self._within(wanted, time, leg)
-            stepper.aim_at(self._stage_tolerance or _STAGE_SHARE * tolerance, sizes.scales)
+            stepper.aim_at(stage_tolerance, sizes.scales)
             try:
                 attempt = stepper.attempt(moment, step, leg)
             except NewtonFailure:
@@ -153,15 +161,16 @@ class Pace:
             # The first step away from nothing has no size to compare with.
             if excess <= 1 or (sizes.whole == 0 and step <= SAME_LENGTH * (leg.until - time)):
                 break
-            longest = longest or (step, excess)
+            longest = longest or (attempt, excess, reached)
             is_unmoved = _UNMOVED < excess / longest[1] < 1 / _UNMOVED
-            if is_unmoved and step < _AFTER_A_FAILURE * longest[0] and not sizes.evolving.all():
+            if is_unmoved and step < _CLEARLY * longest[0].step and stepper.stages.has_pressures:
                 # It is no error in time, but what moving or filtering left of a constraint.
-                return self._advance(stepper, attempt, sizes.including(reached), leg, longest[0])
+                attempt, _, reached = longest
+                return self._advance(stepper, attempt, sizes.including(reached), leg, attempt.step)
             wanted = step * min(self._growth(stepper, excess), _WORTH_SHRINKING)
             self._refuse_collapse(time, wanted)
         following = self._following(stepper, step, wanted, excess)
-        following = min(following, wanted) if has_failed else following
+        following = min(following, wanted) if has_failed or stepper.opens(moment) else following
         return self._advance(stepper, attempt, sizes.including(reached), leg, following)
 
     def _fixed(

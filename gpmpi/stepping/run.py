@@ -24,7 +24,6 @@ from gpmpi.stepping.aim import Aim
 from gpmpi.stepping.archive import Archive
 from gpmpi.stepping.changes import fingerprints
 from gpmpi.stepping.checkpoints import Checkpoints, Recovered
-from gpmpi.stepping.companion import SHARE
 from gpmpi.stepping.history import History
 from gpmpi.stepping.march import March, Stored
 from gpmpi.stepping.outfit import Outfit
@@ -127,7 +126,7 @@ class Run:
         )
         summary = summarise(self._model, snapshot, found, self._stopwatch)
         companion = march.companion
-        theirs = Comparison(companion.track.snapshot(companion.moment), SHARE)
+        theirs = Comparison(companion.track.snapshot(companion.moment), march.share)
         solution = Solution(self._comm, self._model, [snapshot], summary, [theirs])
         if self._model.outputs:
             self._history.add_to(with_outputs(solution, self._progress).summary["outputs"])
@@ -165,12 +164,13 @@ class Run:
         before, after = march.opening
         if before.clock.time == 0 and self._keys.save_every:
             self._archive.add(track.brief_snapshot(before), is_saved=True)
+        self._archive.close_the_piece()
+        if after.clock.time == before.clock.time:  # No pressure is known before a step.
+            return
         if before.clock.time == 0 and self._model.outputs:
-            self._history.add(0.0, track.recorder(track.values(before), 0.0))
+            self._history.add(0.0, track.recorder(track.values(after), 0.0))
         if self._archive.has_room:
-            self._archive.add(track.brief_snapshot(after), is_saved=False, opens=True)
-        else:
-            self._archive.close_the_piece()
+            self._archive.add(track.brief_snapshot(after), is_saved=False)
 
     def _step(self, march: March) -> None:
         goal = self._next_save(march.moment.clock.time)
@@ -189,7 +189,7 @@ class Run:
             if march.is_abreast:
                 other = march.companion
                 self._history.compare(
-                    other.track.recorder(other.track.values(other.moment), now), SHARE
+                    other.track.recorder(other.track.values(other.moment), now), march.share
                 )
 
     def _failure(self, solution: Solution, cause: str, remedy: str = "") -> ConvergenceError:

@@ -3,14 +3,16 @@
 Each step's first stage is the last stage of the step before, so that constraints hold.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpmpi.arrays import Floats
 
 
-class Scheme(NamedTuple):
+@dataclass(frozen=True)
+class Scheme:
     """A Butcher table, with an estimate of a step's error.
 
     With k_j the slope at stage j, stage i is y + Δt Σ_j ``table[i, j]`` k_j. The error is
@@ -21,7 +23,7 @@ class Scheme(NamedTuple):
     error: Floats
     error_order: int
 
-    @property
+    @cached_property
     def shares(self) -> Floats:
         """The time of each stage, as a share of the step."""
         return self.table.sum(axis=1)
@@ -56,8 +58,20 @@ _THIRD = [
     -3700637 / 11593932,
     61727 / 225920,
 ]
+# The L-stable SDIRK of order four of Hairer and Wanner (Solving Ordinary Differential Equations II,
+# table IV.6.5), which reads no slope at the start. Its stages have the same matrix as those above.
+_WITHOUT_A_SLOPE = _lower(
+    [0.0],
+    [0.0, 1 / 4],
+    [0.0, 1 / 2, 1 / 4],
+    [0.0, 17 / 50, -1 / 25, 1 / 4],
+    [0.0, 371 / 1360, -137 / 2720, 15 / 544, 1 / 4],
+    [0.0, 25 / 24, -49 / 48, 125 / 16, -85 / 12, 1 / 4],
+)
+_ITS_THIRD = [0.0, 59 / 48, -17 / 96, 225 / 32, -85 / 12, 0.0]
 
 SCHEMES = {
+    "opening": Scheme(_WITHOUT_A_SLOPE, _WITHOUT_A_SLOPE[-1] - _ITS_THIRD, 4),
     "esdirk4": Scheme(_FOURTH, _FOURTH[-1] - _THIRD, 4),
     # It has no embedded partner: its error comes from the slopes of two steps.
     "crank-nicolson": Scheme(_lower([0.0], [1 / 2, 1 / 2]), np.empty(0), 3),

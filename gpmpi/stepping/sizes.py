@@ -73,6 +73,11 @@ class Sizes:
         variation, *ends = self.extents
         return np.maximum([variation, ends[0] + ends[1]], self.foreseen)
 
+    @property
+    def have_varied(self) -> bool:
+        """Whether any unknown that evolves has had, or is foreseen to have, two values."""
+        return bool(self.variations_and_ranges[1, self.evolving].any())
+
     def _own(self, of_the_range: float) -> Floats:
         variation, span = self.variations_and_ranges
         return np.maximum(variation, of_the_range * span) / self.amplitudes

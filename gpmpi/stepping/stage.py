@@ -20,12 +20,14 @@ from gpmpi.solver.failures import NewtonFailure
 from gpmpi.solver.level import Level
 from gpmpi.solver.newton import Discretisation
 from gpmpi.solver.sparse import SparseMethod
+from gpmpi.stepping.pressures import for_the_stage
 from gpmpi.stepping.residuals import Residuals
+from gpmpi.stepping.sizes import determined
 
 _REPORTED_SOLVES = 1000
 _REDUCTION = 1e-4  # Of the error, in a linear solve. The iteration takes up what is left.
 _SAME_RATE = 1e-6  # Rates that differ by this share differ by rounding in the time.
-_NEAR_RATE = 0.12  # Up to this share, a few more iterations cost less than a factorisation.
+NEAR_RATE = 0.12  # Up to this share, a few more iterations cost less than a factorisation.
 # By dimension: the iterations that cost as much as a new linearisation and its factorisation.
 _RENEWAL = {1: 20, 2: 40, 3: 80}
 # About the seconds of an iteration, with its share of all else, and by dimension those for a point.
@@ -76,6 +78,7 @@ class Stages:
         self._balance = balance
         self._centred = centred
         self.residuals = Residuals(level)
+        self.has_pressures = not determined(level.model).all()
         self._renewal = _RENEWAL[min(level.model.dimension, 3)]
         self._stage: tuple[float, float, Floats] = (0.0, 0.0, np.empty(0))
         self._rate = math.inf  # That of the linearisation, as are the next two.
@@ -112,6 +115,8 @@ class Stages:
         linearisation = self.system(*self._stage).linearise(state)
         if not linearisation.is_finite(self.level.comm):
             raise NewtonFailure("the equations are not finite")
+        if self.has_pressures:
+            self.method.use(for_the_stage(self.level, self.method.priors, linearisation.tangents))
         self.method.freeze(linearisation)
         self._rate = self._stage[1]
         self._contraction = 1.0
@@ -140,7 +145,7 @@ class Stages:
         return math.log(excess) > -math.log(contraction) * self._renewal / 2
 
     def _converged(self, state: State, mismatch: float) -> State:
-        renews = mismatch > _NEAR_RATE or self._wasted > self._renewal
+        renews = mismatch > NEAR_RATE or self._wasted > self._renewal
         renewals = 0
         least = False
         previous = allowed = 0.0
@@ -177,14 +182,24 @@ class Stages:
             previous = change
         raise NewtonFailure("Gauss-Newton did not converge")
 
+    def moved_by(self, state: State, change: Floats) -> State:
+        """Return about what the last stage's ``state`` would be after a ``change`` of its pasts."""
+        time, rate, pasts = self._stage
+        with np.errstate(all="ignore"):
+            self._begin(time, rate, pasts + change)
+            return self._iterated(state, least=True)
+
+    def _begin(self, time: float, rate: float, pasts: Floats) -> None:
+        self._stage = (time, rate, pasts)
+        self.residuals.begin_stage(time, rate, pasts)
+        if self._balance is not None:
+            self._balance.begin_stage(time, rate, pasts)
+
     def solve(self, start: State, time: float, rate: float, pasts: Floats) -> State:
         """Solve a stage. Raises NewtonFailure if the time step is too long for that."""
-        self._stage = (time, rate, pasts)
         try:
             with np.errstate(all="ignore"):
-                self.residuals.begin_stage(time, rate, pasts)
-                if self._balance is not None:
-                    self._balance.begin_stage(time, rate, pasts)
+                self._begin(time, rate, pasts)
                 if not self._steps:
                     return self._converged(start, abs(1 - rate / self._rate))
                 for _ in range(self._steps):

@@ -18,9 +18,9 @@ from gpmpi.solver.stopping import Converged
 from gpmpi.stepping.filter import STRENGTH, Filter
 from gpmpi.stepping.moment import Clock, Moment
 from gpmpi.stepping.rates import transport_rates
-from gpmpi.stepping.schemes import SCHEMES
+from gpmpi.stepping.schemes import SCHEMES, Scheme
 from gpmpi.stepping.sizes import determined
-from gpmpi.stepping.stage import Stages
+from gpmpi.stepping.stage import NEAR_RATE, Stages
 from gpmpi.stepping.timetable import Leg
 
 SAME_LENGTH = 1e-7  # Steps that differ by this share differ by rounding in the time.
@@ -79,7 +79,7 @@ class Stepper:
         self._keys = model.problem.time
         self._levels = model.evolution.levels
         self.scheme = SCHEMES[self._keys.scheme]
-        self._shares = self.scheme.shares.tolist()
+        self._has_stepped = False
         self.stages = stages
         self._filter = Filter(level, plan)
         self._unchecked = np.where(determined(model), 1.0, np.inf)
@@ -96,7 +96,7 @@ class Stepper:
 
         # The stages of the step before and of this one, each with its entries and its constants.
         width = level.layout.size + len(model.constants)
-        self._stages_seen = np.zeros((2 * len(self._shares), width))
+        self._stages_seen = np.zeros((2 * len(SCHEMES["opening"].table), width))
         self._tried: State | None = None  # The end of the last attempt.
         self._tried_from: State | None = None
 
@@ -132,6 +132,8 @@ class Stepper:
     def start(self, moment: Moment, leg: Leg, scales: Floats) -> Moment:
         """Find the slopes by two tiny backward Euler steps. The first makes the conditions hold."""
         clock = moment.clock
+        if self.stages.has_pressures:  # The next step needs none.
+            return moment._replace(clock=clock._replace(last=0.0))
         # For second time derivatives, rounding grows with the square of 1/step.
         share = math.sqrt(_NUDGE) if self._velocities else _NUDGE
         tiny = share * min(clock.step, leg.until - clock.time)
@@ -142,10 +144,10 @@ class Stepper:
         # An unknown with no initial value may start far off, and need a line search.
         return self._nudged(moment, leg, tiny, is_far=True)
 
-    def _local_error(self, moment: Moment, step: float, slopes: Floats) -> Floats:
+    def _local_error(self, scheme: Scheme, moment: Moment, step: float, slopes: Floats) -> Floats:
         last = moment.clock.last
-        if len(self.scheme.error):
-            error = (step * self.scheme.error) @ slopes
+        if len(scheme.error):
+            error = (step * scheme.error) @ slopes
         elif last:
             bend = (slopes[1] - slopes[0]) / step - (slopes[0] - moment.earlier.ravel()) / last
             error = step**3 / 6 * bend / (step + last)
@@ -153,24 +155,48 @@ class Stepper:
             error = step * (slopes[1] - slopes[0]) / 12
         return error.reshape(moment.values.shape) * self.stages.residuals.reads_the_past
 
-    def _weights_for(self, moment: Moment, step: float) -> Floats:
-        """Make ready to predict the stages of a step from this moment."""
-        count = len(self._shares)
+    def _weights_for(self, name: str, moment: Moment, step: float) -> Floats:
+        """Make ready to predict the stages of a step from this moment, by the scheme so named."""
+        count = len(SCHEMES[name].table)
         seen = self._stages_seen
         if moment.state is self._tried:
-            seen[:count] = seen[count:]
+            seen[:count] = seen[count : 2 * count]
             self._tried_from = moment.state
         self._tried = None
         seen[count] = np.append(moment.state.entries, moment.state.constants)
         last = moment.clock.last / step if moment.state is self._tried_from else 0.0
-        return _predictors(self._keys.scheme, round(last, 4))
+        return _predictors(name, round(last, 4))
+
+    def opens(self, moment: Moment) -> bool:
+        """Tell whether the next step must do without slopes, as a tiny step gives no pressure."""
+        return self.stages.has_pressures and not moment.clock.last
+
+    def _projected(self, moment: Moment, leg: Leg, rate: float) -> Moment:
+        """Return a moment from other points or another step, as this step's stages would have it.
+
+        Their error in space differs, which would pass for an error in time. Each round is a stage
+        that would lead to the same values if there were none.
+        """
+        clock, state, values = moment[:3]
+        # On new points the first takes an impulse of any pressure, which a second lets go of.
+        for _ in range(1 if self._has_stepped or not self.stages.has_pressures else 2):
+            pasts = values - moment.slopes / rate
+            state = self.stages.solve(state, leg.clamp(clock.time), rate, pasts)
+            values, slopes = self.values_and_slopes(state, rate, pasts)
+        return moment._replace(state=state, values=values, slopes=slopes)
 
     def attempt(self, moment: Moment, step: float, leg: Leg) -> Attempt:
         """Take a step within the leg. Raises NewtonFailure if it is too long for its stages."""
-        table = step * self.scheme.table
+        opens = self.opens(moment)
+        name = "opening" if opens else self._keys.scheme
+        scheme = SCHEMES[name]
+        table = step * scheme.table
         rate = 1 / table[1, 1]
         count = len(table)
-        weights = self._weights_for(moment, step)
+        weights = self._weights_for(name, moment, step)
+        last = moment.clock.last
+        if last and not (self._has_stepped and abs(step / last - 1) <= NEAR_RATE):
+            moment = self._projected(moment, leg, rate)
         seen = self._stages_seen
         size = self.level.layout.size
         slopes = np.empty((count, moment.values.size))
@@ -178,7 +204,7 @@ class Stepper:
         state = moment.state
         for i in range(1, count):
             pasts = moment.values + (table[i, :i] @ slopes[:i]).reshape(moment.values.shape)
-            time = leg.clamp(moment.clock.time + step * self._shares[i])
+            time = leg.clamp(moment.clock.time + step * scheme.shares[i])
             guess = weights[i, : count + i] @ seen[: count + i]
             predicted = State(state.layout, guess[:size], guess[size:])
             try:
@@ -189,9 +215,14 @@ class Stepper:
             seen[count + i, size:] = state.constants
             values, slope = self.values_and_slopes(state, rate, pasts)
             slopes[i] = slope.ravel()
-        self._tried = state
+        self._tried = None if opens else state
         end = Moment(moment.clock, state, values, slope, moment.slopes, moment.rates)
-        error = self._local_error(moment, step, slopes)
+        error = self._local_error(scheme, moment, step, slopes)
+        if self.stages.has_pressures:
+            # What breaks a constraint is no error in time, and a stage takes it out. That is the
+            # filter of Shampine and Baca (1984).
+            moved = self.stages.moved_by(state, error)
+            error = self.values_and_slopes(moved, rate, pasts + error)[0] - values
         squares = np.square(error * step**self._orders) @ self._owners
         return Attempt(end, step, error, self.level.rms(np.sqrt(squares)))
 
@@ -212,6 +243,7 @@ class Stepper:
 
     def accepted(self, attempt: Attempt, leg: Leg, following: float) -> Moment:
         """Return the moment after an attempt, whose arrays it takes over."""
+        self._has_stepped = True
         clock = attempt.moment.clock
         time = clock.time + attempt.step
         if abs(leg.until - time) <= 2 * SAME_LENGTH * attempt.step:

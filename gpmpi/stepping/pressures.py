@@ -34,7 +34,7 @@ def _matching(level: Level, kernels: list[Kernel], tangents: list[Tangent], unkn
 
 
 def for_the_stage(level: Level, kernels: list[Kernel], tangents: list[Tangent]) -> list[Kernel]:
-    """Return the kernels, with amplitudes that suit these tangents unless theirs are near enough."""
+    """Return the kernels, with amplitudes that suit these tangents unless theirs nearly do."""
     result = list(kernels)
     for k in np.flatnonzero(~determined(level.model)).tolist():
         amplitude = _FREEDOM * _matching(level, kernels, tangents, k)

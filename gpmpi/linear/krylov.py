@@ -185,7 +185,7 @@ class Cholesky(NormalEquations):
     name = "CG with a Cholesky factor"
     patience = 20
     _missed = math.inf  # What one use of the factor leaves of an error, as a share.
-    _vectors: tuple[Any, ...] = ()
+    _held: tuple[Any, ...] = ()  # The preconditioner, and two vectors for it.
 
     def use(self, jacobian: Jacobian) -> None:
         super().use(jacobian)
@@ -201,30 +201,30 @@ class Cholesky(NormalEquations):
         else:
             cholesky.choose_cholesky(pc, self._normal, unknowns.dimension)
         self._set_up()
-        self._vectors = self._normal.createVecs()
+        self._held = (pc, *self._normal.createVecs())
         self._check()
 
     def renewed(self) -> bool:
         """The ordering and the symbolic factorisation are kept."""
         refill(self._normal, normal_rows(self._jacobian).summed())
-        pc = self._ksp.getPC()
+        pc = self._held[0]
         pc.setReusePreconditioner(False)
         cholesky.set_up(pc)
         self._check()
         return True
 
     def _applied(self, right: Floats) -> Floats:
-        x, b = self._vectors
+        pc, x, b = self._held
         b.array_w[:] = right
-        self._pc.apply(b, x)
+        pc.apply(b, x)
         return x.array_r.copy()
 
     def _check(self) -> None:
         """Try the factor on its smoothest mode. Rounding spoils that first, unseen by CG."""
-        self._pc = self._ksp.getPC()
-        if anywhere(self._comm, self._pc.getFailedReason() != 0):
+        pc = self._held[0]
+        if anywhere(self._comm, pc.getFailedReason() != 0):
             raise Stalled(_SINGULAR)
-        if self._pc.getType() not in ("cholesky", "python"):  # The user has chosen another.
+        if pc.getType() not in ("cholesky", "python"):  # The user has chosen another.
             return
         mode = self._applied(np.ones(self._jacobian.ghosts.size))
         again = self._applied(self._jacobian.normal(mode))
@@ -243,8 +243,8 @@ class Cholesky(NormalEquations):
 
     def close(self) -> None:
         super().close()
-        for vector in self._vectors:
-            vector.destroy()
+        for each in self._held:
+            each.destroy()
 
     def all_at_once(self, pulls: Floats) -> Floats | None:
         pc = self._ksp.getPC()

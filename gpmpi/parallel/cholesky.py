@@ -35,10 +35,12 @@ class _Replicated:
         self._counts = np.diff(self._bounds)
         rows = vstack(self._comm.allgather(local_rows(operator)), format="csr")
         with together(self._comm):
-            if self._whole is not None:
+            # An entry that had cancelled may be new, and PETSc cannot grow arrays that it shares.
+            if self._whole is not None and self._whole.getInfo()["nz_used"] == rows.nnz:
                 refill(self._whole, rows)
                 set_up(self._pc)
                 return
+            self.destroy(pc)
             self._whole = from_rows(MPI.COMM_SELF, rows, rows.shape[0])
             self._whole.setOption(PETSc.Mat.Option.SPD, True)
             self._vectors = self._whole.createVecs()

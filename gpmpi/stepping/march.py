@@ -224,7 +224,8 @@ class March:
     @property
     def share(self) -> float:
         """Of its difference from the companion, which is its error."""
-        is_graded = self.track.placed.recipe is not None
+        # At a rough front the companion has over twice the spacing, which makes up for the order.
+        is_graded = self.track.placed.recipe is not None and not self.track.is_rough
         return SLOW_SHARE if is_graded and self.misfit > _RESOLVED * self._aim.spatial else SHARE
 
     def _restart_the_companion(self) -> None:

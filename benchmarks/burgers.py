@@ -17,6 +17,11 @@ sys.path.append(str(ROOT / "tests"))
 from cole_hopf import burgers
 
 X = np.linspace(-1, 1, 2001)[1:-1]
+CHOICES = {
+    "2,000 fixed points": {"points": 2000, "time": {"adapt": False}},
+    "2,000 moving points": {"points": 2000},
+    "no settings": {},
+}
 
 
 def finite_differences(cells, steps, nu=1e-3):
@@ -59,20 +64,19 @@ def speed():
 
 
 def adaptation():
-    problem = gpmpi.read_problem(
-        ROOT / "configs" / "burgers_adaptive.toml", ["define.nu=1e-3", "time.save_every=0.1"]
-    )
+    problem = gpmpi.read_problem(ROOT / "configs" / "burgers.toml")
+    keys = problem.model_dump(include={"unknowns", "equations", "define", "domain", "boundary"})
+    problem = gpmpi.Problem(**keys, time={"end": 1, "initial": problem.time.initial})
     figure, times, figures = Figure(layout="constrained"), np.arange(1, 11) / 10, {}
-    axes = figure.add_subplot(
-        xlabel="t", ylabel="RMS error", title="Burgers, viscosity 0.001, 2,000 points"
-    )
-    for label, adapt in (("fixed points", False), ("moving points", True)):
-        solution = gpmpi.solve(problem, points=2000, time={"adapt": adapt, "tolerance": 1e-6})
+    axes = figure.add_subplot(xlabel="t", ylabel="RMS error", title="Burgers, viscosity 0.001")
+    for label, tables in CHOICES.items():
+        solution = gpmpi.solve(problem, **tables)
         figures[label] = [
             rms(solution.evaluate({"x": X, "t": t}) - burgers(X, t, 1e-3)) for t in times
         ]
         axes.semilogy(times, figures[label], "o-", label=label)
-        print(label, *(f"{error:.0e}" for error in figures[label]))
+        cost = f"{solution.summary['points']} points, {solution.summary['seconds']['solve']:.1f} s:"
+        print(label, cost, *(f"{error:.0e}" for error in figures[label]))
     axes.legend()
     RESULTS.mkdir(exist_ok=True)
     figure.savefig(RESULTS / "burgers.png")

@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +64,19 @@ def run(file, ranks, *settings, launcher="mpiexec -n {}"):
             *options,
             launcher=launcher,
         )
+
+
+@contextmanager
+def checked_out(commit):
+    """Yield a folder with the package at that commit. It and the present one are compiled."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder) / "gpmpi.tar"
+        subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, commit, "gpmpi"], check=True)
+        with tarfile.open(archive) as stream:
+            stream.extractall(folder, filter="data")
+        for package in (folder, ROOT):
+            subprocess.run([sys.executable, "-m", "gpmpi", "compile"], cwd=package, check=True)
+        yield Path(folder)
 
 
 def record(name, figures, folder=RESULTS):

@@ -12,12 +12,9 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
-import tempfile
-from pathlib import Path
 
 import numpy as np
-from common import ROOT, SERIES, record, rms
+from common import ROOT, SERIES, checked_out, record, rms
 
 FILES = {path.stem: path for path in sorted((ROOT / "benchmarks" / "systems").glob("*.toml"))}
 FILES |= {"convection": ROOT / "configs" / "convection.toml", "series": SERIES}
@@ -68,13 +65,6 @@ def quickest(package, file, points=0):
     return runs[0] | {key: min(each[key] for each in runs) for key in ("cold", "warm")}
 
 
-def extract(commit, folder):
-    archive = folder / "gpmpi.tar"
-    subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, commit, "gpmpi"], check=True)
-    with tarfile.open(archive) as stream:
-        stream.extractall(folder, filter="data")
-
-
 def compare(earlier, file):
     """Return the earlier figures, those on the same points, and those at the same error."""
     theirs = quickest(earlier, file)
@@ -107,11 +97,7 @@ def main():
     if arguments.measure:
         return measure(*arguments.measure)
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        earlier = Path(folder)
-        extract(arguments.commit, earlier)
-        for package in (earlier, ROOT):
-            subprocess.run([sys.executable, "-m", "gpmpi", "compile"], cwd=package, check=True)
+    with checked_out(arguments.commit) as earlier:
         for name in arguments.names or FILES:
             results[name] = runs = compare(earlier, FILES[name])
             print(name)

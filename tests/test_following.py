@@ -1,0 +1,98 @@
+"""Stepping with no settings: rough data, fronts, conservation and the error estimate."""
+
+import known_histories  # noqa: F401 - It adds its kinds.
+import numpy as np
+import pytest
+from helpers import error, poisson
+from known_answers import problem, true_errors
+
+import gpmpi
+
+ROD = gpmpi.Box(x=(0, 1))
+RING = gpmpi.Box(x=(0, 1), periodic="x")
+INSULATED = {"default": "dn(u) = 0"}
+
+
+def stepped(equation, initial, end=1, domain=ROD, **tables):
+    time = {"end": end, "initial": initial} | tables.pop("time", {})
+    return poisson(equation, domain=domain, time=time, **{"points": {}} | tables)
+
+
+def check(solution, bound):
+    ((missed, variation),) = true_errors(solution).values()
+    assert missed < bound * variation
+    assert missed < 3 * solution.summary["error_estimate"]["u"] < 100 * bound * variation
+
+
+@pytest.mark.parametrize("name", ["sudden_flux", "wall_switched_on", "two_bodies_touch"])
+def test_rough_starts(name):
+    check(gpmpi.solve(problem(name, 0)), 1e-4)
+
+
+def test_the_points_follow_a_front_on_any_ranks(comm):
+    solution = gpmpi.solve(problem("viscous_shock", 0), comm, time={"tolerance": 1e-5})
+    check(solution, 1e-3)
+    assert solution.summary["moves"] > 1 and solution.summary["points"] < 600
+
+
+def test_a_front_enters_a_dry_body_and_keeps_its_mass(comm):
+    """Barenblatt's solution, from the time 1 on."""
+    truth = "max(0, 1 - x^2/(12*(1 + t)^(2/3)))/(1 + t)^(1/3)"
+    solution = gpmpi.solve(
+        stepped(
+            "diff(u, t) = lap(u^2)",
+            "u = truth",
+            end=0.3,
+            domain=gpmpi.Box(x=(0, 6)),
+            define={"truth": truth},
+            boundary=INSULATED,
+            exact={"u": "truth"},
+            outputs={"mass": "integral(u)"},
+            points=100,
+        ),
+        comm,
+    )
+    check(solution, 5e-3)
+    assert solution.history["mass"] == pytest.approx(4 / 3**0.5, rel=1e-3)
+
+
+def test_a_narrow_heater_gives_all_its_heat():
+    equation = "diff(u, t) = 0.01*lap(u) + where(abs(x - 0.3) < 0.002 and t < 0.4, 250, 0)"
+    heated = stepped(equation, "u = 0", boundary=INSULATED, outputs={"heat": "integral(u)"})
+    history = gpmpi.solve(heated).history
+    assert history["heat"] == pytest.approx(np.minimum(history["t"], 0.4), abs=1e-4)
+
+
+def travelling(**tables):
+    equation = "diff(u, t) + diff(u, x) = 0"
+    exact = {"u": "sin(2*pi*(x - t))"}
+    return stepped(equation, "u = sin(2*pi*x)", domain=RING, end=10, exact=exact, **tables)
+
+
+def test_the_estimate_covers_a_phase_that_drifts():
+    solution = gpmpi.solve(travelling(points=40, time={"step": 0.125}))
+    assert error(solution) > 5e-3
+    assert 1 / 3 < solution.summary["error_estimate"]["u"] / error(solution) < 10
+
+
+def test_a_tolerance_holds_for_the_whole_run():
+    assert error(gpmpi.solve(travelling(points={"tolerance": 1e-3}))) < 1e-3
+
+
+def test_a_tolerance_that_is_out_of_reach_keeps_the_result():
+    slab = problem("quenched_slab", 0)
+    with pytest.raises(gpmpi.ConvergenceError, match="tolerance of 1e-08 was not met") as raised:
+        gpmpi.solve(slab, points={"tolerance": 1e-8, "max": 30})
+    assert raised.value.solution.partial and error(raised.value.solution) < 1e-2
+
+
+def test_points_that_are_laid_stay_in_place():
+    solution = gpmpi.solve(problem("quenched_slab", 0), points=80, time={"adapt": False})
+    gaps = np.diff(np.sort(solution.points[:, 0]))
+    assert solution.summary["moves"] == 0 and gaps.max() < 4 * gaps.min()
+
+
+def test_a_negative_diffusivity_is_refused():
+    backward = stepped("diff(u, t) = div((u - 2)*grad(u))", "u = sin(pi*x)")
+    with pytest.raises(gpmpi.ConvergenceError, match="negative"):
+        gpmpi.solve(backward)

@@ -11,9 +11,7 @@ from gpmpi.errors import InputError
 _KNOTS = 6  # Snapshots for each time. The polynomial through them is as accurate as the steps.
 _FEWEST = 4
 _CROWDED = 0.45  # Of the interval round a time. A knot so near to another would magnify its error.
-_TIME_MATCH = (
-    1e-7  # Of the run: how far from a saved time a time may be, as users type fewer digits.
-)
+_TIME_MATCH = 1e-7  # Of the run: what counts as a saved time, since users type fewer digits.
 
 
 class Blend(NamedTuple):

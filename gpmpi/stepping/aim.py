@@ -11,14 +11,13 @@ _USUAL_STEP = 1e-6
 # By dimension, since a digit in space costs far more in three than in one.
 _USUAL_SPATIAL = {1: 1e-6, 2: 2e-5, 3: 2e-4}
 _OF_THE_WHOLE = 0.1  # Of points.tolerance: the first local one, since errors add up.
-# By dimension: the points of a modest budget, for one unknown. A step on them takes well under a
-# second. Further unknowns divide it as they do in a steady solve.
-_MODEST = {1: 0.3, 2: 0.3, 3: 0.5}  # Of a steady solve's.
+# By dimension: the share of a steady solve's modest budget. A step then takes about a second.
+_MODEST = {1: 0.3, 2: 0.3, 3: 0.5}
 _COUNTED_FROM = 1 / 8  # Of the run, unless a time before that is saved.
-_PATIENCE = {1: 4.0, 2: 25.0, 3: 60.0}  # By dimension.
+_PATIENCE = {1: 4.0, 2: 25.0, 3: 60.0}  # By dimension: about the seconds that a user waits gladly.
 _HEAD_START = 0.3  # Of that, for a rough start.
-_LOOSEST = 1e-3
-_TIGHTEST = 1e-12
+_LOOSEST = 1e-3  # What a default tolerance gives way to, in a long run.
+_TIGHTEST = 1e-12  # Rounding allows no less.
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ from gpmpi.results.snapshot import Snapshot
 # What the snapshots between the saved times may take of a result, on all ranks.
 _MOST_BYTES = 100e6
 _MOST_BETWEEN = 5000
-_KNOT_ERROR = (
-    1e-7  # Of the sizes. Steps are skipped until one as long as all would have this error.
-)
+_KNOT_ERROR = 1e-7  # Of the sizes. Steps are skipped until one as long as all would have it.
 _TOO_SPARSE = 2.0  # Times as many steps, if there was no room for them.
 _MOST_SKIPPED = 0.01  # Of the run.
 

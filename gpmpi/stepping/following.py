@@ -6,47 +6,33 @@ from typing import NamedTuple
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.parallel.collective import Route, anywhere, largest
+from gpmpi.parallel.collective import anywhere, largest
 from gpmpi.refinement.data import Survey
 from gpmpi.refinement.indicator import Indicator, Wanted, in_steps
 from gpmpi.refinement.placement import Placed, Placer, Recipe
 from gpmpi.solver.level import Level
 from gpmpi.solver.plan import Plan
 from gpmpi.spatial.cloud import Cloud
-from gpmpi.spatial.neighbours import nearest
 from gpmpi.spatial.spacing import Marks
+from gpmpi.stepping import leads
 from gpmpi.stepping.aim import Aim
 from gpmpi.stepping.degeneracy import is_quasilinear
+from gpmpi.stepping.floors import Floors
 from gpmpi.stepping.initial import initial_expressions
+from gpmpi.stepping.leads import Lead
 from gpmpi.stepping.moment import Clock, Moment
-from gpmpi.stepping.rates import spreads
 from gpmpi.stepping.timetable import Timetable
 from gpmpi.stepping.track import Track
 from gpmpi.stepping.travelling import in_place_and_travelling
 
+_MISFIT = 0.1  # Of the tolerance. A solution is worse than its interpolant.
+
 # By dimension, each of these.
-_MISFIT = {1: 0.1, 2: 0.1, 3: 0.1}  # Of the tolerance. A solution is worse than its interpolant.
 _WITH_A_COUNT = {1: 1e-3, 2: 0.2, 3: 1.0}  # Of that, as far as a given count of points allows.
 _BEYOND_NU = {1: 2.0, 2: 0.5, 3: 0.0}  # The power of the spacing that a misfit falls with, less ν.
 _MOST_REFINEMENT = {1: 8.0, 2: 3.0, 3: 2.0}  # Of the spacing, in one move.
 _SURPLUS = {1: 1.3, 2: 1.5, 3: 1.5}  # Times the points that are wanted, once the slope is limited.
-_DEPTH = {
-    1: 1e-3,
-    2: 2e-3,
-    3: 0.05,
-}  # Of the domain, times the root of the tolerance: the least spacing.
-_CROSSINGS = {1: 1500, 2: 400, 3: 60}  # Spacings that a front may cross, since each costs a step.
-_DEARER = {1: 6.0, 2: 3.0, 3: 2.0}  # Times fewer for a rough one, which needs Newton's method.
-_DRY = {1: 6e-4, 2: 0.012, 3: 0.04}  # Of the domain: the least spacing if diffusion vanishes.
-_LEAD = {1: 160, 2: 24, 3: 6}  # Spacings that fine points reach ahead of a front,
-_LEAD_MARKS = {1: 16, 2: 5, 3: 2}  # which are marked at so many places.
-# A jump that the points sample leaves an error of this times (h/w)^((d + 1)/2), once it has
-_SAMPLING = {1: 0.01, 2: 0.002, 3: 0.004}  # diffused over the distance w.
 
-_LEAD_STEPS = 60  # They reach no farther than the front goes in so many steps.
-_SETTLED = 8.0  # Spacings. Once diffusion has covered so many, what is still rough will last.
-_FADED = 0.1
-_SOONEST = 1e-3  # Of the time from which errors count: the least that a switch is given.
 _FOUND = 20.0  # Times what may be missed of other data: enough of the initial state to gauge it.
 _MOST_COARSENING = 6.0
 _LACKING = 1.55  # Times the wanted spacing, from which the points move,
@@ -66,13 +52,6 @@ WIDENING = 1.28  # Of its spacing elsewhere, where the error falls with the fift
 _FOR_A_LEAD = 1.5  # Times the points, if there are none to spare.
 _LOOKS_AHEAD = 3  # At data that travel, two steps apart.
 _LOOKS = 13  # At data that travel, to see whether they are ever narrow.
-
-
-class Lead(NamedTuple):
-    """Fronts have these ``velocities``. The spacing ahead of them stays above the ``floors``."""
-
-    velocities: Floats
-    floors: Floats
 
 
 class Request(NamedTuple):
@@ -96,17 +75,6 @@ class Request(NamedTuple):
 def _floored(spacing: Floats, floors: Floats, bluntness: float) -> Floats:
     """Return the spacing above the floors, and up to ``bluntness`` times more where they bind."""
     return np.maximum(spacing, floors) * (floors / spacing).clip(1.0, bluntness)
-
-
-def _lowered(cloud: Cloud, spacing: Floats, places: Floats, asked: Floats) -> Floats:
-    """Return the spacing, lowered to what is ``asked`` at the point nearest to each place."""
-    period = cloud.metric.period
-    places = np.where(np.isfinite(period), places % period, places.clip(0, cloud.metric.side))
-    indices = nearest(cloud, np.ascontiguousarray(places), 1).indices
-    route = Route(cloud.comm, np.searchsorted(cloud.offsets, indices, side="right") - 1)
-    lowered = spacing.copy()
-    np.minimum.at(lowered, route.send(indices) - cloud.start, route.send(asked))
-    return lowered
 
 
 class _Recent:
@@ -133,19 +101,15 @@ class Follower:
         model = even.model
         assert model.problem.time is not None
         self._end = model.problem.time.end
-        self._every = model.problem.time.save_every or self._end
-        self._timetable = timetable
-        self._spreads: tuple[Track, Floats] | None = None
         self._comm = even.comm
         self._model = model
         self._aim = aim
         self._dimension = dimension = model.dimension
-        self._side = even.cloud.metric.side
+        self._floors = Floors(model.problem.time, aim, timetable, even.cloud.metric.side, dimension)
         in_place, self._travelling = in_place_and_travelling(model)
         self._placer = Placer(even, plan, in_place)
         self._count = aim.goal.count
         self._widest = self._placer.widest * (_UNEVEN if self._count else 1.0)
-        self._depth = _DEPTH[dimension] * self._side * aim.spatial**0.5
         self._tips = self._placer.singular_tips()
         self._is_quasilinear = is_quasilinear(model)
         self.is_degenerate = False  # Whether diffusion vanishes somewhere.
@@ -180,24 +144,6 @@ class Follower:
             return None
         return placer.within(placed.recipe, self._count, exactly=True)
 
-    def _while_settling(self, track: Track, moment: Moment) -> Floats | None:
-        """Return the spacing below which what is rough at a start diffuses before it counts."""
-        time = moment.clock.time
-        began, _ = self._timetable.span(time)
-        every = self._every
-        span = min(self._aim.counted_from, every - began % every if began else every)
-        span = max(span, _SOONEST * self._aim.counted_from)
-        share = (self._aim.spatial / _SAMPLING[self._dimension]) ** (2 / (self._dimension + 1))
-        fading = 1 / (1 + ((time - began) / span / (_SETTLED * share) ** 2) ** 2)
-        if fading < _FADED:
-            return None
-        if self._spreads is None or self._spreads[0] is not track:
-            amplitudes = np.array([kernel.amplitude for kernel in track.kernels])
-            at = self._timetable.leg(time, self._end).clamp(time)
-            lengths = spreads(track.level, amplitudes, moment, at, span)
-            self._spreads = (track, track.gauge.smoothed(lengths).clip(self._depth, self._side))
-        return np.minimum(in_steps(fading * share * self._spreads[1]), track.placed.spacing)
-
     def _affordable(self, track: Track, misfits: Floats, floors: Floats) -> Wanted:
         """Return the spacing that is wanted, if the points that it needs above the floors allow."""
         placed = track.placed
@@ -206,7 +152,7 @@ class Follower:
         indicator = Indicator(
             track.level, misfits, power, placed.spacing, placed.tips, self._placer.slope
         )
-        target = _MISFIT[dimension] * self._aim.spatial * self.looseness
+        target = _MISFIT * self._aim.spatial * self.looseness
         if self._count and track.level.is_refined:  # They are all to be of use.
             target *= _WITH_A_COUNT[dimension]
         allowed = self._aim.most / (1.0 if self._count else self._surplus)
@@ -228,13 +174,6 @@ class Follower:
     def _lack(self, placed: Placed, spacing: Floats) -> float:
         return largest(self._comm, placed.spacing / spacing)
 
-    def _crossed(self, velocities: Floats, time: float, is_rough: bool) -> Floats:
-        """Return the spacing below which fronts would cross too many points. Not collective."""
-        travel = np.linalg.norm(velocities, axis=1) * (time * self._end) ** 0.5
-        crossings = _CROSSINGS[self._dimension] / self._aim.factor / self.looseness**0.25
-        crossings /= _DEARER[self._dimension] if is_rough else 1.0
-        return in_steps(travel.clip(self._depth, self._side) / crossings)
-
     def _is_rough(self, track: Track, wanted: Wanted, floors: Floats) -> bool:
         """Tell whether a high order would overshoot somewhere, and so upset the equations."""
         margin = _LACKING if track.is_rough else _FAR
@@ -250,16 +189,18 @@ class Follower:
         """
         placed = track.placed
         misfits = misfits if moving is None else self._recent.including(misfits)
-        settling = self._while_settling(track, moment)
-        depth = _DRY[self._dimension] * self._aim.factor * self._side if self.is_degenerate else 0.0
-        floors = np.full(len(misfits), max(depth, self._depth))
+        settling = self._floors.while_settling(track, moment)
+        depth = self._floors.when_dry if self.is_degenerate else self._floors.depth
+        floors = np.full(len(misfits), depth)
         floors = floors if settling is None else np.maximum(floors, settling)
         wanted = self._affordable(track, misfits, floors)
         lead = None
         is_lacking = self._lack(placed, wanted.spacing) > _LACKING
         if is_lacking and moving is not None and settling is None:
             velocities = track.gauge.velocities(*moving)
-            lead = Lead(velocities, self._crossed(velocities, moment.clock.time, track.is_rough))
+            time = moment.clock.time
+            crossed = self._floors.of_fronts(velocities, time, self.looseness, track.is_rough)
+            lead = Lead(velocities, crossed)
             floors = np.maximum(floors, np.minimum(lead.floors, placed.spacing))
 
         spacing = np.maximum(wanted.spacing, floors)
@@ -292,28 +233,15 @@ class Follower:
         asked = placed.spacing
         for marks in self._placer.narrow(self._travelling, time):
             asked = np.minimum(asked, marks(placed.level.cloud.coordinates))
-        floors = np.full(len(asked), self._depth)
+        floors = np.full(len(asked), self._floors.depth)
         finest = placed.recipe.finest if placed.recipe else 0.0
-        if self._lack(placed, asked.clip(max(self._depth, finest))) <= _FAR:
+        if self._lack(placed, asked.clip(max(self._floors.depth, finest))) <= _FAR:
             return None
         return Request(Wanted(placed.spacing, placed.tips.spacing), floors, 1.0, track.is_rough)
 
     @property
     def has_travelling_data(self) -> bool:
         return bool(self._travelling)
-
-    def _ahead(
-        self, cloud: Cloud, spacing: Floats, velocities: Floats, clock: Clock
-    ) -> tuple[Floats, Floats]:
-        """Return places ever farther ahead of the fronts, and their spacings. Not collective."""
-        horizon = min(_LEAD_STEPS * clock.step, self._end - clock.time)
-        is_fine = (_FAR * spacing < self._widest) & velocities.any(axis=1)
-        velocities = velocities[is_fine]
-        speeds = np.linalg.norm(velocities, axis=1).clip(np.finfo(float).tiny)
-        reach = np.minimum(horizon * speeds, _LEAD[self._dimension] * spacing[is_fine])
-        shares = np.linspace(0, 1, _LEAD_MARKS[self._dimension] + 1)[1:, None, None]
-        places = cloud.points[is_fine] + shares * (velocities / speeds[:, None]) * reach[:, None]
-        return places, spacing[is_fine]
 
     def _asked(self, last: Placed, request: Request, clock: Clock, bluntness: float) -> Marks:
         """Return marks for a request, with as much of its lead as is affordable."""
@@ -324,11 +252,10 @@ class Follower:
             return marks
         velocities, floors = request.lead
         carried = np.maximum(spacing, _floored(request.wanted.spacing, floors, bluntness))
-        places, asked = self._ahead(cloud, carried, velocities, clock)
+        travels = velocities * min(leads.STEPS * clock.step, self._end - clock.time)
+        is_fine = _FAR * carried < self._widest
         allowed = max(self._aim.most, _FOR_A_LEAD * self._points_for(last, marks.spacing))
-        for steps in range(len(places), 0, -1):
-            ahead = places[:steps].reshape(steps * len(asked), self._dimension)
-            led = _lowered(cloud, spacing, ahead, np.tile(asked, steps))
+        for led in leads.led_spacings(cloud, spacing, carried, travels, is_fine):
             if self._points_for(last, led) <= allowed:
                 return self._placer.marks_for(last, led)
         return marks

@@ -34,9 +34,7 @@ _AT_ONCE = 1e15  # The rate, times the run's length, at which no value has time 
 _MOST_MOVES = 8  # Before one step.
 _OF_THE_MISFIT = 0.5  # The least tolerance of a step, since the points resolve no more,
 _LOOSEST = 1e-3  # unless that is more than this.
-_LINGERING = (
-    0.5  # Of the misfit, after a step. What a rough start leaves takes some steps to decay.
-)
+_LINGERING = 0.5  # Of the misfit, after a step. What a rough start leaves decays only so fast.
 _FOR_A_CONSTRAINT = 10.0  # Times its scale, for an unknown that may be a derivative of another.
 _RESOLVED = 0.3  # Of the tolerance. With a larger misfit the points are too few for a high order.
 _UNRESOLVED = 0.06  # Of the size: the RMS misfit of a solution that is lost.
@@ -103,9 +101,7 @@ class March:
         self.lost = 0.0  # As that of a level.
         self.moves = 0
         self.work = 0.0  # About the seconds that its steps take, but the same on any machine.
-        self._pending: list[
-            float
-        ] = []  # The ends of the steps that the companion has yet to follow.
+        self._pending: list[float] = []  # The ends of steps that the companion has yet to follow.
         self._is_saved = False  # Whether one of those is.
         self._asked: tuple[Placed, Request, Clock] | None = None  # For the present points.
         self._tracks: list[Track] = []  # Those that are open.

@@ -85,9 +85,8 @@ class Pace:
             if goal is None:
                 break
             until = self._timetable.leg(time, goal).until
-            if (
-                until == goal and sizes.have_varied
-            ):  # Over a long step an instability gives any size.
+            # Over a long step an instability gives any size.
+            if until == goal and sizes.have_varied:
                 break
             rate = 1 / (until - time)
             try:

@@ -122,7 +122,7 @@ def test_a_sweep_has_readable_axes_and_plain_labels(figures, tmp_path):
     [
         (["plot", "--at", "q=1"], "not a coordinate"),
         (["plot", "--at", "x=7"], "between 0 and 1"),
-        (["plot", "--at", "t=0.015"], "was not saved"),
+        (["plot", "--at", "t=7"], "outside the run"),
         (["plot", "--out", "r.h5"], "End its name with .png"),
         (["export", "r.h5"], "End its name with .vtu"),
         (["export", "no/r.vtu"], "Cannot write"),

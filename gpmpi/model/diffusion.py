@@ -23,21 +23,25 @@ def _terms(residual: Expr, unknowns: Sequence[str]) -> dict[Jet, tuple[Expr, Exp
     # On an interface each twin's equation reads that twin alone.
     if len(rates) != 1 or sum(rates[0].orders) != 1 or any(sum(jet.orders) > 2 for jet in jets):
         return {}
+    # Another unknown may stand for a curvature, and so make it of fourth order too.
+    if any(sum(jet.orders) == 2 and jet.field != rates[0].field for jet in jets):
+        return {}
     (capacity,) = partial([residual], rates[0].symbol)
     terms = {}
     for jet in jets:
         if jet.field == rates[0].field and 2 in jet.orders:
             (coefficient,) = partial([residual], jet.symbol)
             read = jets_in([coefficient, capacity], unknowns)
-            if jets_in([coefficient], unknowns) and not any(any(each.orders) for each in read):
+            if not any(any(each.orders) for each in read):
                 terms[jet] = (coefficient, capacity)
     return terms
 
 
-def diffusivities(residual: Expr, unknowns: Sequence[str]) -> list[Expr]:
-    """Return the coefficients that depend on the unknowns' values, positive where they diffuse."""
+def diffusivities(residual: Expr, unknowns: Sequence[str]) -> dict[Expr, bool]:
+    """Return the coefficients, positive where they diffuse, and whether each reads an unknown."""
     terms = _terms(residual, unknowns).values()
-    return list({Where(Positive(-capacity), own, -own): None for own, capacity in terms})
+    signed = {Where(Positive(-capacity), own, -own): own for own, capacity in terms}
+    return {each: bool(jets_in([own], unknowns)) for each, own in signed.items()}
 
 
 def _squared_slope(coefficient: Expr, unknowns: Sequence[str], dimension: int) -> Expr:
@@ -55,6 +59,8 @@ def forward_only(residual: Expr, unknowns: Sequence[str]) -> Expr:
     """Return the residual with each such coefficient c as √(c² + |BLUR ∇c|²), of the right sign."""
     changes = []
     for jet, (coefficient, capacity) in _terms(residual, unknowns).items():
+        if not jets_in([coefficient], unknowns):
+            continue
         blurred = BLUR**2 * _squared_slope(coefficient, unknowns, len(jet.orders) - 1)
         size = (coefficient**2 + blurred + _LEAST) ** Float(0.5)
         changes.append((Where(Positive(-capacity), size, -size) - coefficient) * jet.symbol)

@@ -50,7 +50,8 @@ def _refusal(time: float, saved: Floats, pieces: Sequence[Sequence[float]]) -> I
             f"t = {time:g} is outside the run, which reached t = {saved[-1]:.10g}. Ask for a time "
             "within it."
         )
-    kept = f"Steps were kept until t = {pieces[-1][1]:.3g}. " if pieces else ""
+    until = max((last for first, last in pieces if first < last < time), default=0)
+    kept = f"Steps were kept until t = {until:.3g}. " if until else ""
     return InputError(
         f"t = {time:g} was not saved, and too few steps near it were kept to interpolate. {kept}"
         f"The nearest saved time is {nearest:.10g}. Ask for that, or run again with "
@@ -66,7 +67,9 @@ def blend(times: Floats, saved: Floats, pieces: Sequence[Sequence[float]], asked
     """
     knots = np.zeros((len(asked), _KNOTS), np.int64)
     weights = np.zeros(knots.shape)
-    nearest = saved[np.searchsorted((saved[1:] + saved[:-1]) / 2, asked)]
+    # A time at which the data switch lies between two pieces, and has a snapshot too.
+    ends = np.unique(np.concatenate([times[:1], saved, np.ravel(pieces)]))
+    nearest = ends[np.searchsorted((ends[1:] + ends[:-1]) / 2, asked)]
     is_saved = np.abs(nearest - asked) <= _TIME_MATCH * saved[-1]
     knots[is_saved, 0] = np.searchsorted(times, nearest[is_saved])
     weights[is_saved, 0] = 1.0

@@ -35,6 +35,7 @@ class Aim:
     goal: Goal
     patience: float  # The work, as a march counts it, beyond which the tolerance gives way.
     factor: float = 1.0  # By which it has been tightened.
+    loosest: float = _LOOSEST
 
     @classmethod
     def of(cls, model: Model, plan: Plan) -> "Aim":
@@ -60,8 +61,9 @@ class Aim:
     def looseness(self, work: float, share: float) -> float:
         """Return by how much a default tolerance gives way, once a ``share`` of the run is done."""
         lag = work / (self.patience * (_HEAD_START + share))
-        return min(max(lag**3, 1.0), max(_LOOSEST / self.spatial, 1.0))
+        return min(max(lag**3, 1.0), max(self.loosest / self.spatial, 1.0))
 
-    def tightened(self, factor: float) -> "Aim":
+    def tightened(self, factor: float, at_any_cost: bool) -> "Aim":
         step, spatial = (max(factor * each, _TIGHTEST) for each in (self.step, self.spatial))
-        return replace(self, step=step, spatial=spatial, factor=factor)
+        loosest = self.loosest * (factor if at_any_cost else 1.0)
+        return replace(self, step=step, spatial=spatial, factor=factor, loosest=loosest)

@@ -29,22 +29,26 @@ def is_quasilinear(model: Model) -> bool:
 
 
 class Diffusivities:
-    """The coefficients of diffusion that depend on the unknowns."""
+    """The coefficients of diffusion. In a system, only those that depend on the unknowns."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._found = [
-            (zone, label, Formula([coefficient]))
+            (zone, label, Formula([coefficient]), varies)
             for zone in range(len(model.materials))
             for label, residual in model.in_zone(model.equations, zone)
-            for coefficient in diffusivities(residual, model.unknowns)
+            for coefficient, varies in diffusivities(residual, model.unknowns).items()
+            if varies or len(model.unknowns) == 1
         ]
 
     def vanish(self, level: Level, moment: Moment) -> bool:
-        """Tell whether one does so somewhere. Raises NoSolution if one is negative. Collective."""
+        """Tell whether an unknown makes one do so. Collective.
+
+        Raises NoSolution if any is negative.
+        """
         model = self._model
         vanishes = False
-        for zone, label, formula in self._found:
+        for zone, label, formula, varies in self._found:
             here = level.cloud.own_zones == zone
             symbols = (model.value(name).symbol for name in model.unknowns)
             given = dict(zip(symbols, moment.state.values[here].T, strict=True))
@@ -57,5 +61,5 @@ class Diffusivities:
                     f"The coefficient of diffusion in {label} is negative in places, which makes "
                     "the problem ill-posed. Check its sign, and the range of the unknowns."
                 )
-            vanishes |= least <= _VANISHES * size
+            vanishes |= varies and least <= _VANISHES * size
         return vanishes

@@ -68,6 +68,10 @@ class Request(NamedTuple):
     lead: Lead | None = None
 
     @property
+    def is_lacking(self) -> bool:
+        return self.lack > _LACKING
+
+    @property
     def is_lost(self) -> bool:
         return self.lack > _LOST
 

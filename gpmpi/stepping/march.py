@@ -42,6 +42,10 @@ _A_MOVE = 150  # Iterations that cost as much.
 _TOGETHER = 3  # Steps, after which the companion catches up,
 _MOST_TOGETHER = 32  # or up to so many
 _NEGLIGIBLE = 1e-11  # if they are fixed, and one as long as all would have an error this small.
+_STALE = 0.25  # Of the time since a start: the most that the companion lags, once errors count.
+_SUDDEN = 5.0  # Growth of an error between two comparisons, which the run's own would not show,
+_UNEXPLAINED = 1e3  # unless it is within so many times its local errors,
+_YOUNG = 3  # or so few comparisons have followed a start.
 _LOOSER_STAGES = 2.0  # For the companion.
 
 
@@ -103,6 +107,9 @@ class March:
         self.work = 0.0  # About the seconds that its steps take, but the same on any machine.
         self._pending: list[float] = []  # The ends of steps that the companion has yet to follow.
         self._is_saved = False  # Whether one of those is.
+        self._since_a_start = 0  # The times that it has caught up since then, or since a restart.
+        self._local = 0.0  # The largest misfit or step's error since it last did.
+        self._caught_up = 0.0  # The companion's time.
         self._asked: tuple[Placed, Request, Clock] | None = None  # For the present points.
         self._tracks: list[Track] = []  # Those that are open.
         self._companion: Companion | None = None
@@ -229,13 +236,24 @@ class March:
         errors = self.errors
         errors.drift = errors.drift + np.maximum(errors.latest, self.misfit * self.sizes.scales)
         errors.latest = np.zeros_like(errors.latest)
+        self._since_a_start = 0
         self.companion.moment = self._outfit.moved(self.moment, self.track, self.companion.track)
+
+    def _credible(self) -> Floats:
+        """Return the errors above which it is the companion that has failed, and not the run."""
+        scales = self._looseness * self.sizes.scales
+        if self._since_a_start < _YOUNG:
+            return scales
+        return np.minimum(
+            _SUDDEN * self.errors.latest + _UNEXPLAINED * self._local * scales, scales
+        )
 
     def catch_up(self) -> None:
         """Bring the companion to the present, and estimate the error by it."""
         times, self._pending = self._pending, []
         if not times:
             return
+        self._caught_up = times[-1]
         errors = self.errors
         tolerance = _LOOSER_STAGES * self._pace.stage_tolerance(self._tolerance)
         try:
@@ -243,10 +261,12 @@ class March:
             latest = self.share * self.companion.difference(self.moment)
         except ConvergenceError:
             latest = np.inf * self.sizes.scales
-        if (latest < self._looseness * self.sizes.scales).all():
+        if (latest < self._credible()).all():
             errors.latest = latest
         else:
             self._restart_the_companion()
+        self._local = 0.0
+        self._since_a_start += 1
         if self._is_saved or self._has_settled():
             errors.worst = np.maximum(errors.worst, errors.latest)
         self._is_saved = False
@@ -257,6 +277,13 @@ class March:
         began, ends = self._timetable.span(time - self.moment.clock.last / 2)
         wait = self._aim.counted_from
         return time >= wait and time - began >= min(wait, (ends - began) / 2)
+
+    def _estimate_is_stale(self) -> bool:
+        """Tell whether an error that counts could die away before the companion shows it."""
+        time = self.moment.clock.time
+        began, _ = self._timetable.span(time - self.moment.clock.last / 2)
+        is_stale = time - self._caught_up > _STALE * (time - began)
+        return is_stale and (self._is_saved or self._has_settled())
 
     @property
     def _tolerance(self) -> float:
@@ -386,14 +413,18 @@ class March:
             is_due = len(self._pending) + 1 >= together
             is_read = together == _TOGETHER or is_due or is_a_start
             request = self._read(advance) if is_read else None
-            if request is None or not (request.is_lost and moves_left):
+            # A move just after a rough start would carry over what the points cannot represent.
+            is_redone = request and (request.is_lost or (is_a_start and request.is_lacking))
+            if request is None or not (is_redone and moves_left):
                 break
             step = min(clock.step, advance.moment.clock.step)
             self.moment = self.moment._replace(clock=(clock := clock._replace(step=step)))
             self._move(request)
 
         self.solvability.check(stepper, advance.moment, advance.sizes, self._timetable)
+        self._local = max(self._local, self.misfit, advance.share, self._aim.step)
         if is_a_start:
+            self._since_a_start = 0
             with suppress(ConvergenceError):  # It then fails to catch up, and is restarted.
                 self.companion.start(clock.step, goal, advance.sizes.scales)
         self.opening = (self.moment, opened) if is_a_start else None
@@ -403,7 +434,13 @@ class March:
         self._pending.append(advance.moment.clock.time)
         time = self.moment.clock.time
         self._is_saved |= time == goal
-        if is_due or request or time >= self._keys.end or self._timetable.ends_a_piece(time):
+        if (
+            is_due
+            or self._estimate_is_stale()
+            or request
+            or time >= self._keys.end
+            or self._timetable.ends_a_piece(time)
+        ):
             self.catch_up()
             self._check_diffusion()
         if self.misfit > _UNRESOLVED and self._has_settled():

@@ -19,7 +19,8 @@ _OUTPACED_TOLERANCE = 1e-5  # For a fixed step, where the data or the solution a
 _TO_OPEN = 1e-3  # For the first step of a flow,
 _AT_A_SWITCH = 1e-2  # and for one after a switch, which is no longer than the step before.
 _STAGE_SHARE = 0.01  # Of a step's error, for each stage. Slopes magnify what a stage leaves.
-_FIXED_STAGE_TOLERANCES = (1e-11, 1e-6)  # A fixed step may be far more accurate than any default.
+_FIXED_STAGE_TOLERANCES = (1e-11, 1e-5)  # A fixed step may be far more accurate than any default.
+_UNSEEN_SHARE = 1e-6  # Its error, until one has been taken.
 
 _CAUTION = 0.85  # Of the step that would just meet the tolerance.
 _MOST_SHRINKING = 0.03
@@ -60,7 +61,7 @@ class Pace:
         self._keys = keys
         self._timetable = timetable
         self._stage_tolerance = stage_tolerance
-        self._last_share = 0.0
+        self._last_share = _UNSEEN_SHARE
 
     def stage_tolerance(self, tolerance: float) -> float:
         """Return the share of the sizes that a stage may leave, in steps to this tolerance."""
@@ -141,7 +142,7 @@ class Pace:
         if stepper.opens(moment):  # Its estimate is mostly the impulse that starts the flow.
             tolerance = max(tolerance, _AT_A_SWITCH if time else _TO_OPEN)
         looked_ahead = has_failed = False
-        longest = None  # The first attempt that was too long, its excess and its extents.
+        longest = None  # The first attempt with about the latest excess, that, and its extents.
         while True:
             step = self._within(wanted, time, leg)
             stepper.aim_at(stage_tolerance, sizes.scales)
@@ -160,9 +161,9 @@ class Pace:
             # The first step away from nothing has no size to compare with.
             if excess <= 1 or (sizes.whole == 0 and step <= SAME_LENGTH * (leg.until - time)):
                 break
-            longest = longest or (attempt, excess, reached)
-            is_unmoved = _UNMOVED < excess / longest[1] < 1 / _UNMOVED
-            if is_unmoved and step < _CLEARLY * longest[0].step and stepper.stages.has_pressures:
+            if longest is None or not _UNMOVED < excess / longest[1] < 1 / _UNMOVED:
+                longest = (attempt, excess, reached)
+            if step < _CLEARLY * longest[0].step and stepper.stages.has_pressures:
                 # It is no error in time, but what moving or filtering left of a constraint.
                 attempt, _, reached = longest
                 return self._advance(stepper, attempt, sizes.including(reached), leg, attempt.step)

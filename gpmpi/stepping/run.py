@@ -162,8 +162,8 @@ class Run:
             return
         track = march.track
         before, after = march.opening
-        if before.clock.time == 0 and self._keys.save_every:
-            self._archive.add(track.brief_snapshot(before), is_saved=True)
+        if before.clock.time == 0:
+            self._archive.add(track.brief_snapshot(before), is_saved=bool(self._keys.save_every))
         self._archive.close_the_piece()
         if after.clock.time == before.clock.time:  # No pressure is known before a step.
             return

@@ -224,7 +224,10 @@ class Stepper:
             moved = self.stages.moved_by(state, error)
             error = self.values_and_slopes(moved, rate, pasts + error)[0] - values
         squares = np.square(error * step**self._orders) @ self._owners
-        return Attempt(end, step, error, self.level.rms(np.sqrt(squares)))
+        errors = self.level.rms(np.sqrt(squares))
+        if not np.isfinite(errors).all():
+            raise NewtonFailure("the solution is not finite")
+        return Attempt(end, step, error, errors)
 
     def _filtered(self, moment: Moment, leg: Leg) -> Moment:
         clock = moment.clock

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.refinement.goal import WORST_ACCEPTED
 from gpmpi.solver.extrapolation import unseen_error
 from gpmpi.stepping.aim import Aim
 from gpmpi.stepping.march import March
 from gpmpi.stepping.sizes import determined
 
+# Of the variation. It is three times a steady run's bound, as the estimate is usually that high.
+_REFUSED = 3e-2
 _WORTH_A_RUN = 10.0  # Times the usual tolerance. A tolerance that is asked for must be met.
 _AIM = 0.3  # Of the tolerance, so that a third run is seldom needed.
 _TIGHTENINGS = (3e-3, 0.3)
 _PROGRESS = 0.5  # Of the estimate: what a run must bring it below.
 _FULL = 0.7  # Of the most points. With so many, a tighter tolerance would only shorten the steps.
-_MODEST_WORK = 6.0  # As a march counts it: the most in a run that is worth repeating by default.
+_MODEST_WORK = 6.0  # As a march counts it: the most in a run that is worth repeating by default,
+_MOST_WORK = 60.0  # or that is repeated rather than refused.
+_RESCUED = 1e-2  # The tolerance for such a run.
 
 
 def estimated_error(march: March) -> Floats:
@@ -46,7 +49,7 @@ class Verdict:
 
     @property
     def aim(self) -> Aim:
-        return self.first.tightened(self.factor)
+        return self.first.tightened(self.factor, at_any_cost=self.reached > _REFUSED)
 
     def keys(self) -> dict[str, Any]:
         return {"tightening": self.factor, "reached": self.reached}
@@ -69,11 +72,12 @@ class Verdict:
             is_free = model.follows and not (
                 self.reached or goal.count or keys.step or keys.tolerance
             )
-            is_modest = march.work < _MODEST_WORK
+            is_modest = march.work < (_MODEST_WORK if share < _REFUSED else _MOST_WORK)
             has_room = march.track.level.cloud.count < _FULL * self.first.most
             has_room &= not march.track.is_rough  # A front would need many times the work.
             is_wanted = is_free and is_modest and has_room and share > _WORTH_A_RUN * goal.tolerance
-        factor = float(np.clip(_AIM * goal.tolerance / (share or 1.0), *_TIGHTENINGS))
+        aim = _AIM * (_RESCUED if share > _REFUSED and not goal.is_asked else goal.tolerance)
+        factor = float(np.clip(aim / (share or 1.0), *_TIGHTENINGS))
         return Verdict(self.first, self.factor * factor, share) if is_wanted else None
 
     def shortfall(self, march: March) -> tuple[str, str] | None:
@@ -85,14 +89,14 @@ class Verdict:
         if goal.is_asked and shares.max() > goal.tolerance:
             opening = f"The tolerance of {goal.tolerance:g} was not met"
             remedy = "Raise points.tolerance, or allow more points with points.max."
-        elif shares.max() > WORST_ACCEPTED and model.follows and not (goal.is_asked or goal.count):
+        elif shares.max() > _REFUSED and model.follows and not (goal.is_asked or goal.count):
             if model.problem.time.step or model.problem.time.tolerance:
                 return None
             opening = "The solution does not settle under refinement"
             remedy = (
-                "If it has a shock, add some viscosity; or allow more points with points.max. If "
-                "it is unstable or chaotic, only its statistics can be right: give time.tolerance "
-                "to accept it."
+                "Give points.tolerance, which allows more points and steps. If it has a shock, add "
+                "some viscosity. If it is unstable or chaotic, only its statistics can be right: "
+                "give time.tolerance to accept it."
             )
         else:
             return None

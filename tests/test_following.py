@@ -1,9 +1,9 @@
 """Stepping with no settings: rough data, fronts, conservation and the error estimate."""
 
-import known_histories  # noqa: F401 - It adds its kinds.
+import known_histories
 import numpy as np
 import pytest
-from helpers import error, poisson
+from helpers import error, poisson, rms, scattered
 from known_answers import problem, true_errors
 
 import gpmpi
@@ -92,7 +92,34 @@ def test_points_that_are_laid_stay_in_place():
     assert solution.summary["moves"] == 0 and gaps.max() < 4 * gaps.min()
 
 
-def test_a_negative_diffusivity_is_refused():
-    backward = stepped("diff(u, t) = div((u - 2)*grad(u))", "u = sin(pi*x)")
+@pytest.mark.parametrize("diffusivity", ["u - 2", "-1e-3"])
+def test_a_negative_diffusivity_is_refused(diffusivity):
+    backward = stepped(f"diff(u, t) = div(({diffusivity})*grad(u))", "u = sin(pi*x)")
     with pytest.raises(gpmpi.ConvergenceError, match="negative"):
         gpmpi.solve(backward)
+
+
+def test_a_curvature_by_another_name_makes_up_for_a_negative_diffusivity():
+    """Cahn and Hilliard's equation, in which a small ripple grows at a known rate."""
+    ripple = gpmpi.Problem(
+        unknowns=["u", "w"],
+        equations=["diff(u, t) = lap(u^3 - u) - lap(w)/4", "w = lap(u)"],
+        domain=gpmpi.Box(x=(0, 2 * np.pi), periodic="x"),
+        points=40,
+        time={"end": 1, "initial": "u = 1e-3*cos(x)"},
+    )
+    assert gpmpi.solve(ripple).evaluate([0, 1], "u")[0] == pytest.approx(1e-3 * np.exp(0.75), 1e-3)
+
+
+def test_the_estimate_covers_the_early_times_of_a_quenched_block():
+    sides = {"x": 1, "y": 0.6, "z": 0.4}
+    block = gpmpi.Box(**{axis: (0, side) for axis, side in sides.items()})
+    solution = gpmpi.solve(stepped("diff(u, t) = 0.024*lap(u)", "u = 1", domain=block))
+    places = scattered(500, 3) * list(sides.values())
+    for time in (0.125, 0.25, 1):
+        slabs = [
+            known_histories.quenched(f"{axis}/{side}").replace("D", f"(0.024/{side}^2)")
+            for axis, side in sides.items()
+        ]
+        errors = solution.evaluate(np.c_[places, np.full(500, time)], f"u - {'*'.join(slabs)}")
+        assert rms(errors) < min(4e-3, 3 * solution.summary["error_estimate"]["u"])

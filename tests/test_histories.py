@@ -59,7 +59,7 @@ def test_no_interpolation_crosses_a_switch():
         points=20,
         time={"end": 1, "initial": "u = 0"},
     )
-    times = np.array([0.3, 0.49, 0.499, 0.501, 0.51, 0.8])
+    times = np.array([0, 0.3, 0.49, 0.499, 0.5, 0.501, 0.51, 0.8])
     found = gpmpi.solve(heated).evaluate({"x": 0.2, "t": times})
     assert found == pytest.approx(np.maximum(times - 0.5, 0), abs=1e-6)
 

@@ -165,20 +165,20 @@ def slanted_shock(random):
     return stepped(equation, truth, SQUARE, end=0.5, D=random.uniform(0.01, 0.015))
 
 
-@kind("waves")
+@kind("long runs")
 def narrow_pulse(random):
     truth = f"exp(-(sin(pi*(x - t))/{random.uniform(0.03, 0.06)})^2)"
     return stepped("diff(u, t) + diff(u, x) = 0", truth, RING, {}, end=3)
 
 
-@kind("waves")
+@kind("long runs")
 def hundred_periods(random):
     initial = ["u = truth", "diff(u, t) = diff(truth, t)"]
     truth = "sin(10*pi*x)*cos(10*pi*t + 1)"
     return stepped("diff(u, t, 2) = lap(u)", truth, LINE, COLD, initial, random.uniform(19, 21))
 
 
-@kind("waves")
+@kind("long runs")
 def plucked_string(random):
     peak = random.uniform(0.3, 0.45)
     shape = "max(0, 1 - abs({} - 0.5)/0.2)"
@@ -187,7 +187,7 @@ def plucked_string(random):
     return stepped("diff(u, t, 2) = lap(u)", truth, line(-0.5, 1.5), COLD, initial, peak)
 
 
-@kind("waves")
+@kind("long runs")
 def korteweg_de_vries(random):
     speed = random.uniform(3, 5)
     truth = f"{speed / 2}/cosh({math.sqrt(speed) / 2}*(x - {speed}*t))^2"
@@ -195,14 +195,14 @@ def korteweg_de_vries(random):
     return stepped(equation, truth, {"box": {"x": [-15, 25]}, "periodic": ["x"]}, {}, end=2)
 
 
-@kind("waves")
+@kind("long runs")
 def drum(random):
     truth = "sin(2*pi*x)*sin(3*pi*y)*cos(sqrt(13)*pi*t)"
     initial = ["u = truth", "diff(u, t) = 0"]
     return stepped("diff(u, t, 2) = lap(u)", truth, SQUARE, COLD, initial, random.uniform(2, 3))
 
 
-@kind("waves")
+@kind("long runs")
 def rotating_hill(random):
     centre = "(x - 0.4*cos(t))^2 + (y - 0.4*sin(t))^2"
     truth = f"exp(-({centre})/(0.02 + 4*D*t))*0.02/(0.02 + 4*D*t)"

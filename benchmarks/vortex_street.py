@@ -7,25 +7,36 @@ import argparse
 import sys
 
 import numpy as np
-from common import ROOT, record, run
+from common import ROOT, record, rms, run
 from scipy.interpolate import CubicSpline
 
 RANGES = {"Strouhal number": (0.295, 0.305), "largest drag": (3.22, 3.24)}
 DIAMETER = 0.1  # The mean speed is 1.
-PERIODS = 2  # The last of the run, which are measured.
+PERIODS = 4  # The last of the run, which are measured.
+HARMONICS = np.arange(5)  # Of the shedding, which are fitted to smooth out a jitter.
+
+
+def harmonics(times, period):
+    phases = 2 * np.pi / period * times[:, None] * HARMONICS
+    return np.hstack([np.cos(phases), np.sin(phases[:, 1:])])
 
 
 def measured(outputs):
-    drag, lift = (outputs[name]["series"] for name in ("drag", "lift"))
-    drag, lift = (CubicSpline(each["t"], each["value"]) for each in (drag, lift))
-    zeros = lift.roots(extrapolate=False)
-    first, last = zeros[-1 - 2 * PERIODS], zeros[-1]
-    times = np.linspace(first, last, 2000)
-    return {
-        "Strouhal number": DIAMETER * PERIODS / (last - first),
-        "largest drag": drag(times).max(),
-        "largest lift": lift(times).max(),
-    }
+    series = {name: outputs[name]["series"] for name in ("drag", "lift")}
+    times = np.array(series["lift"]["t"])
+    zeros = CubicSpline(times, series["lift"]["value"]).roots(extrapolate=False)
+    period = (zeros[-1] - zeros[-1 - 2 * PERIODS]) / PERIODS
+    late = times > times[-1] - PERIODS * period
+    figures = {"Strouhal number": DIAMETER / period}
+    for name, each in series.items():
+        values = np.array(each["value"])[late]
+        basis = harmonics(times[late], period)
+        weights = np.linalg.lstsq(basis, values)[0]
+        fitted = harmonics(np.linspace(0, period, 1000), period) @ weights
+        figures[f"largest {name}"] = fitted.max()
+        figures[f"largest {name} at a step"] = values.max()
+        figures[f"RMS jitter of the {name}"] = rms(values - basis @ weights)
+    return figures
 
 
 def main():

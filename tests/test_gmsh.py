@@ -1,5 +1,8 @@
 """Meshes that Gmsh wrote; data/gmsh/make.py says what each holds."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers import ROOT, poisson
@@ -137,3 +140,26 @@ def test_a_stored_result_opens_whatever_its_groups_were_called():
     """Version 0.1 solved this on plate-4.msh, and knew the reversed end as group_-1."""
     stored = gpmpi.load(ROOT / "tests" / "data" / "format-1-mesh.h5")
     assert stored.evaluate([0.5, 0.3], "u") == pytest.approx(0.25, abs=1e-4)
+
+
+A_CUBE = """
+import sys, gmsh
+gmsh.initialize()
+gmsh.model.occ.addBox(0, 0, 0, 1, 1, 1)
+inner = gmsh.model.occ.addPoint(0.5, 0.5, 0.5)
+gmsh.model.occ.synchronize()
+gmsh.model.mesh.embed(0, [inner], 3, 1)
+gmsh.model.addPhysicalGroup(2, [1, 2], name="ends")
+gmsh.model.addPhysicalGroup(3, [1], name="body")
+gmsh.model.mesh.generate(3)
+gmsh.model.mesh.partition(2)
+gmsh.option.setNumber("Mesh.Binary", int(sys.argv[1]))
+gmsh.write("default.msh")
+"""
+
+
+@pytest.mark.parametrize("binary", "01")
+def test_what_the_installed_gmsh_writes_by_default_is_read(tmp_path, binary):
+    subprocess.run([sys.executable, "-c", A_CUBE, binary], cwd=tmp_path, check=True)
+    grouped = read_gmsh("default.msh", (tmp_path / "default.msh").read_bytes())
+    assert sizes(grouped)["ends"] == pytest.approx(2)

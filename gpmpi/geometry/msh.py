@@ -1,4 +1,4 @@
-"""Reading Gmsh's MSH files: formats 2.2 and 4.1, text or binary (its manual, "MSH file format")."""
+"""Reading Gmsh's MSH files: formats 2.2, 4.1 and 4.2, text or binary (its manual gives them)."""
 
 import re
 from collections import Counter
@@ -136,6 +136,7 @@ class _Reader:
 
 @dataclass
 class _Format4(_Reader):
+    lists_embedded: bool = False  # From 4.2 an entity ends with those that are embedded in it.
     groups: dict[Key, tuple[int, ...]] = field(default_factory=dict)
     bounded: Counter[Key] = field(default_factory=Counter)  # How many entities each one bounds.
     # The entity that a partition's entity is a piece of, and the partitions that it lies in.
@@ -158,7 +159,12 @@ class _Format4(_Reader):
         is_point = key[0] == 0
         numbers.take("double", 3 if is_point else 6)  # Its place, or its bounding box.
         self.groups[key] = tuple(numbers.tags())
-        return [] if is_point else numbers.tags()
+        if is_point:
+            return []
+        boundary = numbers.tags()
+        if self.lists_embedded:
+            numbers.take("int", 2 * numbers.one("size"))  # A dimension and a tag for each.
+        return boundary
 
     def _entities(self, numbers: _Numbers) -> None:
         self.bounded.clear()
@@ -320,8 +326,8 @@ def _reader(body: bytes) -> _Reader:
         dtypes = {"int": f"{order}i4", "size": f"{order}u{int(size)}", "double": f"{order}f8"}
     if 2 <= float(version) < 3:
         return _Format2(dtypes)
-    if float(version) == 4.1:
-        return _Format4(dtypes)
+    if float(version) in (4.1, 4.2):
+        return _Format4(dtypes, lists_embedded=float(version) == 4.2)
     raise ValueError(f"it has format {float(version):.1f}")
 
 

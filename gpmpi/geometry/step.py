@@ -39,6 +39,7 @@ def _write_mesh() -> None:
     gmsh.option.setNumber("Mesh.MeshSizeFromPoints", 0)
     gmsh.option.setNumber("Mesh.ElementOrder", 2)
     gmsh.option.setNumber("Mesh.Binary", 1)
+    gmsh.option.setNumber("Mesh.MshFileVersion", 4.1)  # Its default changes with its releases.
     gmsh.model.mesh.generate(3)
     gmsh.write(_TARGET)
 

@@ -46,6 +46,8 @@ _STALE = 0.25  # Of the time since a start: the most that the companion lags, on
 _SUDDEN = 5.0  # Growth of an error between two comparisons, which the run's own would not show,
 _UNEXPLAINED = 1e3  # unless it is within so many times its local errors,
 _YOUNG = 3  # or so few comparisons have followed a start.
+_GROWING = 1.5  # Growth between two comparisons at which the companion is looked at,
+_RIPPLED = 30.0  # and times the run's local errors: a misfit that its wider spacing cannot explain.
 _LOOSER_STAGES = 2.0  # For the companion.
 
 
@@ -248,6 +250,15 @@ class March:
             _SUDDEN * self.errors.latest + _UNEXPLAINED * self._local * scales, scales
         )
 
+    def _companion_is_unstable(self, latest: Floats) -> bool:
+        """Tell whether the error grows by a ripple that the companion has, and the run has not."""
+        if self._since_a_start < _YOUNG or (latest <= _GROWING * self.errors.latest).all():
+            return False
+        other = self.companion
+        columns = other.moment.state.values / (self.sizes.heights * self._looseness)
+        gauge = other.track.gauge
+        return gauge.rms(gauge.misfits(columns)) > _RIPPLED * self._local
+
     def catch_up(self) -> None:
         """Bring the companion to the present, and estimate the error by it."""
         times, self._pending = self._pending, []
@@ -261,7 +272,7 @@ class March:
             latest = self.share * self.companion.difference(self.moment)
         except ConvergenceError:
             latest = np.inf * self.sizes.scales
-        if (latest < self._credible()).all():
+        if (latest < self._credible()).all() and not self._companion_is_unstable(latest):
             errors.latest = latest
         else:
             self._restart_the_companion()

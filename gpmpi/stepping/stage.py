@@ -37,6 +37,7 @@ _USUAL_ITERATIONS = 2  # Of a stage, even with a new linearisation.
 _MOST_RENEWALS = 6  # In a stage. A shorter time step is cheaper than more.
 _MOST_ITERATIONS = 60
 _SLOWEST = 0.75  # The contraction beyond which an old linearisation is of no use.
+_AS_GOOD = 0.03  # With this contraction, two steps leave a thousandth of a predictor's error.
 _BEST_UNSEEN = 0.01  # The least contraction that is taken on trust, unless the slopes are steady.
 _AGEING = 0.9  # The power that a contraction is raised to, each time that it is taken on trust.
 _ROUNDING_STEP = 1e-7  # Of the solution. Steps below this that stop shrinking are rounding.
@@ -182,6 +183,21 @@ class Stages:
             previous = change
         raise NewtonFailure("Gauss-Newton did not converge")
 
+    def _counted(self, state: State, mismatch: float, steps: int) -> State:
+        """Take so many steps. A linearisation is kept only while it is seen to do as well."""
+        previous = 0.0
+        for _ in range(steps):
+            if mismatch > _SAME_RATE or not self._contraction < _AS_GOOD:
+                self._renew(state)
+                mismatch = 0.0
+                self._contraction = 0.0 if steps > 1 else 1.0
+            reached = self._iterated(state)
+            change = self._norm(reached.entries - state.entries)
+            if previous:
+                self._contraction = change / previous
+            state, previous = reached, change
+        return state
+
     def moved_by(self, state: State, change: Floats) -> State:
         """Return about what the last stage's ``state`` would be after a ``change`` of its pasts."""
         time, rate, pasts = self._stage
@@ -200,12 +216,10 @@ class Stages:
         try:
             with np.errstate(all="ignore"):
                 self._begin(time, rate, pasts)
-                if not self._steps:
-                    return self._converged(start, abs(1 - rate / self._rate))
-                for _ in range(self._steps):
-                    self._renew(start)
-                    start = self._iterated(start)
-                return start
+                mismatch = abs(1 - rate / self._rate)
+                if self._steps:
+                    return self._counted(start, mismatch, self._steps)
+                return self._converged(start, mismatch)
         except (Singular, NewtonFailure) as error:
             self._rate = math.inf
             raise NewtonFailure(str(error)) from None

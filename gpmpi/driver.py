@@ -3,29 +3,29 @@
 import math
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from gpmpi.errors import InputError
+from gpmpi.errors import InputError, carrying
 from gpmpi.geometry.samples import Samples
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, together
 from gpmpi.parallel.launch import world
 from gpmpi.progress import Progress
-from gpmpi.results.claims import claimed
+from gpmpi.results.claims import Claim, claimed
 from gpmpi.results.outputs import check_outputs
 from gpmpi.results.solution import Solution
-from gpmpi.results.storage import check_target, load
+from gpmpi.results.storage import check_target, load, write
 from gpmpi.solver.discretise import ordered, prepare
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.report import exact_values
 from gpmpi.solver.start import check_guess
 from gpmpi.steady import SteadyRun
-from gpmpi.timing import phase, timed
+from gpmpi.timing import Stopwatch, phase, timed
 
 _CHECKED_POINTS = 100_000  # Enough to find a fault in [exact] before the solve, and not after it.
 
@@ -64,6 +64,68 @@ def _learn_first(
         learnt = choose(comm, Equations(comm, model, plan, samples, points, fitting=True), progress)
     filled = Plan.of(comm, model, model.problem.kernel.filled(learnt.values))
     return replace(filled, guess=plan.guess), {"learning": learnt.summary}
+
+
+class _Asked(NamedTuple):
+    """What ``solve`` was asked beside the problem."""
+
+    claim: Claim | None = None
+    guess: Solution | Path | None = None
+    resume: bool = False
+    until: float = math.inf
+    interrupted: Callable[[], bool] = bool
+
+
+def _fitted(
+    comm: Comm, model: Model, plan: Plan, progress: Progress, stopwatch: Stopwatch, extra: Any
+) -> Solution | None:
+    """Return a reduced fit, or None if the problem needs the joint one."""
+    from gpmpi.inference.reduced import Irreducible, ReducedFit
+    from gpmpi.inference.result import solution_of
+
+    def forward(problem: Problem) -> Solution:
+        with timed() as own:
+            return _solved(comm, problem, progress.notes_only(), own, _Asked(guess=plan.guess))
+
+    with suppress(Irreducible):
+        fitted = ReducedFit(comm, model, plan, progress, forward)()
+        return solution_of(fitted, stopwatch, progress, extra)
+    count = model.problem.points.even
+    plan.memory.check(count, plan.solver_for(count))
+    return None
+
+
+def _solved(
+    comm: Comm, problem: Problem, progress: Progress, stopwatch: Stopwatch, asked: _Asked
+) -> Solution:
+    claim = asked.claim
+    if problem.observations and asked.until < math.inf:
+        raise InputError("A fit cannot pause, since it runs the problem many times. Remove until.")
+    with phase("setup"):
+        model, plan, samples = _prepare(comm, problem, asked.guess)
+    stopwatch.begin_solve()
+    count = comm.allreduce(len(samples.parts))
+    ranks = "1 rank" if comm.size == 1 else f"{comm.size} ranks"
+    method = "" if model.observations else f"; method: {plan.describe(count)}"
+    progress.say(f"{count:,} points on {ranks}{method}")
+    for note in sorted(model.interfaces.notes):
+        progress.note(note)
+    plan, extra = _learn_first(comm, model, plan, samples, progress)
+    if model.observations and (fit := _fitted(comm, model, plan, progress, stopwatch, extra)):
+        if claim is not None:
+            with carrying(fit):
+                write(fit, claim, claim.path)
+        return fit
+    if model.evolution is not None:
+        from gpmpi.stepping.checkpoints import Checkpoints
+        from gpmpi.stepping.run import Control, Run
+
+        checkpoints = None if claim is None else Checkpoints(claim)
+        control = Control(checkpoints, asked.resume, asked.until, asked.interrupted, extra)
+        return Run(comm, model, plan, progress, stopwatch, control)(samples)
+    level = ordered(comm, model, plan, samples)
+    del samples
+    return SteadyRun(level, plan, progress, stopwatch, claim, extra)()
 
 
 def solve(
@@ -112,22 +174,5 @@ def solve(
     with claiming as claim, timed() as stopwatch, threadpool_limits(threads):
         if claim is not None:
             check_target(comm, claim.path)
-        with phase("setup"):
-            model, plan, samples = _prepare(comm, problem, guess)
-        stopwatch.begin_solve()
-        count = comm.allreduce(len(samples.parts))
-        ranks = "1 rank" if comm.size == 1 else f"{comm.size} ranks"
-        progress.say(f"{count:,} points on {ranks}; method: {plan.describe(count)}")
-        for note in sorted(model.interfaces.notes):
-            progress.note(note)
-        plan, extra = _learn_first(comm, model, plan, samples, progress)
-        if model.evolution is not None:
-            from gpmpi.stepping.checkpoints import Checkpoints
-            from gpmpi.stepping.run import Control, Run
-
-            checkpoints = None if claim is None else Checkpoints(claim)
-            control = Control(checkpoints, resume, until, interrupted, extra)
-            return Run(comm, model, plan, progress, stopwatch, control)(samples)
-        level = ordered(comm, model, plan, samples)
-        del samples
-        return SteadyRun(level, plan, progress, stopwatch, claim, extra)()
+        asked = _Asked(claim, guess, resume, until, interrupted)
+        return _solved(comm, problem, progress, stopwatch, asked)

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 
 logger = logging.getLogger("gpmpi")
 
@@ -18,10 +19,17 @@ class Progress:
 
     def __init__(self, rank: int) -> None:
         self._speaks = rank == 0
+        self._narrates = self._speaks
         self._noted: set[str] = set()
 
+    def notes_only(self) -> "Progress":
+        """Return one for a solve within this one, which says nothing but its new notes."""
+        inner = copy(self)
+        inner._narrates = False
+        return inner
+
     def say(self, message: str) -> None:
-        if self._speaks:
+        if self._narrates:
             logger.info(message)
 
     def note(self, message: str) -> None:
@@ -41,7 +49,7 @@ class Progress:
                 reports = int(_REPORTS * time / end) + 1
                 self.say(f"  t = {time:.6g} after {steps} steps, on {points:,} points")
 
-        if not (self._speaks and logger.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
+        if not (self._narrates and logger.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
             yield report
             return
         from tqdm import tqdm

@@ -131,7 +131,7 @@ class SteadyRun:
             left = solved.relative(solved.outcome.remaining)
             found.extra["converged"] = left <= max(_CONVERGED, solved.relative(estimate) / 2)
         if plan.settings.samples:
-            from gpmpi.inference.solve import with_error_bars
+            from gpmpi.inference.error_bars import with_error_bars
 
             self._put_aside(solved.level, found, coarser, "its samples were not drawn")
             found = found._replace(fields=with_error_bars(solved, estimate, plan, self.progress))
@@ -139,10 +139,10 @@ class SteadyRun:
         return self._solution(solved.level, found, coarser, outputs if watched is climbed else None)
 
     def _inverse(self) -> Solution:
-        from gpmpi.inference.solve import infer
+        from gpmpi.inference.joint import JointFit
 
         level = graded_once(self.level, self.plan)
-        return self._solution(level, infer(level, self.plan, self.progress), [])
+        return self._solution(level, JointFit(level, self.plan, self.progress)(), [])
 
     def __call__(self) -> Solution:
         try:

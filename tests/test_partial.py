@@ -73,7 +73,7 @@ def test_a_finished_result_is_not_partial(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    "step", ["gpmpi.solver.forward._check_closely", "gpmpi.inference.solve.with_error_bars"]
+    "step", ["gpmpi.solver.forward._check_closely", "gpmpi.inference.error_bars.with_error_bars"]
 )
 def test_a_solve_outlives_an_interruption_after_it(comm, folder, monkeypatch, step):
     def interrupted(*_):

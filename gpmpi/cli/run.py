@@ -42,7 +42,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
     with together(comm):
         problem = read_problem(arguments.file, arguments.set)
     out = arguments.out or f"{Path(arguments.file).stem}.h5"
-    received = _watch_for_warnings() if problem.time else []
+    received = _watch_for_warnings() if problem.time and not problem.observations else []
     deadline = psutil.Process().create_time() + arguments.pause_after
 
     def interrupted() -> bool:

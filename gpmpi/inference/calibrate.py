@@ -9,15 +9,14 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.evidence import Evidence
-from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
 from gpmpi.inference.estimate import most_probable
-from gpmpi.inference.kernel_fit import fit_kernels
-from gpmpi.inference.misfit import Misfit, before_observing
+from gpmpi.inference.kernel_fit import KernelFit
+from gpmpi.inference.misfit import before_observing
+from gpmpi.inference.priors import Priors, with_trends, without_trends
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import largest
-from gpmpi.progress import QUIET, Progress
-from gpmpi.solver.forward import make_method
+from gpmpi.parallel.collective import largest, mean
+from gpmpi.progress import Progress
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
 from gpmpi.solver.newton import Outcome
@@ -35,21 +34,27 @@ _STRIDES = (0.6, 0.3)  # The first steps of each fit, in the logarithms of the k
 _TOLERANCE = 3e-3  # Of Gauss-Newton, whose solution is only linearised about.
 _SETTLED = 0.05  # Of the solution. A fit that moves it less needs no other.
 
-# It gives the evidence for some kernels, with the equations linearised about a state.
-type Scorer = Callable[[Level, Plan, State, list[Kernel]], Evidence]
+# It gives the evidence for some priors, with the equations linearised about a state.
+type Scorer = Callable[[Level, Plan, State, Priors], Evidence]
+
+
+def spread_with(level: Level, method: Method) -> Floats:
+    """Return, roughly, each unknown's RMS deviation in the posterior of the last step."""
+    norms = np.array([level.norms(method.draw(seed)) for seed in range(_DRAWS)])
+    return np.sqrt(np.square(norms).mean(axis=0))
 
 
 @dataclass(frozen=True)
 class Estimate(Solved):
-    """The most probable state. ``spread`` is each unknown's RMS posterior deviation, roughly."""
+    """The most probable state under some ``priors``, and each unknown's ``spread`` about it."""
 
+    priors: Priors
     spread: Floats
 
     @classmethod
-    def of(cls, level: Level, method: Method, outcome: Outcome) -> "Estimate":
-        norms = np.array([level.norms(method.draw(seed)) for seed in range(_DRAWS)])
-        spread = np.sqrt(np.square(norms).mean(axis=0))
-        return cls(level, outcome, method.fields(outcome.state), method.nonzeros, spread)
+    def of(cls, level: Level, method: Method, outcome: Outcome, priors: Priors) -> "Estimate":
+        fields = method.fields(outcome.state)
+        return cls(level, outcome, fields, method.nonzeros, priors, spread_with(level, method))
 
 
 def fitted_on(model: Model) -> int:
@@ -60,22 +65,22 @@ def fitted_on(model: Model) -> int:
     return min(_FEWEST_IN_1D + 2 * observations, _MOST_IN_1D)
 
 
-def of_equations(level: Level, plan: Plan, state: State, kernels: list[Kernel]) -> Evidence:
+def of_equations(level: Level, plan: Plan, state: State, priors: Priors) -> Evidence:
     """Return the evidence of the equations alone, with the parameters as they are in the state."""
     held = bool(level.model.problem.parameters)
-    with closing(make_method(level, kernels, plan, QUIET)) as method:
+    with closing(priors.method(level, plan)) as method:
         return method.evidence(before_observing(level, state, held))
 
 
-def of_observations(level: Level, plan: Plan, state: State, kernels: list[Kernel]) -> Evidence:
+def of_observations(level: Level, plan: Plan, state: State, priors: Priors) -> Evidence:
     """Return the evidence of the observations, given the equations.
 
     Counted as data, the equations would be many readings of zero, which favour ever narrower
     priors. Those bias the fit, and give error bars that are far too small.
     """
     unobserved = before_observing(level, state)
-    observed = Misfit(level, kernels, plan.reach, _MOST_OBSERVED).amendment()(unobserved)
-    with closing(make_method(level, kernels, plan, QUIET)) as method:
+    observed = priors.misfit(level, plan, _MOST_OBSERVED).amendment()(unobserved)
+    with closing(priors.method(level, plan)) as method:
         both = method.evidence(observed)
         prior = method.evidence(unobserved)
     return Evidence(
@@ -83,19 +88,6 @@ def of_observations(level: Level, plan: Plan, state: State, kernels: list[Kernel
         log_determinant=both.log_determinant - prior.log_determinant,
         count=both.count - prior.count,
     )
-
-
-def _first_kernels(level: Level, plan: Plan, state: State) -> list[Kernel]:
-    """Size an unknown by direct observations of it and by its start, or else as 1."""
-    model = level.model
-    kernels = []
-    for k, size in enumerate(level.norms(state).tolist()):
-        for observed in model.observations:
-            if list(observed.jets) == [model.value(model.unknowns[k])]:
-                size = max(size, float(np.sqrt(np.mean(observed.values**2))))
-        amplitude = plan.keys[k].given("amplitude") or size or 1.0
-        kernels.append(replace(plan.kernels[k], amplitude=amplitude))
-    return kernels
 
 
 def choose_scorer(level: Level, plan: Plan, state: State) -> Scorer:
@@ -106,45 +98,70 @@ def choose_scorer(level: Level, plan: Plan, state: State) -> Scorer:
     """
     if level.model.seeks_fields:
         return of_observations
-    with closing(make_method(level, _first_kernels(level, plan, state), plan, QUIET)) as method:
+    with closing(without_trends(level, plan, state).method(level, plan)) as method:
         method.evidence(before_observing(level, state, held=True))
         draws = [method.draw(seed).values / method.amplitudes for seed in range(_DRAWS)]
     return of_equations if largest(level.comm, np.abs(draws)) < _FIXED else of_observations
 
 
 def _estimate(
-    level: Level, kernels: list[Kernel], plan: Plan, last: Estimate | None, progress: Progress
+    level: Level, priors: Priors, plan: Plan, start: State, progress: Progress, cold: bool = False
 ) -> Estimate:
     progress.say(f"Fitting on {level.cloud.count:,} points")
-    start = usual_start(level, plan.guess) if last is None else last.state
-    misfit = Misfit(level, kernels, plan.reach, _MOST_OBSERVED)
-    with closing(make_method(level, kernels, plan, progress)) as method:
-        outcome = most_probable(level, method, misfit, start, progress, _TOLERANCE, cold=not last)
-        return Estimate.of(level, method, outcome)
+    misfit = priors.misfit(level, plan, _MOST_OBSERVED)
+    with closing(priors.method(level, plan, progress)) as method:
+        outcome = most_probable(level, method, misfit, start, progress, _TOLERANCE, cold=cold)
+        return Estimate.of(level, method, outcome, priors)
+
+
+def _fit_about(estimate: Estimate, priors: Priors, plan: Plan) -> KernelFit:
+    """Priors with no trend only interpolate."""
+    level = estimate.level
+    scorer = of_equations if priors.trend is None else of_observations
+    return KernelFit(level, priors, plan.keys, partial(scorer, level, plan, estimate.state))
+
+
+def _noise_from_the_misfit(estimate: Estimate, plan: Plan) -> Floats:
+    """Return each table's factor, where only the constants can follow the readings."""
+    level = estimate.level
+    observations = level.model.observations
+    count = sum(len(each.values) for each in observations)
+    spare = max(1 - len(estimate.state.constants) / count, 1 / count)
+    tables = estimate.priors.misfit(level, plan, _MOST_OBSERVED).by_table(estimate.state)
+    misfits = np.sqrt([mean(level.comm, rows.residual**2) / spare for rows in tables])
+    return estimate.priors.noise * np.where([each.is_learnt for each in observations], misfits, 1.0)
 
 
 def calibrated(level: Level, plan: Plan, progress: Progress) -> Estimate:
-    """Solve, and fit the kernels to the problem linearised there, in turns until it settles."""
-    kernels = _first_kernels(level, plan, usual_start(level, plan.guess))
-    estimate = _estimate(level, kernels, plan, None, progress)
-    scorer = None
+    """Solve, and fit the priors to the problem linearised there, in turns until it settles."""
+    start = usual_start(level, plan.guess)
+    trended, centred = with_trends(level, plan, start)
+    if level.model.seeks_fields:
+        priors = trended
+        estimate = _estimate(level, priors, plan, centred, progress, cold=True)
+    else:
+        priors = without_trends(level, plan, start)
+        estimate = _estimate(level, priors, plan, start, progress, cold=True)
+        with phase("likelihood"), timed():
+            if choose_scorer(level, plan, estimate.state) is of_observations:
+                priors = trended
     for stride in _STRIDES:
         last = estimate
         with phase("likelihood"), timed():
-            scorer = scorer or choose_scorer(level, plan, last.state)
-            kernels = fit_kernels(
-                last.kernels,
-                plan.keys,
-                partial(scorer, level, plan, last.state),
-                side=level.cloud.metric.side,
-                pitch=level.cloud.count ** (-1 / level.model.dimension),
-                stride=stride,
-                widen=scorer is not of_observations,
-            )
-        if kernels == last.kernels:
-            break
-        estimate = _estimate(level, kernels, plan, last, progress)
+            priors = _fit_about(last, priors, plan).best(stride)
+        if priors.trend is None:
+            priors = replace(priors, noise=_noise_from_the_misfit(last, plan))
+        estimate = _estimate(level, priors, plan, last.state, progress)
         moved = level.norms(estimate.state - last.state)
-        if (moved < _SETTLED * level.norms(estimate.state)).all():
+        has_same_noise = np.allclose(priors.noise, last.priors.noise, rtol=_SETTLED)
+        if has_same_noise and (moved < _SETTLED * level.norms(estimate.state)).all():
             break
     return estimate
+
+
+def likely_priors(fitted: Estimate, plan: Plan) -> list[Priors]:
+    """Return a few others that the readings allow, or none if the priors only interpolate."""
+    if fitted.priors.trend is None:
+        return []
+    with timed():
+        return _fit_about(fitted, fitted.priors, plan).others()

@@ -21,6 +21,7 @@ from gpmpi.solver.stopping import NO_LONGER_SHRINKING
 
 _NOISE = 2e-3  # Steps below this that stop shrinking are rounding, and small beside the error bars,
 _PATIENCE = 4  # once so many in a row have been no shorter than earlier ones.
+_STUCK = 20  # Steps, of which none was clearly shorter than all before them.
 _FAINTEST = 1e-2  # Of its amplitude: the least that counts as an unknown's size.
 _MORE_STEPS = 4  # Times solver.max_steps, since noisy data leave only linear convergence.
 _MEMORY = 6  # Earlier steps that are mixed in.
@@ -43,11 +44,14 @@ def _largest_change(stride: Stride, amplitudes: Floats) -> float:
 def _limited(system: Discretisation, state: State, change: State, cautious: bool) -> float:
     """Return the share of a change that moves no field by more than its amplitude.
 
-    If ``cautious``, it also takes no constant more than halfway to zero.
+    If ``cautious``, it also takes no constant to less than half, or to more than twice, its value.
     """
+    if system.level.is_linear:
+        return 1.0
     excess = list(system.level.norms(change) / system.method.amplitudes)
     if cautious:
-        excess += list(-2 * change.constants / np.where(state.constants, state.constants, np.inf))
+        shares = change.constants / np.where(state.constants, state.constants, np.inf)
+        excess += list(np.maximum(-2 * shares, shares))
     return 1 / max(1.0, *excess)
 
 
@@ -106,8 +110,14 @@ class _Settled:
         bounds = np.maximum(self.tolerance * _sizes(last, self.amplitudes), self.enough)
         if last.number >= self.fewest_steps and (noisy or (last.change < bounds).all()):
             return last.change
-        if last.number == self.most_steps:
-            raise NewtonFailure(f"its last step of {last.number} was {changes[-1]:.1e}")
+        is_stuck = NO_LONGER_SHRINKING * min(changes[:-_STUCK], default=np.inf) < min(
+            changes[-_STUCK:]
+        )
+        if is_stuck or last.number == self.most_steps:
+            raise NewtonFailure(
+                f"it stopped improving after {last.number} steps, the last of which changed the "
+                f"solution by {changes[-1]:.1e} of its size"
+            )
         return None
 
 
@@ -153,6 +163,7 @@ def most_probable(
         return gauss_newton(system, start, _Anderson(), rule, progress)
     except NewtonFailure as failure:
         raise ConvergenceError(
-            "Gauss-Newton did not converge on the inverse problem. The model may not explain the "
-            "data: check it and the stated noise, or give closer guesses."
+            f"Gauss-Newton did not converge on the inverse problem: {str(failure).rstrip('.')}. "
+            "The model may not explain the data, or they may leave too much open. Check the model "
+            "and the noise, give closer guesses, or give more conditions."
         ) from failure

@@ -52,12 +52,16 @@ class _Table(NamedTuple):
 
 
 class Misfit:
-    """Of all the observations, or of a random sample of about the ``most`` from each table."""
+    """Of all the observations, or of a random sample of about the ``most`` from each table.
+
+    Each table's noise is multiplied by its entry of ``noise``.
+    """
 
     def __init__(
-        self, level: Level, kernels: list[Kernel], reach: int, most: float = np.inf
+        self, level: Level, kernels: list[Kernel], reach: int, noise: Floats, most: float = np.inf
     ) -> None:
         self._level = level
+        self._noise = noise
         self._width = level.comm.allreduce(level.layout.size)
         self._tables = [
             self._table(each, kernels, reach, most) for each in level.model.observations
@@ -90,13 +94,20 @@ class Misfit:
         parts = (weights.data, self._ghosts.localise(weights.indices), weights.indptr)
         return csr_array(parts, (weights.shape[0], len(extended))) @ extended
 
+    def changes(self, readings: Readings, change: State) -> Floats:
+        """Return what a change of the state does to its own ``readings``, to first order."""
+        on_entries = self._read(readings.on_entries, self._ghosts.extend(change.entries))
+        return on_entries + readings.on_constants @ change.constants
+
     def by_table(self, state: State, slack: float = 0.0) -> list[Readings]:
         """Linearise about a state. ``slack`` times a table's RMS misfit is added to its noise."""
         level = self._level
         extended = self._ghosts.extend(state.entries)
         first = len(state.constants)  # The priors come first in the numbering.
         result = []
-        for observed, rows, weights, variances in self._tables:
+        for (observed, rows, weights, variances), factor in zip(
+            self._tables, self._noise, strict=True
+        ):
             values = [*(self._read(each, extended) for each in weights), *state.constants.tolist()]
             given = dict(zip(observed.symbols, values, strict=True))
             with together(level.comm):
@@ -104,7 +115,9 @@ class Misfit:
                 found = level.model.scope.evaluate(observed.formula, at, given).T
             residual = found[0] - observed.values[rows]
             on_jets, on_constants = np.split(found[1:], [len(weights)])
-            variance = observed.noise[rows] ** 2 + slack**2 * mean(level.comm, residual**2)
+            variance = (factor * observed.noise[rows]) ** 2 + slack**2 * mean(
+                level.comm, residual**2
+            )
             for slope, unexplained in zip(on_jets, variances, strict=True):
                 variance = variance + slope**2 * unexplained
             deviation = np.sqrt(variance)

@@ -59,6 +59,17 @@ def _stored_definition(value: Any) -> Any:
     return value if isinstance(value, str | Tabulated) else None
 
 
+def _columns(table: Any) -> Any:
+    """Return the columns of a data frame or a mapping as lists. A number fills its column."""
+    try:
+        names = list(table.keys())
+        arrays = np.broadcast_arrays(*(np.atleast_1d(table[name]) for name in names))
+    except (AttributeError, ValueError):
+        raise ValueError("it must be a data frame, or a dict of arrays of one length") from None
+    columns = (each if each.dtype.kind in "iuf" else each.astype(str) for each in arrays)
+    return {str(name): each.ravel().tolist() for name, each in zip(names, columns, strict=True)}
+
+
 def _points_table(keys: Any) -> Any:
     """Let a bare number stand for the count."""
     return {"count": keys} if np.isscalar(keys) else keys
@@ -257,12 +268,22 @@ class Parameter(Table):
 
 
 class Observations(Table):
-    """An entry of [[observations]]: noisy values ``of`` an expression, in a CSV file's column."""
+    """An entry of [[observations]]: noisy values ``of`` an expression, in one column of a table.
 
-    file: FileName
-    column: str
+    That is a CSV ``file``, or ``data``: a data frame, or arrays by the names of their columns.
+    """
+
+    file: FileName | None = None
+    data: Annotated[dict[str, list[Any]], BeforeValidator(_columns)] | None = None
+    column: str | None = None
     of: str
     noise: Positive | str
+
+    @model_validator(mode="after")
+    def _one_table(self) -> Self:
+        if (self.file is None) == (self.data is None):
+            raise ValueError("it must have either a file or data")
+        return self
 
 
 class Limited(Table):
@@ -326,15 +347,6 @@ class Problem(Tuning):
     outputs: dict[str, Expression] = Field({}, max_length=100)
 
     _folder: Path = PrivateAttr(default_factory=Path)
-
-    @model_validator(mode="after")
-    def _refinable(self) -> Self:
-        if (self.points.tolerance or self.points.max) and self.observations:
-            raise ValueError(
-                "points.tolerance and points.max are for problems without observations. "
-                "Give points.count"
-            )
-        return self
 
     @property
     def folder(self) -> Path:

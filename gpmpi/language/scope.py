@@ -333,6 +333,8 @@ class Scope:
         if jet is None:
             return S.One if symbol == self.coordinates[axis] else S.Zero
         source = self.sources.get(jet.field)
+        if source is not None and axis not in source.axes:
+            return S.Zero
         if source is not None and sum(jet.orders) >= source.order:
             limit = f"more than {source.order} times" if source.order else "as a Python function"
             raise InputError(

@@ -13,6 +13,7 @@ from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
 from gpmpi.inference.calibrate import Scorer, calibrated, choose_scorer, fitted_on, of_equations
 from gpmpi.inference.misfit import before_observing
+from gpmpi.inference.priors import Priors
 from gpmpi.inputs.problem import Kernels
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import geometric, pitch_of, range_of
@@ -99,6 +100,11 @@ class Equations:
             raise InputError(
                 "Kernel Flow has no term for noise, so it cannot score observations. Remove "
                 "learning.loss."
+            )
+        if model.observations and model.evolution:
+            raise InputError(
+                "A fit with [time] finds its own kernels, so there is nothing to learn first. "
+                "Run it."
             )
         self._comm = comm
         self._model = model
@@ -187,7 +193,7 @@ class Equations:
         if self._scorer is None:  # Judged by the default kernel, so that all have the same loss.
             usual = Plan.of(self._comm, self._model, Kernels(family=plan.kernels[0].family))
             self._scorer = choose_scorer(level, usual, estimate.state)
-        return estimate.kernels, self._scorer(level, plan, estimate.state, estimate.kernels)
+        return estimate.kernels, self._scorer(level, plan, estimate.state, estimate.priors)
 
     def _forward_evidence(self, plan: Plan) -> tuple[list[Kernel], Evidence]:
         level = self._level(plan)
@@ -201,7 +207,7 @@ class Equations:
         if settings.steps:
             rule = FixedSteps(settings.steps)
         solved = solve_level(level, None if plan.dense else self._reference, plan, rule, QUIET)
-        evidence = of_equations(level, plan, solved.state, solved.kernels)
+        evidence = of_equations(level, plan, solved.state, Priors(solved.kernels, np.empty(0)))
         if keys.loss == "kernel-flow":
             evidence = replace(evidence, thinned=_thinned_norm(solved, plan, keys.subsamples))
         return solved.kernels, evidence
@@ -220,6 +226,8 @@ class Equations:
 
 def open_paths(model: Model, fitting: bool) -> list[str]:
     """Return the keys of [kernel] that need a search, unless an inverse solve is ``fitting``."""
+    if model.observations and model.evolution:
+        return []
     fitted = set()
     if model.observations:
         fitted = {"amplitude", "lengthscale"} if fitting else {"amplitude"}

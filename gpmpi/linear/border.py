@@ -12,7 +12,7 @@ from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.parallel.collective import Comm, total
 
-_UNDETERMINED = 1e-10  # A combination of constants this much less precise than each is left alone.
+UNDETERMINED = 1e-10  # A combination of constants this much less precise than each is left alone.
 _LEAST_NOISE = 1e-12  # Of a row's variance. It lets a row that reads no value fix a constant.
 
 
@@ -78,7 +78,7 @@ class BorderColumns:
         self._residuals = np.array([response.residual for response in responses])
         self.precision = total(comm, self._residuals @ self._residuals.T)
         scale = np.sqrt(np.maximum(np.diag(self.precision), np.finfo(float).tiny))
-        inverse = np.linalg.pinv(self.precision / scale / scale[:, None], _UNDETERMINED, True)
+        inverse = np.linalg.pinv(self.precision / scale / scale[:, None], UNDETERMINED, True)
         self._scale = scale
         self._inverse = inverse
 

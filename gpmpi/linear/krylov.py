@@ -184,12 +184,12 @@ class NormalEquations(Krylov):
 class Cholesky(NormalEquations):
     name = "CG with a Cholesky factor"
     patience = 20
-    _missed = math.inf  # What one use of the factor leaves of an error, as a share.
+    missed = math.inf  # What one use of the factor leaves of an error, as a share.
     _held: tuple[Any, ...] = ()  # The preconditioner, and two vectors for it.
 
     def use(self, jacobian: Jacobian) -> None:
         super().use(jacobian)
-        self._missed = math.inf
+        self.missed = math.inf
 
     def prepare(self, jacobian: Jacobian, unknowns: Unknowns) -> None:
         self._normal = from_rows(self._comm, normal_rows(jacobian).summed(), jacobian.ghosts.size)
@@ -231,13 +231,13 @@ class Cholesky(NormalEquations):
         missed = rms(self._comm, again - mode) / (rms(self._comm, mode) or 1.0)
         if not missed <= _SOUND:
             raise Stalled(_SINGULAR)
-        self._missed = math.inf if self._options else missed
+        self.missed = math.inf if self._options else missed
 
     def solve(
         self, residual: Floats, accuracy: float, reduction: float, pull: Floats | None
     ) -> tuple[Floats, int]:
         """A fresh factor may be so good that CG would only confirm its answer."""
-        if _UNDERSTATEMENT * self._missed > reduction:
+        if _UNDERSTATEMENT * self.missed > reduction:
             return super().solve(residual, accuracy, reduction, pull)
         return self._applied(self._right(residual, pull)), 1
 

@@ -120,6 +120,10 @@ class LeastSquares:
         assert self._solver is not None
         return self._solver.log_determinant()
 
+    def is_within(self, share: float) -> bool:
+        """Tell whether one use of the present factor leaves at most this share of an error."""
+        return isinstance(self._solver, Cholesky) and self._solver.missed <= share
+
     def all_at_once(self, pulls: Floats) -> Floats | None:
         """Return a rough w for each row of pulls, if the last solve left a factor that is fresh."""
         if self._solver is None or self._stale:

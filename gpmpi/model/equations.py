@@ -198,6 +198,8 @@ def living(problem: Problem, materials: Materials, equations: Equations) -> Flag
         residuals = materials.in_zone([equation.residual for equation in equations], zone)
         read = {jet.field for jet in jets_in(residuals, problem.unknowns)}
         row[:] = [name in read for name in problem.unknowns]
+    if problem.observations:  # A condition or an initial state may be sought.
+        lives |= ~lives.any(axis=0)
     for zone, own in enumerate(lives):
         row = own | ~lives.any(axis=0)
         residuals = materials.in_zone([equation.residual for equation in equations], zone)

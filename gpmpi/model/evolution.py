@@ -68,8 +68,10 @@ class Evolution:
         return substitute([residual], slopes)[0]
 
 
-def _time_orders(equations: Iterable[Equation], unknowns: Sequence[str]) -> tuple[int, ...]:
-    jets = jets_in([equation.residual for equation in equations], unknowns)
+def _time_orders(
+    equations: Iterable[Equation], unknowns: Sequence[str], states: Sequence[str]
+) -> tuple[int, ...]:
+    jets = jets_in([equation.residual for equation in equations], states)
     for jet in jets:
         *in_space, in_time = jet.orders
         if in_time > 2 or (in_time and any(in_space)):
@@ -78,7 +80,9 @@ def _time_orders(equations: Iterable[Equation], unknowns: Sequence[str]) -> tupl
                 f"{jet.field} has a higher or a mixed one. Name the inner derivative as another "
                 "unknown, with an equation that defines it."
             )
-    orders = tuple(max(jet.orders[-1] for jet in jets if jet.field == name) for name in unknowns)
+    orders = tuple(
+        max((jet.orders[-1] for jet in jets if jet.field == name), default=0) for name in unknowns
+    )
     if not any(orders):
         raise InputError(
             "No equation has a time derivative such as diff(u, t). Add one, or remove [time]."
@@ -101,11 +105,12 @@ def _solved(residual: Expr, unknowns: Sequence[str]) -> tuple[Jet, Expr] | None:
 
 def _read_initial(scope: Scope, texts: Sequence[str], allowed: list[Jet]) -> Mapping[Jet, Expr]:
     initial: dict[Jet, Expr] = {}
+    states = [jet.field for jet in allowed]
     for text in texts:
         for residual in scope.equations("time.initial", text):
             with reading("time.initial", text):
                 (residual,) = substitute([residual], {scope.coordinates[-1]: S.Zero})
-                jet, value = _solved(residual, scope.unknowns) or (None, None)
+                jet, value = _solved(residual, list(dict.fromkeys(states))) or (None, None)
                 if jet is None or jet not in allowed or jet in initial:
                     names = ", ".join(map(_named, allowed))
                     raise InputError(
@@ -116,24 +121,29 @@ def _read_initial(scope: Scope, texts: Sequence[str], allowed: list[Jet]) -> Map
 
 
 def read_evolution(
-    scope: Scope, equations: Iterable[Equation], initial: Sequence[str]
+    scope: Scope, equations: Iterable[Equation], initial: Sequence[str], sought: Sequence[str]
 ) -> Evolution:
     """Find the time derivatives in the equations and conditions, and read time.initial.
 
-    Raises InputError if there is no time derivative, or a mixed or third one; and unless
-    ``initial`` gives each column of the state once.
+    The fields that are ``sought`` do not change in time. Raises InputError if there is no time
+    derivative, or a mixed or third one; and unless ``initial`` gives each column of the state once.
     """
     dimension = len(scope.coordinates) - 1
-    orders = _time_orders(equations, scope.unknowns)
+    states = [name for name in scope.unknowns if name not in sought]
+    orders = _time_orders(equations, scope.unknowns, states)
     allowed = [
         _in_time(name, j, dimension)
         for name, order in zip(scope.unknowns, orders, strict=True)
         for j in range(max(order, 1))
+        if name in states
     ]
     evolution = Evolution(scope.unknowns, dimension, orders, _read_initial(scope, initial, allowed))
     for level in evolution.levels:
         jet = evolution.jet(*level)
         if jet not in evolution.initial:
             name = _named(jet)
-            raise InputError(f'time.initial does not give {name}. Add "{name} = ...".')
+            raise InputError(
+                f'time.initial does not give {name}. Add "{name} = ...". To find it from '
+                "observations, set it equal to a further unknown."
+            )
     return evolution

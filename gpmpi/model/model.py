@@ -78,6 +78,7 @@ class Model:
     guess: Mapping[str, Expr]
     exact: Mapping[str, Expr]
     observations: tuple[Observed, ...]
+    sought: tuple[str, ...]  # The unknowns that no equation is left to solve for.
     outputs: Mapping[str, Value]  # In terms of the scope's reductions.
 
     _rules: dict[Kind, Rule] = field(default_factory=dict, init=False)
@@ -140,6 +141,13 @@ class Model:
         """The equations, and the conditions that some part uses."""
         return in_force(self.equations, self.conditions, self.conditions_of)
 
+    @property
+    def expressions(self) -> list[Expr]:
+        """The residuals of ``everything``, any initial values, and what is observed."""
+        initial = self.evolution.initial.values() if self.evolution else ()
+        observed = (each.expression for each in self.observations)
+        return [*(equation.residual for equation in self.everything), *initial, *observed]
+
     @cached_property
     def seeks_fields(self) -> bool:
         """Whether some unknowns are coefficients or sources, which only data can give."""
@@ -151,12 +159,10 @@ class Model:
         """How many posterior samples are drawn."""
         return self.problem.solver.samples or (_USUAL_SAMPLES if self.observations else 0)
 
-    @cached_property
+    @property
     def states(self) -> tuple[bool, ...]:
-        """Which unknowns the equations solve for: those that they differentiate most."""
-        ranked = sorted(self.unknowns, key=lambda name: -self.order(self.equations, [name]))
-        solved_for = ranked[: len(self.equations)]
-        return tuple(name in solved_for for name in self.unknowns)
+        """Which unknowns the equations solve for."""
+        return tuple(name not in self.sought for name in self.unknowns)
 
     @property
     def firm(self) -> list[int]:

@@ -61,20 +61,21 @@ def _check_ends(model: Model, given: dict[str, int]) -> None:
 
 def _check_counts(
     model: Model, equations: Sequence[Equation], given: dict[str, int], edge: Floats
-) -> None:
-    """Check the number of conditions ``given`` on each part, for the classes with a known rule."""
+) -> bool:
+    """Check the number of conditions ``given`` on each part, and tell whether a rule was known."""
     region = model.region
     orders = {name: n for name in model.unknowns if (n := model.order(equations, [name])) >= 0}
     if model.dimension == 1 and len(orders) == 1 and len(given) <= 2 and not region.holes:
         if model.order(model.equations) % 2 or _elliptic(model, equations, model.unknowns[0], edge):
             _check_ends(model, given)
-        return
+            return True
+        return False
     if "t" in region.names:
-        return
+        return False
     if not all(
         order < 2 or _elliptic(model, equations, name, edge) for name, order in orders.items()
     ):
-        return
+        return False
     needed = sum(order // 2 for order in orders.values())
     exactly = min(orders.values()) >= 2  # An unknown of lower order may take a condition or not.
     for part, count in given.items():
@@ -84,6 +85,7 @@ def _check_counts(
                 f"{part}: these elliptic equations need {needed} on every part, and it has "
                 f"{count}. Correct its entry in [boundary]."
             )
+    return max(orders.values()) != 1
 
 
 def _check_names(model: Model, on_part: Floats) -> None:
@@ -142,11 +144,12 @@ def _check_interfaces(model: Model) -> None:
                     )
 
 
-def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
+def check_boundary(model: Model, on_part: Floats, edge: Floats) -> bool:
     """Raise InputError if [boundary] misses a part, names an empty one, or miscounts conditions.
 
     ``on_part`` counts the points of all ranks by zone and part, and ``edge`` holds some points of
-    the closed domain. With observations, any number of conditions will do.
+    the closed domain. With observations, any number of conditions will do. Return whether they are
+    known to be just enough.
     """
     _check_names(model, on_part.sum(axis=0))
     _check_overlaps(model, on_part.sum(axis=0))
@@ -160,17 +163,19 @@ def check_boundary(model: Model, on_part: Floats, edge: Floats) -> None:
             "Give each an entry in [boundary] ([] for none), or add a default."
         )
     if model.observations:
-        return
+        return False
     _check_interfaces(model)
     if model.dimension == 1 or model.lives.all():
         by_zone: list[tuple[int | None, Floats, Floats]] = [(None, on_part.sum(axis=0), edge)]
     else:
         zones = region.zones.of(edge[:, : model.dimension])
         by_zone = [(zone, counts, edge[zones == zone]) for zone, counts in enumerate(on_part)]
+    is_known = True
     for zone, counts, probes in by_zone:
         given = {
             region.parts[part]: len(_in(model, model.conditions[model.conditions_of[part]], zone))
             for part in np.flatnonzero(counts[: region.first_interface])
         }
         if given and (zone is not None or model.lives.all()):
-            _check_counts(model, _in(model, model.equations, zone), given, probes)
+            is_known &= _check_counts(model, _in(model, model.equations, zone), given, probes)
+    return is_known

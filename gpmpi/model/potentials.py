@@ -25,6 +25,7 @@ from gpmpi.model.deltas import PointSource
 from gpmpi.model.equations import Statement
 from gpmpi.model.green import Operator
 from gpmpi.model.materials import Materials
+from gpmpi.model.sought import Trial, TrialConstant
 
 type Potentials = Mapping[str, Expr]  # By unknown.
 type Guesses = dict[Expr, Expr]  # Of the parameters.
@@ -40,9 +41,12 @@ def _core(region: Region) -> float:
 def _at(scope: Scope, materials: Materials, expression: Expr, place: Floats) -> Expr:
     """Return it with numbers for the place, and for the data that do not change in time."""
     (own,) = materials.in_zone([expression], int(materials.region.zones.of(place[None])[0]))
-    data = [
-        j for j in jets_in([own], scope.sources) if len(place) not in scope.sources[j.field].axes
+    fixed = [
+        name
+        for name, source in scope.sources.items()
+        if len(place) not in source.axes and not isinstance(source, Trial)
     ]
+    data = jets_in([own], fixed)
     known = [*scope.coordinates[: len(place)], *(jet.symbol for jet in data)]
     at_the_start = np.pad(place, (0, len(scope.coordinates) - len(place)))[None]
     values = scope.evaluate(Formula(known), at_the_start)[0]
@@ -113,7 +117,8 @@ def _taken_out(
     dimension = len(region.names)
     there = _coefficients(scope, materials, statements[k], source, guesses)
     strength = source.weight * _at(scope, materials, source.strength, source.place)
-    if there is None or jets_in([strength], scope.unknowns):
+    fields = [name for name, own in scope.sources.items() if isinstance(own, Trial) and own.axes]
+    if there is None or jets_in([strength], [*scope.unknowns, *fields]):
         return None
     name = next(iter(there)).field
     operator = Operator.of(there, dimension)
@@ -146,6 +151,9 @@ def with_point_sources(
     The parameters have these ``guesses``. A source whose potential is not known is a Gaussian.
     """
     numbers: Guesses = {Symbol(name): Float(guess) for name, guess in guesses.items()}
+    for name, own in scope.sources.items():
+        if isinstance(own, TrialConstant):
+            numbers[Jet(name, (0,) * len(scope.coordinates)).symbol] = Float(own.value)
     result = list(statements)
     potentials: dict[str, Expr] = {}
     for k, statement in enumerate(statements):

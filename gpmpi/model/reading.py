@@ -14,7 +14,7 @@ from gpmpi.inputs.problem import Problem
 from gpmpi.language.definitions import Definitions, reading
 from gpmpi.language.parser import parse_expression
 from gpmpi.language.scope import Scope
-from gpmpi.language.symbols import Positive
+from gpmpi.language.symbols import Positive, jets_in
 from gpmpi.model.axes import Axis, find_axes
 from gpmpi.model.checks import refuse_unknown_keys
 from gpmpi.model.data import read_density, read_fields, read_selectors
@@ -39,6 +39,7 @@ from gpmpi.model.observations import read_observations
 from gpmpi.model.outputs import read_outputs
 from gpmpi.model.potentials import with_point_sources
 from gpmpi.model.rules import Equation
+from gpmpi.model.sought import sought_fields
 from gpmpi.model.sources import make_source
 
 _RESERVED = ("pi", "and", "or")  # Words that mean something else in an expression.
@@ -191,7 +192,9 @@ def read_model(
     conditions += interface_conditions(problem, scope, interfaces, rows)
 
     everything = in_force(equations, conditions, conditions_of)
-    evolution = read_evolution(scope, everything, problem.time.initial) if problem.time else None
+    sought = sought_fields(equations, unknowns, dimension) if problem.observations else ()
+    time = problem.time
+    evolution = read_evolution(scope, everything, time.initial, sought) if time else None
     observations = read_observations(problem, scope, region, files)
     floating = [] if observations else floating_unknowns(everything, unknowns, dimension)
 
@@ -215,6 +218,10 @@ def read_model(
         guess=guess,
         exact=exact,
         observations=observations,
+        sought=sought,
         outputs=read_outputs(problem, scope, interfaces),
     )
+    for name in sought:
+        if not jets_in(model.expressions, [name]):
+            raise InputError(f"The unknown '{name}' is in no equation. Use it or remove it.")
     return model.with_floating(floating)

@@ -98,7 +98,7 @@ class Rule:
     that do not depend on v, which are named ``data_symbols`` and were found in the entries
     ``origins``. From those, v and the unknown constants, ``residual`` gives F. ``tangent`` gives
     for each equation in turn F, its slopes in v, and its slopes in the constants. The data that the
-    slopes read are the ``coefficients``.
+    slopes read are the ``coefficients``. ``expressions`` has F with its data left in.
     """
 
     def __init__(
@@ -117,6 +117,7 @@ class Rule:
         residuals = [equation.residual for equation in equations]
         self.variables, residuals = fewest_functionals(residuals, values, dimension)
         self.symbols = [variable.symbol for variable in self.variables]
+        self.expressions = residuals
 
         moving = [*self.symbols, *constants]
         residuals, data = separate(residuals, set(moving))

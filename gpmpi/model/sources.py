@@ -14,6 +14,7 @@ from gpmpi.inputs.files import Attachments
 from gpmpi.inputs.problem import Tabulated
 from gpmpi.language.data import Rows, Source
 from gpmpi.model.rows import GridRows, ScatteredRows
+from gpmpi.model.sought import Trial
 
 if TYPE_CHECKING:
     from gpmpi.model.gridded import Interpolation
@@ -77,10 +78,7 @@ class _Interpolant:
     rows: Rows | None = None
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
-        own = tuple(orders[axis] for axis in self.axes)
-        if sum(own) < sum(orders):
-            return np.zeros(len(coordinates))
-        return self.at(coordinates[:, self.axes], own)
+        return self.at(coordinates[:, self.axes], tuple(orders[axis] for axis in self.axes))
 
 
 def _check_cover(file: str, points: Floats, region: Region, axes: list[int]) -> None:
@@ -216,6 +214,8 @@ def make_source(
     if the problem is stepped. Raises InputError for an array of the wrong shape, and for a table
     that is faulty or does not cover the domain and the run.
     """
+    if isinstance(value, Trial):
+        return value
     if isinstance(value, Tabulated):
         return _table(value, region, files, end)
     if isinstance(value, np.ndarray):

@@ -64,7 +64,7 @@ def _curves(axes: Any, model: Model, view: View, shown: Quantity, spread: Floats
     for seen in model.observations:
         if model.dimension == 1 and seen.of.strip() == shown.of:
             x = seen.coordinates[:, 0]
-            axes.errorbar(x, seen.values, 2 * seen.noise, fmt="k.", linewidth=0.6, label=seen.file)
+            axes.errorbar(x, seen.values, 2 * seen.noise, fmt="k.", linewidth=0.6, label=seen.title)
     _, labels = axes.get_legend_handles_labels()
     if any(labels):
         axes.legend(fontsize="small")

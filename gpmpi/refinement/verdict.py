@@ -83,7 +83,7 @@ def outputs_of(climbed: Climb) -> dict[str, Output]:
     if not model.outputs or not coarser:
         return {}
     snapshot = Snapshot(fine.level.cloud, fine.fields)
-    return measured(model, snapshot, coarser, {"parameters": {}}, model.outputs)
+    return measured(model, snapshot, coarser, None, {"parameters": {}}, model.outputs)
 
 
 def outputs_share(outputs: dict[str, Output]) -> float:

@@ -88,3 +88,12 @@ def blend(times: Floats, saved: Floats, pieces: Sequence[Sequence[float]], asked
         knots[rows, : len(chosen)] = chosen
         weights[rows, : len(chosen)] = _lagrange(times[chosen], asked[rows])
     return Blend(knots, weights)
+
+
+def linearly(times: Floats, asked: Floats) -> Blend:
+    """Return what gives each ``asked`` time from the two nearest ``times``, or the only one."""
+    position = np.interp(asked, times, np.arange(len(times)))
+    earlier = position.astype(np.int64)
+    later = np.minimum(earlier + 1, len(times) - 1)
+    share = position - earlier
+    return Blend(np.column_stack([earlier, later]), np.column_stack([1 - share, share]))

@@ -63,7 +63,7 @@ def _is_like(snapshot: Snapshot, last: Snapshot | None) -> bool:
         for each in (snapshot, last)
     ]
     is_plain = snapshot.state is None and last.state is None and snapshot.time is not None
-    return is_plain and forms[0] == forms[1]
+    return is_plain and snapshot.fields[0].samples is None and forms[0] == forms[1]
 
 
 def lay_out(parent: h5py.Group, snapshots: list[Snapshot], names: list[str]) -> None:

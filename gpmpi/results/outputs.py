@@ -27,6 +27,7 @@ from gpmpi.timing import phase
 
 _ROUNDING = 1e-13  # Of a value.
 _MOST_SAMPLES = 30  # Each costs a prediction. They give a deviation to 13 %.
+_SLIGHT = 0.01  # Of each, since they are right only to first order.
 _KEPT = 0.6  # Of the points, to see what interpolating between them costs.
 _THINNED_SHARE = 0.3  # Of the difference from that. Its error is several times as large.
 _REACH = 30  # Points, for predicting a changed copy of a dense solution.
@@ -97,14 +98,14 @@ def _stand_ins(snapshot: Snapshot, estimates: Sequence[float]) -> list[Compariso
 
 
 def _samples(snapshot: Snapshot, summary: Mapping[str, Any]) -> list[Variant]:
-    draws = np.reshape(summary["parameter_samples"], (len(summary["parameters"]), -1))
+    draws = summary["parameter_samples"]
     variants = []
     drawn = [field.samples for field in snapshot.fields if field.samples is not None]
     for k in range(min(_MOST_SAMPLES, drawn[0].shape[2])):
         pairs = zip(snapshot.fields, drawn, strict=True)
-        fields = [_changed(field, samples[..., k]) for field, samples in pairs]
+        fields = [_changed(field, _SLIGHT * samples[..., k]) for field, samples in pairs]
         numbers = {
-            Symbol(name): parameter["value"] + draw[k]
+            Symbol(name): parameter["value"] + _SLIGHT * draw[k]
             for (name, parameter), draw in zip(summary["parameters"].items(), draws, strict=True)
         }
         variants.append(Variant(replace(snapshot, fields=fields), numbers))
@@ -120,18 +121,19 @@ def measured(
     model: Model,
     snapshot: Snapshot,
     comparisons: Sequence[Comparison],
+    sampled: Snapshot | None,
     summary: Mapping[str, Any],
     outputs: Mapping[str, Value],
 ) -> dict[str, Output]:
     """Return the outputs of a snapshot, which may not be finite. Collective.
 
-    The ``summary`` gives the error estimate, and any fitted parameters.
+    Their errors come from a fit's ``sampled`` snapshot, or else from the ``comparisons``. The
+    ``summary`` gives the error estimate, and any fitted parameters.
     """
     numbers = {Symbol(name): each["value"] for name, each in summary["parameters"].items()}
-    is_sampled = bool(model.observations) and snapshot.fields[0].samples is not None
-    is_refined = bool(comparisons) and not is_sampled
-    if is_sampled:
-        others = _samples(snapshot, summary)
+    is_refined = bool(comparisons) and sampled is None
+    if sampled is not None:
+        others = [Variant(sampled, dict(numbers)), *_samples(sampled, summary)]
     else:
         comparisons = comparisons or _stand_ins(snapshot, list(summary["error_estimate"].values()))
         others = [Variant(comparison.snapshot, dict(numbers)) for comparison in comparisons]
@@ -153,10 +155,10 @@ def measured(
         table = np.array([_combined(model, expressions, each) for each in [*variants, *nudged]])
     with np.errstate(invalid="ignore"):
         by_others, by_rules = np.split(np.abs(table[1:] - table[0]), [len(others)])
-    if is_sampled:
-        error = np.sqrt(np.square(by_others).mean(axis=0))
-    else:
-        error = np.max(by_others.T * [comparison.share for comparison in comparisons], axis=1)
+        if sampled is not None:
+            error = np.sqrt(np.square(table[2 : len(variants)] - table[1]).mean(axis=0)) / _SLIGHT
+        else:
+            error = np.max(by_others.T * [comparison.share for comparison in comparisons], axis=1)
     figures = np.stack([table[0], error + by_rules.sum(axis=0)])
     cuts = np.cumsum([len(entries(value)) for value in outputs.values()])[:-1]
     return {

@@ -42,8 +42,7 @@ def quantities(solution: Solution, of: Sequence[str], points: Floats) -> list[Qu
     A vector or a matrix gives one for each of its components.
     """
     values = solution.evaluate(points, of)
-    has_samples = solution.snapshots[-1].fields[0].samples is not None
-    spread = solution.evaluate(points, of, std=True) if has_samples else None
+    spread = solution.evaluate(points, of, std=True) if solution.sampled else None
     found = []
     for k, text in enumerate(title for each in of for title in solution.components(each)):
         found.append(Quantity(text, "value", values[:, k]))

@@ -19,7 +19,7 @@ from gpmpi.language.symbols import Jet, jets_in
 from gpmpi.model.model import Model
 from gpmpi.model.outputs import read_output
 from gpmpi.parallel.collective import Comm, together
-from gpmpi.results.between import Blend, blend
+from gpmpi.results.between import Blend, blend, linearly
 from gpmpi.results.outputs import (
     Output,
     check_outputs,
@@ -60,6 +60,7 @@ class Solution:
         snapshots: One for a steady problem, or else one for each of the saved ``times``.
         comparisons: Coarser solutions, which give its outputs their errors.
         between: Further snapshots of a stepped problem, by which other times are interpolated.
+        draws: Snapshots on fewer points that hold a fit's posterior samples, if the others do not.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Solution:
         summary: dict[str, Any],
         comparisons: Sequence[Comparison] = (),
         between: Sequence[Snapshot] = (),
+        draws: Sequence[Snapshot] = (),
     ) -> None:
         self.comm = comm
         self.model = model
@@ -78,6 +80,12 @@ class Solution:
         self.summary = summary
         self.comparisons = comparisons
         self.between = between
+        self.draws = draws
+
+    @property
+    def sampled(self) -> Sequence[Snapshot]:
+        """The snapshots that have posterior samples, by rising time."""
+        return self.draws or [s for s in self.snapshots[-1:] if s.fields[0].samples is not None]
 
     @property
     def points(self) -> Floats:
@@ -123,6 +131,20 @@ class Solution:
             line += f" in {summary['time_steps']} time steps to t = {summary['time']:g}"
         return line
 
+    def _fit_lines(self) -> list[str]:
+        summary = self.summary
+        lines = [
+            f"  the data narrow {name} {factor:.3g} times"
+            for name, factor in summary.get("narrowing", {}).items()
+        ]
+        figures = (summary.get("noise", []), summary.get("cross_validation", []))
+        for observed, noise, left_out in zip(self.model.observations, *figures, strict=False):
+            lines.append(
+                f"  {observed.title}: noise {noise:.3g}; readings left out are missed by "
+                f"{left_out['rms']:.3g}, and {left_out['covered']:.0%} are within two deviations"
+            )
+        return lines
+
     def __str__(self) -> str:
         lines = [self._headline()]
         for name, estimate in self.summary["error_estimate"].items():
@@ -133,6 +155,7 @@ class Solution:
             lines.append(line)
         for name, found in self.summary["parameters"].items():
             lines.append(f"  {name} = {found['value']:.6g} ± {found['std']:.2g}")
+        lines += self._fit_lines()
         if self.summary.get("imbalance"):
             lines.append(
                 f"  sources and fluxes balance to {max(self.summary['imbalance'].values()):.0e}"
@@ -235,6 +258,12 @@ class Solution:
                     columns |= {title: value, f"error({title})": error}
         return columns
 
+    def measured(self, outputs: Mapping[str, Value]) -> dict[str, Output]:
+        """Return outputs that have been read, at the last saved time. Collective."""
+        sampled = self.sampled[-1] if self.model.observations and self.sampled else None
+        last = self.snapshots[-1]
+        return measured(self.model, last, self.comparisons, sampled, self.summary, outputs)
+
     def output(self, text: str) -> Output:
         """Return one more output, written as in [outputs], with its estimated error. Collective.
 
@@ -251,16 +280,21 @@ class Solution:
             value = read_output(model.scope, model.interfaces, "the output", text, model.outputs)
             model.refuse_jumps()
             check_outputs(model, self._kernels, {text: value})
-        found = measured(model, self.snapshots[-1], self.comparisons, self.summary, {text: value})
+        found = self.measured({text: value})
         if not np.isfinite(found[text]).all():
             raise InputError(f"There is no value, because {not_finite(text)}.")
         return found[text]
 
-    def _jets_in_time(
-        self, jets: list[Jet], coordinates: Floats, zones: Indices, blended: Blend
+    def _blended(
+        self,
+        snapshots: Sequence[Snapshot],
+        blended: Blend,
+        asked: tuple[list[Jet], Floats, Indices],
+        samples: int | None = None,
     ) -> Floats:
-        """Return the jets at each point from the snapshots that it has. Collective."""
-        found = np.zeros((len(coordinates), len(jets)))
+        """Return some jets at some points in their zones, or else their ``samples``. Collective."""
+        jets, coordinates, zones = asked
+        found = np.zeros((len(coordinates), len(jets), *([samples + 1] if samples else [])))
         if not jets:
             return found
         rows, slots = np.nonzero(blended.weights)
@@ -268,20 +302,31 @@ class Solution:
         for k in np.unique(np.concatenate(self.comm.allgather(np.unique(knots)))).tolist():
             own = rows[knots == k]
             places = coordinates[own, : self.model.dimension]
-            there = self._in_time[k].jets(self.model, jets, places, zones=zones[own])
-            found[own] += blended.weights[own, slots[knots == k], None] * there
+            there = snapshots[k].jets(self.model, jets, places, bool(samples), zones[own])
+            found[own] += (blended.weights[own, slots[knots == k]] * there.T).T
+        return found
+
+    def _jets(self, jets: list[Jet], coordinates: Floats, zones: Indices, blended: Blend) -> Floats:
+        """A sought field comes from the draws, whose points always resolve it. Collective."""
+        found = self._blended(self._in_time, blended, (jets, coordinates, zones))
+        sought = [k for k, jet in enumerate(jets) if jet.field in self.model.sought]
+        if sought and self.draws:
+            places = coordinates[:, : self.model.dimension]
+            own = [jets[k] for k in sought]
+            found[:, sought] = self.draws[0].jets(self.model, own, places, zones=zones)
         return found
 
     def _deviations(
-        self, expressions: list[Expr], jets: list[Jet], coordinates: Floats, given: Values
+        self, expressions: list[Expr], asked: tuple[list[Jet], Floats, Indices], given: Values
     ) -> Floats:
         """Return posterior deviations, shape (points, expressions). Collective.
 
         The samples are carried through each expression's linearisation about the values ``given``.
         The variance of interpolating between the points is added, for each jet independently.
         """
-        snapshot = self.snapshots[-1]
-        samples = snapshot.fields[0].samples
+        jets, coordinates, _ = asked
+        sampled = self.sampled
+        samples = sampled[0].fields[0].samples if sampled else None
         if samples is None:
             raise InputError(
                 "This result has no posterior samples. "
@@ -289,10 +334,8 @@ class Solution:
             )
         count = samples.shape[2]
         symbols = [*(jet.symbol for jet in jets), *map(Symbol, self.problem.parameters)]
-        if jets:
-            jet_samples = snapshot.jets(self.model, jets, coordinates, spread=True)
-        else:
-            jet_samples = np.empty((len(coordinates), 0, count + 1))
+        blended = linearly(np.array([each.time or 0.0 for each in sampled]), coordinates[:, -1])
+        jet_samples = self._blended(sampled, blended, asked, count)
         parameter_samples = np.reshape(self.summary.get("parameter_samples", []), (-1, count))
         columns = []
         for expression in expressions:
@@ -326,8 +369,8 @@ class Solution:
                 stepping, t may be any time of the run.
             of: An expression in the problem's language, or a list of them. The default is the
                 unknown, or the list of them if there are several.
-            std: Return posterior standard deviations in place of values. This needs a steady
-                problem that was solved with ``solver.samples``.
+            std: Return posterior standard deviations in place of values. This needs
+                observations, or a steady problem that was solved with ``solver.samples``.
 
         Returns:
             For one expression, shape (points,) and then the axes of a vector or a matrix. For a
@@ -349,14 +392,14 @@ class Solution:
             blended = self._blend(coordinates)
             zones = self.model.zones_for(expressions, coordinates[:, : self.model.dimension])
         jets = jets_by_unknown(self.model, expressions)
-        found = self._jets_in_time(jets, coordinates, zones, blended)
+        found = self._jets(jets, coordinates, zones, blended)
         with together(self.comm):
             given = {jet.symbol: column for jet, column in zip(jets, found.T, strict=True)}
             for name, parameter in self.summary["parameters"].items():
                 given[Symbol(name)] = parameter["value"]
             values = self.model.evaluate(expressions, coordinates, zones, given)
         if std:
-            values = self._deviations(expressions, jets, coordinates, given)
+            values = self._deviations(expressions, (jets, coordinates, zones), given)
         return values.reshape(len(values), *shape(tensors[0])) if isinstance(of, str) else values
 
 

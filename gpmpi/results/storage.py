@@ -105,6 +105,7 @@ def _groups(solution: Solution) -> dict[str, list[Snapshot]]:
     groups = {
         "snapshots": list(solution.snapshots),
         "between": list(solution.between),
+        "draws": list(solution.draws),
         "comparisons": [each.snapshot for each in solution.comparisons],
     }
     return {name: snapshots for name, snapshots in groups.items() if snapshots}
@@ -262,10 +263,10 @@ def read(comm: Comm, path: PathLike) -> Solution:
         shares = [float(group.attrs["share"]) for group in file.get("comparisons", {}).values()]
         if not len(file["snapshots"]):
             raise OSError  # It is reported as damaged.
-    groups = ("snapshots", "between", "comparisons")
-    snapshots, between, coarser = read_snapshots(comm, path, model, groups)
+    groups = ("snapshots", "between", "draws", "comparisons")
+    snapshots, between, draws, coarser = read_snapshots(comm, path, model, groups)
     comparisons = list(map(Comparison, coarser, shares))
-    return Solution(comm, model, snapshots, summary, comparisons, between)
+    return Solution(comm, model, snapshots, summary, comparisons, between, draws)
 
 
 def load(path: PathLike, comm: Comm | None = None) -> Solution:

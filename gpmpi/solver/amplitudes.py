@@ -43,8 +43,11 @@ def _rivalling(response: Floats, sizes: Floats, least: Floats) -> Floats:
     return np.where(np.isfinite(needed), needed, 0.0)
 
 
-def _foreseen(residual: Floats, response: Floats, sizes: Floats) -> Floats:
-    """Return the sizes that would meet the equations, passing from known unknowns to others."""
+def foreseen_sizes(level: Level, start: State, sizes: Floats) -> Floats:
+    """Return the sizes that would meet the equations, passing from known ``sizes`` to others."""
+    if len(sizes) == 1:
+        return sizes
+    residual, response = _terms(level, start)
     alone = (response > 0) & (np.count_nonzero(response, axis=1) == 1)[:, None]
     needed = np.where(alone, residual[:, None] / np.where(alone, response, 1), 0)
     sizes = np.maximum(sizes, needed.max(axis=0))
@@ -60,12 +63,12 @@ def balanced(level: Level, plan: Plan, state: State, solved: bool) -> list[Kerne
     """
     if len(plan.kernels) == 1:
         return plan.kernels
-    residual, response = _terms(level, state)
     sizes = level.variation(state)
     if solved:
+        residual, response = _terms(level, state)
         sizes = np.maximum(sizes, _FAINTEST * _rivalling(response, sizes, np.zeros_like(residual)))
     else:
-        sizes = _foreseen(residual, response, sizes)
+        sizes = foreseen_sizes(level, state, sizes)
     return [
         replace(kernel, amplitude=keys.given("amplitude") or float(size) or 1.0)
         for kernel, keys, size in zip(plan.kernels, plan.keys, sizes, strict=True)

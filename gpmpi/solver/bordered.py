@@ -23,6 +23,7 @@ from gpmpi.timing import phase
 # Of a constant's response, under multigrid. It multiplies that constant's change, which tends to 0.
 _RESPONSE_ACCURACY = 1e-8
 _STEERING_REDUCTION = 1e-4
+_SHARP = 1e-5  # What that may leave of an error, for the slopes of a fit.
 _STALE = 0.03  # The mean change in Z at which the directions of balance rows are made anew.
 
 
@@ -66,6 +67,7 @@ class Bordered:
         self._rows: BorderRows | None = None
         self._columns: BorderColumns | None = None
         self._border_lasts = False
+        self._is_sharp: bool | None = None  # Whether one use of the factor of H is a solve.
         self._directions: Floats | None = None  # The w for each constraint.
         self._steered_with = elimination.basis.data  # That of the directions.
         self._last_responses: dict[int, Floats] = {}  # The w for each constant.
@@ -85,6 +87,7 @@ class Bordered:
             with phase("products"):
                 self._jacobian.refill(elimination.basis.data)
             self._solver.set_matrix(self._jacobian, None)
+            self._is_sharp = None
             self._border_lasts = False
             if _relative_change(self._comm, elimination.basis.data, self._steered_with) > _STALE:
                 self._directions = None
@@ -164,6 +167,20 @@ class Bordered:
         count = 0 if linearisation.held else self.elimination.border.shape[1]
         responses = [self._response_to(j, linearisation, reduction) for j in range(count)]
         self._columns = BorderColumns(self._comm, responses) if responses else None
+
+    def least_moves(self, starts: Floats) -> Floats:
+        """Return the best move of y from each column of ``starts``, with no border. One rank."""
+        rows = self._prior.local_rows
+        basis = self.elimination.basis
+        if self._is_sharp is None:
+            self._free_part(rows @ starts[:, 0], 0.0, REDUCTION)  # That readies the factor.
+            self._is_sharp = self._solver.is_within(_SHARP)
+        moves = starts
+        for _ in range(1 if self._is_sharp else 2):
+            pulls = -(basis.T @ (rows.T @ (rows @ moves))).T
+            free = self._solver.all_at_once(pulls)
+            moves = moves + basis @ (self._pulled(pulls, False) if free is None else free).T
+        return moves
 
     def counted(self) -> list[int]:
         """Return the iterations of each Krylov solve since the last call."""

@@ -157,7 +157,7 @@ class Conservation:
         if self._failed_by < _ALWAYS:
             self._failed_by = 0.0
             return None
-        return self._held(system, plan, state)
+        return self.held(system, plan, state)
 
     def foreseen(self, system: Discretisation, plan: Plan, is_rough: bool) -> Balance | None:
         """Return the rows for stepping, if the solution ``is_rough`` or may become so.
@@ -174,10 +174,11 @@ class Conservation:
         if not (is_rough or level.model.region.interfaces):
             return None
         self._failed_by = _GROSS
-        balance = self._held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.
+        balance = self.held(system, plan, level.state(1.0))  # At 0 a flux may degenerate.
         return balance if balance and (is_rough or balance.islands) else None
 
-    def _held(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
+    def held(self, system: Discretisation, plan: Plan, state: State) -> Balance | None:
+        """Return the rows, unless there are none to hold."""
         balance = self._balance(system, plan, state)
         return balance if balance.held.any() else None
 

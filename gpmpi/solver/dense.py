@@ -4,6 +4,7 @@ Rank 0 holds all the points. The rows of A are the equations, the constraints an
 and only the last have noise. It is the oracle that the sparse method is tested against.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from gpmpi.solver.elimination import Elimination, eliminate
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Linearisation, Step, evidence_of
 from gpmpi.timing import phase
+
+_ROUNDING = 1e-10  # Of a field.
 
 
 class _Rows(NamedTuple):
@@ -51,7 +54,7 @@ def _stacked(level: Level, linearisation: Linearisation, elimination: Eliminatio
         on_entries = coo_array(entries, (len(point), size))
         parts.append(_exact(on_entries, tangent.on_constants[used], tangent.residual[used]))
     pins = csr_array(eye_array(size))[level.pinned]
-    nothing = np.zeros((pins.shape[0], len(level.model.constants)))
+    nothing = np.zeros((pins.shape[0], len(linearisation.state.constants)))
     parts.append(_exact(pins, nothing, np.zeros(pins.shape[0])))
     if linearisation.constraints is not None:
         parts.append(_exact(*linearisation.constraints[:-1]))
@@ -110,7 +113,7 @@ class DenseMethod:
 
     def _answer(self, target: Floats) -> tuple[State, Response]:
         response = self._response(target)
-        change = np.zeros(len(self._level.model.constants))
+        change = np.zeros(self._rows.on_constants.shape[1])
         if self._constants is not None:
             response, change = self._constants.freed(response)
         entries = np.empty(len(response.move))
@@ -160,32 +163,56 @@ class DenseMethod:
         objective = self.objective(linearisation, step)
         return evidence_of(comm, linearisation.readings, step, objective, log_determinant)
 
+    def _gram_roots(self) -> list[Floats]:
+        self._roots = self._roots or [self._cholesky(gram.copy()) for _, gram in self._grams]
+        return self._roots
+
     def _draw(self, seed: int) -> State:
         """Draw from the prior, and take away what the rows would infer from that draw."""
         random = np.random.default_rng(seed)
-        self._roots = self._roots or [self._cholesky(gram.copy()) for _, gram in self._grams]
         entries = np.empty(self._level.layout.size)
-        for (own, _), root in zip(self._grams, self._roots, strict=True):
+        for (own, _), root in zip(self._grams, self._gram_roots(), strict=True):
             entries[own] = root @ random.normal(size=len(own))
         noise = self._rows.noisy * random.normal(size=len(self._rows.noisy))
         inferred, _ = self._answer(self._rows.on_entries @ entries + noise)
         return State(inferred.layout, entries - inferred.entries, -inferred.constants)
 
-    def draw(self, seed: int) -> State:
-        drawn = self._level.state()
+    def _from_rank_0(self, compute: Callable[[], State]) -> State:
+        found = self._level.state()
         with together(self._level.comm):
             if self._level.comm.rank == 0:
-                drawn = self._draw(seed)
-        return self._shared(drawn)
+                found = compute()
+        return self._shared(found)
+
+    def draw(self, seed: int) -> State:
+        return self._from_rank_0(lambda: self._draw(seed))
+
+    def response(self, loads: Floats) -> State:
+        def answer() -> State:
+            exact = np.zeros(len(self._rows.noisy) - len(loads))
+            return self._answer(-np.append(exact, loads))[0]
+
+        return self._from_rank_0(answer)
+
+    def _weights_for(self, state: State) -> Floats:
+        """Return Θ⁻¹ z. That of the last step lacks any trend that was added to its answer."""
+        weights = self._weights.copy()
+        for k, (own, gram) in enumerate(self._grams):
+            left = state.entries[own] - gram @ weights[own]
+            if np.linalg.norm(left) > _ROUNDING * np.linalg.norm(state.entries[own]):
+                weights[own] += scipy.linalg.cho_solve((self._gram_roots()[k], True), left)
+        return weights
 
     def fields(self, state: State) -> list[Field]:
+        with together(self._level.comm):
+            weights = self._weights_for(state)
         layout = self._level.layout
         return [
             Field(
                 kernel,
                 layout.functionals[k],
                 layout.table(state.entries, k),
-                weights=layout.table(self._weights, k),
+                weights=layout.table(weights, k),
             )
             for k, kernel in enumerate(self._kernels)
         ]

@@ -38,17 +38,19 @@ _PROBES = 600  # Where the type of the equations is tested.
 _PROBE_GRID = 16  # They are rounded to so many cells a side, which puts some on the boundary.
 
 
-def _check_conditions(model: Model, on_part: Floats) -> None:
+def check_conditions(model: Model, on_part: Floats) -> bool:
+    """Do as ``check_boundary`` does, and refuse normals that the domain lacks. Not collective."""
     region = model.region
     fractions = np.round(_PROBE_GRID * kronecker(np.arange(_PROBES), model.dimension)) / _PROBE_GRID
     probes = region.low + fractions * (region.high - region.low)
-    check_boundary(model, on_part, model.at_time(probes[region.contains(probes)]))
+    is_known = check_boundary(model, on_part, model.at_time(probes[region.contains(probes)]))
     symbols = symbols_in(equation.residual for equation in model.everything)
     if any(symbol.name.startswith("normal:") for symbol in symbols) and not region.has_normals:
         raise InputError(
             f"dn() needs normals, and {model.problem.domain.file} has none. Add the columns nx, ny "
             "(and nz)."
         )
+    return is_known
 
 
 def first_points(model: Model) -> Points:
@@ -74,7 +76,8 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
         model = read_model(problem)
         model.refuse_jumps()
     plan = Plan.of(comm, model)
-    plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
+    if plan.dense or not model.observations:  # A fit checks once it has chosen its way.
+        plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
     samples = sample(comm, model.region, first_points(model), model.density, model.selectors)
     on_part = count_by_part(comm, model, samples)
     if comm.allreduce(int((samples.parts[:, 0] < 0).sum())) == 0:
@@ -82,7 +85,7 @@ def prepare(comm: Comm, problem: Problem) -> tuple[Model, Plan, Samples]:
             "No point falls inside the domain, which is too thin for so few. Raise points.count."
         )
     with together(comm):
-        _check_conditions(model, on_part)
+        check_conditions(model, on_part)
     return with_cancellations(comm, model, samples), plan, samples
 
 

@@ -129,7 +129,7 @@ def eliminate(
     still serve. Raises BadStart if an equation that does not hold has no term left.
     """
     size = level.layout.size
-    constants = len(level.model.constants)
+    constants = tangents[0].on_constants.shape[2]
     preference = np.ones(size) if last is None else np.where(last.fixed, _LOYALTY, 1.0)
     free = sizes > 0
     free[level.pinned] = False

@@ -27,7 +27,7 @@ from gpmpi.solver.floating import check_compatible, zero_mean
 from gpmpi.solver.globalisers import line_search, whole_steps
 from gpmpi.solver.grading import level_counts
 from gpmpi.solver.level import Level
-from gpmpi.solver.method import Method
+from gpmpi.solver.method import PlainMethod
 from gpmpi.solver.newton import Discretisation, Outcome, gauss_newton
 from gpmpi.solver.plan import Plan
 from gpmpi.solver.solved import Refined, Solved
@@ -46,7 +46,7 @@ UNSETTLED = 0.25  # A solution that differs from that one by more than this is r
 _CLOSE_MARGIN = 3.0  # The error over that difference, if it falls no slower than the spacing².
 
 
-def make_method(level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> Method:
+def make_method(level: Level, kernels: list[Kernel], plan: Plan, progress: Progress) -> PlainMethod:
     """Return the method that the plan asks for. Only the sparse one starts PETSc."""
     if plan.dense:
         from gpmpi.solver.dense import DenseMethod

@@ -248,6 +248,10 @@ class Level:
                 groups.append(Group(group.rule, group.points, group.normals, data))
         return replace(self, groups=groups)
 
+    def with_present_data(self) -> "Level":
+        """Return a steady level with its data read again, after a fit has changed them."""
+        return self.at_stage(0.0, 1.0, np.empty((len(self.cloud), 0)))
+
     def sizes(self, length: Floats | float, amplitudes: Floats) -> Floats:
         """Return the size of each entry of z, for fields that vary over ``length``."""
         unit = self.cloud.metric.unit

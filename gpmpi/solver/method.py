@@ -10,6 +10,7 @@ from gpmpi.arrays import Floats, Ints
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field
+from gpmpi.linear.border import UNDETERMINED
 from gpmpi.parallel.collective import Comm, anywhere, total
 from gpmpi.solver.elimination import Elimination
 from gpmpi.solver.level import Tangent
@@ -83,7 +84,10 @@ class Method(Protocol):
     """A way to solve linearisations on one level: sparse or dense. All is collective."""
 
     amplitudes: Floats
-    nonzeros: int  # Of the factor, on this rank.
+
+    @property
+    def nonzeros(self) -> int:
+        """Those of the factor, on this rank."""
 
     def step(self, linearisation: Linearisation, accuracy: float = 0.0) -> Step:
         """Solve it, to an RMS ``accuracy`` in amplitudes."""
@@ -91,14 +95,14 @@ class Method(Protocol):
     def refresh(self) -> None:
         """Let the next step leave out nothing, whatever that costs."""
 
-    def objective(self, linearisation: Linearisation, step: Step) -> float:
-        """Return what the last step minimised, at its minimum."""
-
     def evidence(self, linearisation: Linearisation) -> Evidence:
         """Solve it, and return the terms of -2 log p(data) for its equations and readings."""
 
     def draw(self, seed: int) -> State:
         """Return a draw from the last step's Gaussian posterior, less its mean."""
+
+    def response(self, loads: Floats) -> State:
+        """Return how the last step would differ, with these added to its readings' residuals."""
 
     def fields(self, state: State) -> list[Field]:
         """Return what predicts each unknown between the points."""
@@ -110,6 +114,13 @@ class Method(Protocol):
         """Free the factor and the solvers."""
 
 
+class PlainMethod(Method, Protocol):
+    """One whose prior is the kernels' alone."""
+
+    def objective(self, linearisation: Linearisation, step: Step) -> float:
+        """Return what the last step minimised, at its minimum."""
+
+
 def evidence_of(
     comm: Comm, readings: Readings | None, step: Step, objective: float, log_determinant: float
 ) -> Evidence:
@@ -117,6 +128,8 @@ def evidence_of(
     deviations = np.empty(0) if readings is None else readings.deviation
     own = [2 * np.log(deviations).sum(), step.elimination.fixed.sum() + len(deviations)]
     units, count = total(comm, np.array(own))
-    constants = np.log(np.maximum(np.diag(step.precision), np.finfo(float).tiny)).sum()
+    diagonal = np.maximum(np.diag(step.precision), np.finfo(float).tiny)
+    strengths = np.linalg.eigvalsh(step.precision / np.sqrt(diagonal) / np.sqrt(diagonal)[:, None])
+    constants = np.log(diagonal).sum() + np.log(strengths.clip(UNDETERMINED)).sum()
     volume = float(log_determinant + units + constants)
     return Evidence(objective, volume, int(count) - len(step.precision))

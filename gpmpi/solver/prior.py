@@ -55,6 +55,11 @@ class Prior:
         self._product = Product(self.rows.mat)
         self._stacked: csr_array | None = None
 
+    @cached_property
+    def local_rows(self) -> csr_array:
+        """This rank's rows of Uᵀ, with global columns."""
+        return local_rows(self.rows.mat)[: self._size]
+
     def has_beneath(self, readings: csr_array | None) -> bool:
         """Tell whether these are the rows beneath Uᵀ."""
         old = self._stacked

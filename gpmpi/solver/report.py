@@ -13,7 +13,7 @@ from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, largest, together
 from gpmpi.parallel.resources import peak_memory_mb
 from gpmpi.progress import Progress
-from gpmpi.results.outputs import Output, measured, not_finite
+from gpmpi.results.outputs import Output, not_finite
 from gpmpi.results.snapshot import Snapshot
 from gpmpi.results.solution import Solution
 from gpmpi.solver.plan import kernel_keys
@@ -141,8 +141,7 @@ def with_outputs(
     model = solution.model
     if not model.outputs:
         return solution
-    last = solution.snapshots[-1]
-    found = known or measured(model, last, solution.comparisons, solution.summary, model.outputs)
+    found = known or solution.measured(model.outputs)
     outputs = solution.summary["outputs"] = {}
     for name, output in found.items():
         outputs[name] = output._asdict()

@@ -117,8 +117,8 @@ class SparseMethod:
     def _needs_stencils(self, linearisation: Linearisation) -> bool:
         """Tell whether anything reads the derivatives that are not measured."""
         level = self._level
-        checked = level.model.floating or level.model.evolution  # For whether a solution exists.
-        is_read = bool(checked or not level.is_linear)
+        is_checked = bool(level.model.floating)  # For whether a solution exists.
+        is_read = is_checked or self._plan.study.repeats or not level.is_linear
         if linearisation.constraints is not None and not is_read:
             values = level.layout.value_index[level.layout.support]
             reads = np.delete(linearisation.constraints.on_entries, values, axis=1)
@@ -195,6 +195,23 @@ class SparseMethod:
         """Keep its slopes for ``chord``."""
         self._made_ready(linearisation)
 
+    def _settled(self, residuals: Floats) -> Floats:
+        assert self._bordered is not None and self._last is not None
+        if self._settling is None:
+            self._settling = settling(self._level, self._last.tangents, self._bordered.elimination)
+        return self._settling @ residuals
+
+    def responses(self, residuals: Floats) -> Floats:
+        """Return the least change of the values that cancels each column of ``residuals``.
+
+        They are as for ``chord``, and the result has the shape (points, fields, columns). It holds
+        no constraints and moves no constants. On one rank only.
+        """
+        assert self._bordered is not None
+        layout = self._level.layout
+        moves = self._bordered.least_moves(self._settled(residuals))
+        return moves[layout.value_index] * layout.support[..., None]
+
     def chord(
         self, state: State, residuals: Floats, gaps: Floats | float, reduction: float, least: bool
     ) -> tuple[State, list[int]]:
@@ -205,10 +222,8 @@ class SparseMethod:
         ``least`` that meets them. Return that state, and each Krylov solve's iterations.
         """
         prior, bordered = self._prior, self._bordered
-        assert prior is not None and bordered is not None and self._last is not None
-        if self._settling is None:
-            self._settling = settling(self._level, self._last.tangents, bordered.elimination)
-        start = self._settling @ residuals
+        assert prior is not None and bordered is not None
+        start = self._settled(residuals)
         measurements = prior.measurement.of(state.entries)
         load = Response(start, prior @ (start if least else measurements + start))
         move, constants = bordered.solve(load, gaps, 0.0, reduction)
@@ -240,15 +255,23 @@ class SparseMethod:
         objective = self.objective(linearisation, step)
         return evidence_of(comm, linearisation.readings, step, objective, log_determinant)
 
+    def _answer(self, residual: Floats, reduction: float) -> State:
+        assert self._prior is not None and self._bordered is not None
+        layout = self._level.layout
+        load = Response(np.zeros(layout.size), residual)
+        move, constants = self._bordered.solve(load, 0.0, 0.0, reduction)
+        return State(layout, self._prior.measurement.unfolded(move, self._derivatives), constants)
+
     def draw(self, seed: int) -> State:
-        assert self._prior is not None and self._bordered is not None and self._last is not None
+        assert self._last is not None
         layout = self._level.layout
         identity = layout.start + np.arange(layout.size)
         if self._last.readings is not None:
             identity = np.append(identity, -1 - self._last.readings.identity)
-        noise = Response(np.zeros(layout.size), ndtri(uniform(identity, seed)))
-        move, constants = self._bordered.solve(noise, 0.0, 0.0, _DRAW_REDUCTION)
-        return State(layout, self._prior.measurement.unfolded(move, self._derivatives), constants)
+        return self._answer(ndtri(uniform(identity, seed)), _DRAW_REDUCTION)
+
+    def response(self, loads: Floats) -> State:
+        return self._answer(np.append(np.zeros(self._level.layout.size), loads), REDUCTION)
 
     def fields(self, state: State) -> list[Field]:
         """They keep what is measured exactly. The rest would add nothing to the values."""

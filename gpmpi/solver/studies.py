@@ -26,7 +26,7 @@ class Study:
     dense_length: float = 0.7  # With a longer one, Θ is singular in float64.
     dense_nugget: float = 1e-13
     multigrid: bool = True
-    repeats: bool = False  # Whether each linearisation serves many solves.
+    repeats: bool = False  # Whether each linearisation serves many solves, with other data.
     reuse: int = 1  # Multigrid takes over at so many times the usual number of points.
 
 

@@ -61,7 +61,7 @@ def reads_of(scope: Scope, order: list[Expr]) -> dict[Expr, Reads]:
             )
         elif jet and jet.field in scope.sources:
             axes = scope.sources[jet.field].axes
-            reads[node] = Reads(time=len(space) in axes, place=min(axes) < len(space))
+            reads[node] = Reads(time=len(space) in axes, place=any(a < len(space) for a in axes))
         elif node in space or (node.is_Symbol and node.name.startswith(("normal:", "region:"))):
             reads[node] = Reads(place=True)
         else:

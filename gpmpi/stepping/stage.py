@@ -205,6 +205,14 @@ class Stages:
             self._begin(time, rate, pasts + change)
             return self._iterated(state, least=True)
 
+    def responses(self, state: State, residuals: Floats) -> Floats:
+        """Do as ``SparseMethod.responses`` does, with the slopes at the last stage's ``state``."""
+        is_same = abs(1 - self._stage[1] / self._rate) <= _SAME_RATE
+        if not (is_same and self.residuals.has_steady_slopes):
+            self.method.refresh()
+            self._renew(state)
+        return self.method.responses(residuals)
+
     def _begin(self, time: float, rate: float, pasts: Floats) -> None:
         self._stage = (time, rate, pasts)
         self.residuals.begin_stage(time, rate, pasts)

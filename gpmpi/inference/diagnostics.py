@@ -1,0 +1,111 @@
+"""How well a fit explains the readings, and what they determined. Not collective."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from gpmpi.arrays import Floats
+from gpmpi.errors import ConvergenceError
+from gpmpi.model.observations import Observed
+from gpmpi.progress import Progress
+
+UNEXPLAINED = 3.0  # RMS misfit, in standard deviations of the stated noise.
+_SUSPECT = 4.0  # An excess of that misfit over 1, in its own standard errors.
+_ALONE = 1e-9  # Less than 1: the leverage of a reading that no other says anything of.
+_SINGULAR = 1e-8  # An eigenvalue of the constants' precision, scaled to a unit diagonal.
+_INVOLVED = 0.1  # A constant's part in the eigenvector of such a one.
+_HARDLY = 2.0  # The factor by which the data must narrow a field, to have said something of it.
+
+
+class TableFit(NamedTuple):
+    """For each reading: what the fit ``misses`` it by, and the standard ``deviation`` it is given.
+
+    Some ``rows`` have ``leverages``. The stated or first noise was multiplied by a ``factor``.
+    """
+
+    misses: Floats
+    deviations: Floats
+    factor: float
+    rows: Any
+    leverages: Floats
+
+    def cross_validation(self) -> dict[str, float]:
+        """Leave each reading out in turn, which to first order needs no further solve."""
+        kept = np.maximum(1 - self.leverages, _ALONE)
+        misses = self.misses[self.rows] / kept
+        is_covered = np.abs(misses) <= 2 * self.deviations[self.rows] / np.sqrt(kept)
+        return {"rms": math.sqrt(np.mean(misses**2)), "covered": float(is_covered.mean())}
+
+
+def _misfit(observed: Observed, fit: TableFit, noise: float, progress: Progress) -> float:
+    ratio = math.sqrt(np.mean(fit.misses**2)) / noise
+    if observed.is_learnt:
+        return ratio
+    progress.say(f"The misfit to {observed.title} is {ratio:.2g} times its stated noise")
+    if ratio > UNEXPLAINED:
+        raise ConvergenceError(
+            f"The model cannot explain {observed.title}: the best fit misses by {ratio:.3g} times "
+            "the stated noise, so its error bars would mean nothing. Check the model, the guesses "
+            'and the noise, which may be "learn"; or add points.'
+        )
+    if ratio > 1 + _SUSPECT / math.sqrt(2 * len(observed.values)):
+        progress.note(
+            f"{observed.title} is fitted worse than its noise allows, so the model or the noise "
+            "may be wrong"
+        )
+    return ratio
+
+
+def of_the_tables(
+    observations: Sequence[Observed], fits: Sequence[TableFit], progress: Progress
+) -> dict[str, Any]:
+    """Return their part of the summary. Raises ConvergenceError if a fit is far off."""
+    pairs = list(zip(observations, fits, strict=True))
+    noise = [each.typical_noise * (fit.factor if each.is_learnt else 1.0) for each, fit in pairs]
+    return {
+        "noise": noise,
+        "misfit": [_misfit(*pair, own, progress) for pair, own in zip(pairs, noise, strict=True)],
+        "cross_validation": [fit.cross_validation() for fit in fits],
+    }
+
+
+def refuse_constants(names: Sequence[str]) -> NoReturn:
+    raise ConvergenceError(
+        f"The data cannot determine {', '.join(names)}: it is not identifiable, since other values "
+        "fit as well. Give a prior_std, fix one in [define], or observe something else."
+    )
+
+
+def covariance_from(names: Sequence[str], precision: Floats) -> Floats:
+    """Return that of some constants. Raises ConvergenceError if their precision is singular."""
+    scale = np.sqrt(np.maximum(np.diag(precision), np.finfo(float).tiny))
+    strengths, directions = np.linalg.eigh(precision / scale / scale[:, None])
+    if names and strengths[0] < _SINGULAR:
+        refuse_constants([names[j] for j in np.flatnonzero(np.abs(directions[:, 0]) > _INVOLVED).tolist()])
+    return (directions / strengths) @ directions.T / scale / scale[:, None]
+
+
+def of_the_constants(
+    names: Sequence[str], values: Floats, covariance: Floats, samples: Floats
+) -> dict[str, Any]:
+    """Return their part of the summary. ``samples`` has a row for each, less its value."""
+    spread = np.sqrt(np.diag(covariance))
+    found = zip(names, values.tolist(), spread.tolist(), strict=True)
+    return {
+        "parameters": {name: {"value": value, "std": std} for name, value, std in found},
+        "correlation": (covariance / spread / spread[:, None]).tolist(),
+        "parameter_samples": samples.tolist(),
+    }
+
+
+def of_the_fields(narrowing: dict[str, float], progress: Progress) -> dict[str, Any]:
+    """Return their part of the summary, given each prior deviation over the posterior one."""
+    for name, factor in narrowing.items():
+        if factor < _HARDLY:
+            progress.note(
+                f"the data say next to nothing of {name}, or of its mean, so its error bars are "
+                "those of a wide prior. Observe it somewhere, or observe a flux"
+            )
+    return {"narrowing": narrowing}

@@ -1,0 +1,137 @@
+"""All that a fit seeks, as one vector, and the forward problem that it sets. Not collective."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sympy import S
+
+from gpmpi.arrays import Floats
+from gpmpi.geometry.sequences import kronecker
+from gpmpi.inference.cosines import Cosines, TrialField
+from gpmpi.inputs.problem import Problem
+from gpmpi.model.model import Model
+from gpmpi.model.sought import TrialConstant, coupled_to
+from gpmpi.solver.plan import Plan
+
+_PROBES = 500  # Of the domain's box, at which a field is sized.
+_FIRST_MODES = {1: 24, 2: 100, 3: 120}  # By dimension.
+
+# For a field's name, a derivative's orders and some places, it gives that derivative of each of
+# some changes of the field: shape (places, changes).
+type Changes = Callable[[str, tuple[int, ...], Floats], Floats]
+
+
+def _kernel_table(model: Model, plan: Plan, states: list[str]) -> dict[str, Any]:
+    """Return the keys that the user gave for the fields that the equations solve for."""
+    keys = dict(zip(model.unknowns, plan.keys, strict=True))
+    given = {name: keys[name].model_dump(exclude_none=True) for name in states}
+    return {
+        name: {key: value for key, value in table.items() if "learn" not in str(value)}
+        for name, table in given.items()
+    }
+
+
+class Sought:
+    """The ``constants``, and then so many ``modes`` of each of the ``fields``.
+
+    ``vector`` holds them all. Setting it changes the data of the ``forward`` problem.
+    """
+
+    def __init__(self, model: Model, plan: Plan) -> None:
+        self.model = model
+        problem = model.problem
+        earlier = {} if plan.guess is None else plan.guess.summary["parameters"]
+        self.constants = {
+            name: TrialConstant(earlier[name]["value"] if name in earlier else keys.guess)
+            for name, keys in problem.parameters.items()
+        }
+        self.cosines = Cosines(model.region) if model.sought else None
+        self.fields = {
+            name: TrialField(model, self.cosines, model.guess.get(name, S.Zero))
+            for name in model.sought
+            if self.cosines is not None
+        }
+        self.modes = 0
+        self.resize(_FIRST_MODES[min(model.dimension, 3)] if self.fields else 0)
+        self.forward = self._forward(plan)
+        names = {*model.unknowns, *problem.parameters}
+        self._couplings = {
+            name: coupled_to(name, model.expressions) & names
+            for name in (*self.constants, *self.fields)
+        }
+        region = model.region
+        probes = region.low + kronecker(np.arange(_PROBES), model.dimension) * (
+            region.high - region.low
+        )
+        is_inside = region.contains(probes)
+        self.probes = probes[is_inside] if is_inside.any() else probes
+
+    def _forward(self, plan: Plan) -> Problem:
+        problem = self.model.problem
+        states = [name for name in problem.unknowns if name not in self.fields]
+        keys = problem.as_keys()
+        keys.update(unknowns=states, parameters={}, observations=[])
+        keys["define"] |= self.constants | self.fields
+        keys["kernel"] = _kernel_table(self.model, plan, states)
+        keys["solver"].pop("samples", None)
+        keys["guess"] = {name: text for name, text in problem.guess.items() if name in states}
+        keys["exact"] = {}
+        return Problem(**keys).within(problem.folder)
+
+    def resize(self, modes: int) -> None:
+        """Give each field more modes, which start at zero."""
+        self.modes = modes
+        for field in self.fields.values():
+            field.coefficients = np.pad(field.coefficients, (0, modes - len(field.coefficients)))
+
+    @property
+    def size(self) -> int:
+        return len(self.constants) + self.modes * len(self.fields)
+
+    def block(self, name: str) -> slice:
+        """Return where a field's coefficients are in the vector."""
+        first = len(self.constants) + self.modes * list(self.fields).index(name)
+        return slice(first, first + self.modes)
+
+    @property
+    def vector(self) -> Floats:
+        values = [constant.value for constant in self.constants.values()]
+        return np.concatenate([values, *(field.coefficients for field in self.fields.values())])
+
+    @vector.setter
+    def vector(self, vector: Floats) -> None:
+        for constant, value in zip(self.constants.values(), vector.tolist(), strict=False):
+            constant.value = value
+        for name, field in self.fields.items():
+            field.coefficients = vector[self.block(name)].copy()
+
+    def is_additive(self, name: str) -> bool:
+        """Tell whether it is a source, or a boundary or initial value, and not a coefficient."""
+        return not self._couplings[name]
+
+    def is_nonlinear(self, name: str) -> bool:
+        return name in self._couplings[name]
+
+    def values(self, name: str, places: Floats) -> Floats:
+        return self.fields[name](places, self.model.value(name).orders)
+
+    def unit_changes(self, name: str, modes: slice) -> Changes:
+        """Return one change for each of these modes of one field."""
+        cosines = self.fields[name].cosines
+
+        def changes(field: str, orders: tuple[int, ...], places: Floats) -> Floats:
+            if field != name:
+                return np.zeros((len(places), modes.stop - modes.start))
+            return cosines.modes(places, orders, modes)
+
+        return changes
+
+    def changes(self, vectors: Floats) -> Changes:
+        """Return the fields' part of changes of the vector, which are the columns given."""
+
+        def changes(field: str, orders: tuple[int, ...], places: Floats) -> Floats:
+            modes = self.fields[field].cosines.modes(places, orders, slice(self.modes))
+            return modes @ vectors[self.block(field)]
+
+        return changes

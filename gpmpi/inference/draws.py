@@ -21,6 +21,7 @@ from gpmpi.spatial.cloud import Cloud
 
 _MOST_BYTES = 60e6  # Of the samples at all times.
 _FOR_A_HISTORY = 20  # Samples. They give the deviation of an output to 16 %.
+_STEEP = 1.5  # Times the mean: a squared slope that a quarter of the prior's own exceed.
 _SLIGHT = 1e-3  # Of a sample, within which an output is linear.
 
 
@@ -79,13 +80,31 @@ class Draws:
             mean = np.average(variances[lives], weights=last.level.volumes[lives])
             self.spreads[name] = math.sqrt(mean)
 
+    def _steepness(self, name: str, places: Floats) -> Floats:
+        """Return by how much the fitted field's squared slope is too steep, over its mean.
+
+        The prior is as rough everywhere. What the readings blur into a steep slope may be a jump.
+        """
+        field = self._sought.fields[name]
+        region = self._sought.model.region
+
+        def squares(at: Floats) -> Floats:
+            axes = np.eye(len(region.names), dtype=int).tolist()
+            slopes = [field.cosines.summed(at, tuple(own), field.coefficients) for own in axes]
+            return np.square(region.unit) @ np.square(slopes)
+
+        usual = squares(self._sought.probes).mean() or 1.0
+        return np.maximum(squares(places) / usual - _STEEP, 0.0)
+
     def _of_a_sought_field(self, name: str, places: Floats) -> tuple[Floats, Floats]:
         sought = self._sought
         changes = sought.changes(self._samples.changes)
         samples = changes(name, sought.model.value(name).orders, places)
         identity = hashed(places + 0.0)[:, None] + np.arange(samples.shape[1])
         stream = sought.model.unknowns.index(name)
-        samples += math.sqrt(self._samples.tails[name]) * ndtri(uniform(identity, stream))
+        variances = np.square(samples - samples.mean(axis=0)).mean(axis=1) + self._samples.tails[name]
+        unresolved = self._samples.tails[name] + variances * self._steepness(name, places)
+        samples += np.sqrt(unresolved)[:, None] * ndtri(uniform(identity, stream))
         return sought.values(name, places), samples
 
     def _fields(self, knot: Knot, rows: slice) -> list[Field]:

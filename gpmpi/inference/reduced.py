@@ -39,7 +39,7 @@ _TOLERANCE = {1: 1e-5, 2: 3e-4, 3: 1e-3}  # Of a stepped surrogate.
 _FOR_A_MODE = 5  # Points, so that the shortest wave has five or more.
 _MOST_SLOPES = 1e8  # Readings times modes.
 _FINEST = 0.3  # Of the modes: those that show whether more are needed,
-_INFORMED = 0.1  # if the readings take away this share of their variance.
+_INFORMED = 0.3  # if the readings take away this share of their variance.
 _ROUGHLY = 1.0  # What may remain of a search, before its surrogate is made anew.
 _FAR = 3.0  # The factor in a constant after which a stepped surrogate is made anew,
 _MOVED = 0.5  # and likewise the change of the readings, as a share of their spread.
@@ -147,12 +147,15 @@ class ReducedFit:
 
     def _needs_more_modes(self) -> bool:
         sought = self._sought
-        finest = int(_FINEST * sought.modes)
-        return any(
-            self._search.posterior.informed[sought.block(name)][-finest:].mean()
-            > _INFORMED / field.cosines.excess
-            for name, field in sought.fields.items()
-        )
+        posterior = self._search.posterior
+        for name, field in sought.fields.items():
+            end = sought.block(name).stop
+            finest = slice(end - int(_FINEST * sought.modes), end)
+            weights = posterior.belief.variances[finest]
+            informed = np.average(posterior.informed[finest], weights=weights)
+            if informed > _INFORMED / field.cosines.excess:
+                return True
+        return False
 
     def _converge(self, may_grow: bool) -> None:
         """Search until the fit settles or stops improving."""

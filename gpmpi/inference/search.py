@@ -106,14 +106,18 @@ class Search:
         self._design = Design(slopes, self.tables)
 
     def _reach(self, columns: slice) -> float:
-        """Return the change that moves the readings by their spread, in the likeliest column."""
-        shares = []
+        """Return the change that moves the readings by their spread, in the likeliest column.
+
+        The tables that it moves at all count by their rows.
+        """
+        logarithms, counts = [], []
         for rows in self.tables:
             spread = self._observed[rows].var() + np.mean(self.misses[rows] ** 2)
             moved = self._design.slopes[rows, columns] * self.deviations[rows, None]
-            shares.append(np.square(moved).mean(axis=0) / (spread + self._noise[rows].min() ** 2))
-        response = math.sqrt(np.max(shares))
-        return 1 / response if response else math.inf
+            if response := np.square(moved).mean(axis=0).max():
+                logarithms.append(math.log((spread + self._noise[rows].min() ** 2) / response) / 2)
+                counts.append(len(moved))
+        return math.exp(np.average(logarithms, weights=counts)) if counts else math.inf
 
     def _size_of_a_constant(self, number: int, name: str) -> float:
         sought = self._sought

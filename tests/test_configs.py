@@ -64,6 +64,7 @@ CHECKS = {
     "pellet": (output("effectiveness", 0.6 * (1 / np.tanh(5) - 0.2)), 1e-7),
     "pipe": (pipe, 0.01),
     "plate": (lambda solution: abs(solution.evaluate([0.5, 0.5])[0] - 0.00126532), 3e-6),
+    "sensors": (output("warming", 160 * np.sqrt(1.2e-6 * 120 / np.pi)), 2e-3),
     "series": (series, 5e-9),
     "torsion": (output("J", 1.6 * np.pi), 1e-6),
     "wedge": (worst, 1e-5),
@@ -79,7 +80,7 @@ def test_example(name):
 
 def test_the_observations_are_those_that_the_script_makes(tmp_path):
     runpy.run_path(shutil.copy(CONFIGS / "make_observations.py", tmp_path), run_name="__main__")
-    for name in ("darcy.csv", "diffusivity.csv"):
+    for name in ("darcy.csv", "diffusivity.csv", "sensors.csv"):
         made, kept = (
             np.loadtxt(folder / name, delimiter=",", skiprows=1) for folder in (tmp_path, CONFIGS)
         )

@@ -170,6 +170,7 @@ def parser() -> argparse.ArgumentParser:
     loss.add_argument(
         "--ranges", action="store_true", help="print what gpmpi learn would search instead"
     )
+    loss.add_argument("--batch", action="store_true", help=argparse.SUPPRESS)
     # For a sweep's tasks. Standard output would not do, since launchers add banners and labels.
     top.set_defaults(print_to=None)
     for command in (run, plot, loss):

@@ -138,6 +138,14 @@ def command(comm: Comm, arguments: Namespace) -> None:
         lines.append(f"Outputs: {', '.join(model.outputs)}")
     if problem.kernel.unlearnt:
         lines.append(f"  of which these are learnt first: {', '.join(problem.kernel.unlearnt)}")
+    if model.observations:
+        from gpmpi.inference.reduced import forward_plan
+
+        forward = forward_plan(comm, model, plan)
+        sought = ", ".join([*problem.parameters, *model.sought]) or "the solution"
+        lines.append(f"Sought: {sought}, by the {'reduced' if forward else 'joint'} fit")
+        plan = forward or plan
+        plan.memory.check(problem.points.even, plan.solver_for(problem.points.even))
     lines += [
         f"Method: {plan.describe(count)}",
         f"Memory: about {plan.memory.needed(count, plan.solver_for(count)) / 1e9:.1f} GB in all",

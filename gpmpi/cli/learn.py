@@ -35,7 +35,7 @@ def _question(outcome: dict[str, Any]) -> Question:
         raise ConvergenceError(outcome["reason"])
     summary = outcome["summary"]
     ranges = [Range(**each) for each in summary["ranges"]]
-    return Question(**summary | {"ranges": ranges})
+    return Question(summary["loss"], ranges, summary["points"], summary["rescale"])
 
 
 def _trial(values: Values, outcome: dict[str, Any]) -> Trial:
@@ -45,7 +45,7 @@ def _trial(values: Values, outcome: dict[str, Any]) -> Trial:
 
 
 def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
-    """Search with a job of ``gpmpi loss`` for each candidate."""
+    """Search with a job of ``gpmpi loss`` for each candidate that the first job has not tried."""
     from gpmpi.sweep.graph import complete, single
     from gpmpi.sweep.tasks import Point
 
@@ -64,12 +64,15 @@ def _with_dask(arguments: Namespace, folder: Path) -> Learnt:
         return point(described(values), *settings, f"--set=learning.points={question.points}")
 
     def evaluate(batch: list[Values]) -> list[Trial]:
-        outcomes = complete(pool, [candidate(values) for values in batch], single)
-        return [_trial(values, outcome) for values, outcome in zip(batch, outcomes, strict=True)]
+        new = [values for values in batch if all(trial.values != values for trial in tried)]
+        outcomes = complete(pool, [candidate(values) for values in new], single)
+        tried.extend(map(_trial, new, outcomes))
+        return [next(trial for trial in tried if trial.values == values) for values in batch]
 
     with pool:
-        (first,) = complete(pool, [point("the ranges", "--ranges")], single)
+        (first,) = complete(pool, [point("the ranges", "--ranges", "--batch")], single)
         question = _question(first)
+        tried = [Trial(**keys) for keys in first["summary"]["trials"]]
         learnt = Learnt.of(question, evaluate)
     notes = [f"note: {note}" for note in learnt.notes]
     logging.getLogger("gpmpi").info("\n".join([str(learnt), *notes]))

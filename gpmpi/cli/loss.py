@@ -2,18 +2,25 @@
 
 import json
 import math
+import time
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
 
-from gpmpi.errors import InputError
+from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.inputs.files import read_bytes
 from gpmpi.inputs.problem import Tuning
 from gpmpi.inputs.problem_file import overridden, read_problem
 from gpmpi.inputs.tables import Sheet
 from gpmpi.learning.api import in_full
-from gpmpi.learning.choice import Subject
+from gpmpi.learning.choice import Learnt, Subject
 from gpmpi.learning.scattered import Scattered
-from gpmpi.parallel.collective import Comm, share, together
+from gpmpi.learning.search import Trial, Values
+from gpmpi.parallel.collective import Comm, anywhere, share, together
+
+_A_START = 2.0  # Seconds: about what a job takes before it tries its candidate.
+_LONGEST_BATCH = 60.0  # Seconds, which an interrupted search would lose.
 
 
 def _scattered(comm: Comm, arguments: Namespace, searching: bool) -> Scattered:
@@ -48,15 +55,42 @@ def read_subject(comm: Comm, arguments: Namespace, searching: bool) -> Subject:
     return in_full(comm, problem.opened() if searching else problem)
 
 
+class _TooSlow(Exception):
+    pass
+
+
+def _quick_trials(comm: Comm, subject: Subject) -> list[Trial]:
+    """Begin the search, and go on while a job for each candidate would be slower. Collective."""
+    trials: list[Trial] = []
+    began = time.monotonic()
+
+    def one(values: Values) -> Trial:
+        seconds = time.monotonic() - began
+        if anywhere(comm, seconds > min(_A_START * (len(trials) + 1), _LONGEST_BATCH)):
+            raise _TooSlow
+        trials.append(subject.trial(values))
+        return trials[-1]
+
+    with suppress(_TooSlow, ConvergenceError):
+        Learnt.of(subject.question, lambda batch: list(map(one, batch)))
+    return trials
+
+
+def _as_keys(trial: Trial) -> dict[str, Any]:
+    """JSON has no infinity."""
+    losses = {name: value for name, value in trial.losses.items() if math.isfinite(value)}
+    return asdict(trial) | {"losses": losses}
+
+
 def command(comm: Comm, arguments: Namespace) -> None:
     """Print as JSON the losses of one kernel, or else the ranges of a search. Collective."""
     subject = read_subject(comm, arguments, arguments.ranges)
     if arguments.ranges:
         found = asdict(subject.question)
+        if arguments.batch:
+            found["trials"] = [_as_keys(trial) for trial in _quick_trials(comm, subject)]
     else:
-        found = asdict(subject.trial({}))
+        found = _as_keys(subject.trial({}))
         del found["values"]
-        losses = found["losses"].items()
-        found["losses"] = {name: value for name, value in losses if math.isfinite(value)}
     if comm.rank == 0:
         print(json.dumps(found))

@@ -83,7 +83,9 @@ def covariance_from(names: Sequence[str], precision: Floats) -> Floats:
     scale = np.sqrt(np.maximum(np.diag(precision), np.finfo(float).tiny))
     strengths, directions = np.linalg.eigh(precision / scale / scale[:, None])
     if names and strengths[0] < _SINGULAR:
-        refuse_constants([names[j] for j in np.flatnonzero(np.abs(directions[:, 0]) > _INVOLVED).tolist()])
+        refuse_constants(
+            [names[j] for j in np.flatnonzero(np.abs(directions[:, 0]) > _INVOLVED).tolist()]
+        )
     return (directions / strengths) @ directions.T / scale / scale[:, None]
 
 

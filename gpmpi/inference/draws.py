@@ -102,7 +102,9 @@ class Draws:
         samples = changes(name, sought.model.value(name).orders, places)
         identity = hashed(places + 0.0)[:, None] + np.arange(samples.shape[1])
         stream = sought.model.unknowns.index(name)
-        variances = np.square(samples - samples.mean(axis=0)).mean(axis=1) + self._samples.tails[name]
+        variances = (
+            np.square(samples - samples.mean(axis=0)).mean(axis=1) + self._samples.tails[name]
+        )
         unresolved = self._samples.tails[name] + variances * self._steepness(name, places)
         samples += np.sqrt(unresolved)[:, None] * ndtri(uniform(identity, stream))
         return sought.values(name, places), samples

@@ -8,6 +8,7 @@ points are paid for only by a few forward solves. All is collective.
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 from mpi4py import MPI
@@ -23,6 +24,7 @@ from gpmpi.inference.sought import Sought
 from gpmpi.inference.surrogate import Steady, Surrogate, on_fewer_points
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
+from gpmpi.model.reading import read_model
 from gpmpi.parallel.collective import Comm, share, together
 from gpmpi.progress import Progress
 from gpmpi.results.solution import Solution
@@ -71,6 +73,21 @@ def check_reducible(sought: Sought, plan: Plan) -> None:
         if is_known and all(n not in read and model.order(model.equations, [n]) < 2 for n in names):
             return
     raise Irreducible
+
+
+def forward_plan(comm: Comm, model: Model, plan: Plan) -> Plan | None:
+    """Return that of the forward solves, with the readings in its memory, if it has any."""
+    try:
+        with together(comm):
+            sought = Sought(model, plan)
+            check_reducible(sought, plan)
+            forward = read_model(sought.forward)
+    except Irreducible:
+        return None
+    own = Plan.of(comm, forward)
+    rows = plan.memory.observations
+    memory = replace(own.memory, observations=rows, observed_entries=comm.size * own.reach * rows)
+    return replace(own, memory=memory)
 
 
 class ReducedFit:

@@ -9,6 +9,7 @@ from gpmpi.arrays import Floats
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import together
 from gpmpi.pictures.canvas import canvas, check_name
+from gpmpi.pictures.readings import Compared, compared, draw_against_the_fit, draw_misses, noise_of
 from gpmpi.pictures.views import View, choose_views
 from gpmpi.results.quantities import Quantity, quantities
 from gpmpi.results.solution import Solution
@@ -16,13 +17,14 @@ from gpmpi.results.solution import Solution
 _COLOURS = {"value": "viridis", "error": "RdBu_r", "std": "magma"}
 _MOST_ELONGATED = 10  # A map is stretched beyond this ratio of its sides, or it would be a sliver.
 _MOST_IN_ONE_ROW = 3  # So few panels go side by side, even those of different expressions.
+_MOST_TABLES = 6
 _LONGEST_TITLE = 60
 _LONGEST_HEADING = 120
 
 # In square points. Observations share a total area, within bounds on each, so that many of them do
 # not hide the map.
-_MARKED_AREA = 1500
-_MARKER_AREAS = (1, 14)
+_MARKED_AREA = 3000
+_MARKER_AREAS = (1, 36)
 
 # In inches. A map's height follows the shape of its domain, within bounds.
 _PANEL_WIDTH = 5.0
@@ -48,7 +50,9 @@ def _on_grid(solution: Solution, of: Sequence[str], view: View) -> list[Quantity
     return result
 
 
-def _curves(axes: Any, model: Model, view: View, shown: Quantity, spread: Floats | None) -> None:
+def _curves(
+    axes: Any, solution: Solution, view: View, shown: Quantity, spread: Floats | None
+) -> None:
     """Draw a curve for each time, in a band of two deviations if their ``spread`` is given."""
     line = view.lines[view.free[0]]
     for k, column in enumerate(shown.values.T):
@@ -61,23 +65,33 @@ def _curves(axes: Any, model: Model, view: View, shown: Quantity, spread: Floats
             axes.fill_between(line, *band, color=colour, alpha=0.25, linewidth=0, label=label)
     if shown.kind != "value":
         return
-    for seen in model.observations:
-        if model.dimension == 1 and seen.of.strip() == shown.of:
+    for number, seen in enumerate(solution.model.observations):
+        if seen.coordinates.shape[1] == 1 and seen.of.strip() == shown.of:
             x = seen.coordinates[:, 0]
-            axes.errorbar(x, seen.values, 2 * seen.noise, fmt="k.", linewidth=0.6, label=seen.title)
+            bars = 2 * noise_of(solution, number)
+            axes.errorbar(x, seen.values, bars, fmt="k.", linewidth=0.6, label=seen.title)
     _, labels = axes.get_legend_handles_labels()
     if any(labels):
         axes.legend(fontsize="small")
 
 
-def _mark_observations(axes: Any, model: Model, shown: Quantity) -> None:
-    """Mark those that involve what is shown. All of them bear on a deviation."""
+def _mark_observations(axes: Any, model: Model, view: View, shown: Quantity, mesh: Any) -> None:
+    """Mark those that involve what is shown, in the ``mesh``'s colours if they are readings of it.
+
+    All of them bear on a deviation.
+    """
+    names = [symbol.name for symbol in model.scope.coordinates]
+    if not set(model.region.names) <= set(view.free):  # A slice would show readings that it lacks.
+        return
     for seen in model.observations:
         involved = (seen.of.strip(), *(jet.field for jet in seen.jets))
         if shown.kind == "std" or shown.of in involved:
+            is_read = shown.kind == "value" and shown.of == involved[0] and len(names) == 2
+            fill = {"c": seen.values, "cmap": mesh.cmap, "norm": mesh.norm}
             area = float(np.clip(_MARKED_AREA / len(seen.values), *_MARKER_AREAS))
-            x, y = seen.coordinates.T
-            axes.scatter(x, y, s=area, color="white", edgecolors="black", linewidths=0.03 * area)
+            x, y = (seen.coordinates[:, names.index(name)] for name in view.free)
+            edges = {"edgecolors": "black", "linewidths": 0.02 * area}
+            axes.scatter(x, y, s=area, **edges, **(fill if is_read else {"color": "white"}))
 
 
 def _map(axes: Any, model: Model, view: View, shown: Quantity, limits: tuple[float, float]) -> None:
@@ -86,8 +100,8 @@ def _map(axes: Any, model: Model, view: View, shown: Quantity, limits: tuple[flo
     colours = _COLOURS[shown.kind]
     mesh = axes.pcolormesh(x, y, shown.values.T, cmap=colours, vmin=low, vmax=high, rasterized=True)
     axes.figure.colorbar(mesh, cax=axes.inset_axes([1.03, 0, 0.04, 1]))
-    if shown.kind != "error" and model.dimension == 2:
-        _mark_observations(axes, model, shown)
+    if shown.kind != "error":
+        _mark_observations(axes, model, view, shown, mesh)
     same_units = "t" not in view.free and (model.region.unit == 1).all()
     true_shape = same_units and 1 / _MOST_ELONGATED < np.ptp(x) / np.ptp(y) < _MOST_ELONGATED
     axes.set(
@@ -151,11 +165,13 @@ def _draw(
     of: Sequence[str],
     views: list[View],
     frames: list[list[Quantity]],
+    tables: list[Compared],
 ) -> None:
     rows = _arranged(of, frames)
-    columns = max(map(len, rows))
+    columns = max(*map(len, rows), 2 if tables else 1)
+    count = len(rows) + len(tables)
     limits = {panels[0].title: _limits(panels) for panels in zip(*frames, strict=True)}
-    height = (_panel_height(views) + _LABELS_HEIGHT) * len(rows)
+    height = (_panel_height(views) + _LABELS_HEIGHT) * count
     with canvas(path, _PANEL_WIDTH * columns, height) as figure:
         for r, row in enumerate(rows):
             for c, (number, shown) in enumerate(row):
@@ -163,12 +179,18 @@ def _draw(
                 title = shown.title[:_LONGEST_TITLE]
                 if view.held:
                     title += f" at {view.held}"
-                place = len(rows), columns, r * columns + c + 1
+                place = count, columns, r * columns + c + 1
                 axes = figure.add_subplot(*place, title=title, xlabel=view.free[0])
                 if view.curves:
-                    _curves(axes, solution.model, view, shown, _spread(frames[number], shown))
+                    _curves(axes, solution, view, shown, _spread(frames[number], shown))
                 else:
                     _map(axes, solution.model, view, shown, limits[shown.title])
+        for r, table in enumerate(tables, len(rows)):
+            title = f"{table.observed.of} in {table.observed.title}"[-_LONGEST_TITLE:]
+            beside = figure.add_subplot(count, columns, r * columns + 1, title=title)
+            draw_against_the_fit(beside, table)
+            misses = figure.add_subplot(count, columns, r * columns + 2, title="misses")
+            draw_misses(misses, table, is_stepped=bool(solution.times))
         heading = _heading(solution)
         if heading:
             figure.suptitle(heading)
@@ -183,6 +205,7 @@ def draw_result(solution: Solution, path: str, of: Sequence[str], at: dict[str, 
     views = choose_views(solution, at)
     of = list(dict.fromkeys(of))
     frames = [_on_grid(solution, of, view) for view in views]
+    tables = compared(solution)[:_MOST_TABLES]
     with together(solution.comm):
         if solution.comm.rank == 0:
-            _draw(path, solution, of, views, frames)
+            _draw(path, solution, of, views, frames, tables)

@@ -118,4 +118,4 @@ def test_a_fins_cooling_is_fitted_as_closely_as_the_data_allow(comm, folder):
     keys["parameters"] = {"h": {"guess": 30}}
     keys["observations"] = [{"file": str(table), "column": "T", "of": "T", "noise": 0.05}]
     found = gpmpi.solve(gpmpi.Problem(**keys), comm).summary["parameters"]["h"]
-    assert abs(found["value"] - 50) < 2 * found["std"] < 0.06
+    assert abs(found["value"] - 50) < 2 * found["std"] < 0.08

@@ -93,15 +93,27 @@ def test_three_dimensions_give_slices(plot):
 
 
 def test_observations_and_uncertainty_are_shown(plot):
-    curves, value, _, spread = panels = plot(gpmpi.read_problem(CONFIGS / "diffusivity.toml"))
+    curves, value, _, spread, beside, misses = panels = plot(
+        gpmpi.read_problem(CONFIGS / "diffusivity.toml")
+    )
     assert (
-        titles(panels) == ["u", "u", "std(u)", "std(u)"]
+        titles(panels)[:5] == ["u", "u", "std(u)", "std(u)", "u in diffusivity.csv"]
         and "D = 0.19" in value.figure.get_suptitle()
     )
     assert len(value.collections[1].get_offsets()) == 60 and len(curves.collections) == len(
         curves.lines
     )
     assert 1e-4 < spread.collections[0].get_array().max() < 1e-2
+    fitted, seen = beside.lines[0].get_data()
+    assert np.array_equal(value.collections[1].get_array(), seen)
+    assert misses.lines[0].get_ydata() == pytest.approx((seen - fitted) / 2e-3)
+
+
+def test_each_sensor_is_drawn_in_time_with_its_fit(plot):
+    *_, beside, _ = plot(gpmpi.read_problem(CONFIGS / "sensors.toml"))
+    assert [text.get_text() for text in beside.get_legend().get_texts()] == ["at 0.004", "at 0.012"]
+    (times, seen), curve = (line.get_data() for line in beside.lines[2:])
+    assert np.interp(times, *curve) == pytest.approx(seen, abs=0.7)
 
 
 def test_a_sweep_has_readable_axes_and_plain_labels(figures, tmp_path):

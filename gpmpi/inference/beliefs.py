@@ -16,13 +16,15 @@ from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Kernel
 from gpmpi.inference.regression import Belief, Posterior
 from gpmpi.inference.sought import Sought
+from gpmpi.inputs.problem import KernelKeys
 from gpmpi.model.priors import make_kernel
 from gpmpi.solver.plan import Plan, domain_sizes
 
 WIDE = 100.0  # Times a constant's size: its prior deviation, unless one is given.
 # These are in units of a field's size, and of the domain's.
-WIDE_MEAN = 10.0
-_SMOOTH_PART = 2.0
+_WIDE_MEAN = 10.0  # Or of its mean's distance from the guess, if that is more.
+_SMOOTH_SOURCE = 0.5
+_SMOOTH_COEFFICIENT = 2.0  # Its layers may follow the flow, and so be wholly unseen.
 _SMOOTH_LENGTH = 0.5
 _SMOOTH_NU = 6.5
 
@@ -71,7 +73,9 @@ class Beliefs:
         self._sought = sought
         self._sizes = sizes
         self._lengths = domain_sizes(model)
-        self._given = dict(zip(model.unknowns, plan.keys, strict=True))
+        self._given = dict.fromkeys(sought.fields, KernelKeys())
+        self._given.update(zip(model.unknowns, plan.keys, strict=True))
+        self._offsets = {name: abs(own.coefficients[0]) for name, own in sought.fields.items()}
         self._width = model.dimension + 2
         by_field = [self._keys_of(name) for name in sought.fields]
         noise = [_LEARNT_NOISE if each.is_learnt else _STATED_NOISE for each in model.observations]
@@ -113,8 +117,9 @@ class Beliefs:
         if not self._given[name].given("amplitude"):
             size = self._sizes[name]
             smooth = cosines.spectrum(_SMOOTH_LENGTH * self._lengths, _SMOOTH_NU)
-            variances += (_SMOOTH_PART * size) ** 2 * smooth
-            variances[0] += (WIDE_MEAN * size) ** 2
+            part = _SMOOTH_SOURCE if self._sought.is_additive(name) else _SMOOTH_COEFFICIENT
+            variances += (part * size) ** 2 * smooth
+            variances[0] += (_WIDE_MEAN * max(size, self._offsets[name])) ** 2
         return variances.clip(_LEAST_VARIANCE * variances.max())
 
     def __call__(self, keys: Floats) -> Belief:

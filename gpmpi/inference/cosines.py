@@ -118,8 +118,11 @@ class TrialField(Trial):
         self._model = model
         self._centre = cache(lambda orders: Formula([model.scope.derivatives(centre, orders)]))
 
-    def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
+    def centre(self, places: Floats, orders: tuple[int, ...] = ()) -> Floats:
+        """Return the centre, or its derivative of some orders."""
         model = self._model
-        places = coordinates[:, : model.dimension]
-        centre = model.scope.evaluate(self._centre(orders), model.at_time(places, 0.0))[:, 0]
-        return centre + self.cosines.summed(places, orders, self.coefficients)
+        return model.scope.evaluate(self._centre(orders), model.at_time(places, 0.0))[:, 0]
+
+    def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
+        places = coordinates[:, : self._model.dimension]
+        return self.centre(places, orders) + self.cosines.summed(places, orders, self.coefficients)

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from gpmpi.arrays import Floats, hashed, uniform
+from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field
 from gpmpi.inference.sensors import with_errors
@@ -22,6 +21,8 @@ from gpmpi.spatial.cloud import Cloud
 _MOST_BYTES = 60e6  # Of the samples at all times.
 _FOR_A_HISTORY = 20  # Samples. They give the deviation of an output to 16 %.
 _STEEP = 1.5  # Times the mean: a squared slope that a quarter of the prior's own exceed.
+_MOST_ADDED = 3.0  # Times the variance there, which doubles a deviation.
+_OF_THE_DETAIL = 2  # A seed.
 _SLIGHT = 1e-3  # Of a sample, within which an output is linear.
 
 
@@ -94,19 +95,24 @@ class Draws:
             return np.square(region.unit) @ np.square(slopes)
 
         usual = squares(self._sought.probes).mean() or 1.0
-        return np.maximum(squares(places) / usual - _STEEP, 0.0)
+        return (squares(places) / usual - _STEEP).clip(0.0, _MOST_ADDED)
 
     def _of_a_sought_field(self, name: str, places: Floats) -> tuple[Floats, Floats]:
         sought = self._sought
         changes = sought.changes(self._samples.changes)
-        samples = changes(name, sought.model.value(name).orders, places)
-        identity = hashed(places + 0.0)[:, None] + np.arange(samples.shape[1])
-        stream = sought.model.unknowns.index(name)
-        variances = (
-            np.square(samples - samples.mean(axis=0)).mean(axis=1) + self._samples.tails[name]
-        )
+        orders = sought.model.value(name).orders
+        samples = changes(name, orders, places)
+        levels = changes(name, orders, sought.probes).mean(axis=0)
+        variances = (samples - levels).var(axis=1) + self._samples.tails[name]
         unresolved = self._samples.tails[name] + variances * self._steepness(name, places)
-        samples += np.sqrt(unresolved)[:, None] * ndtri(uniform(identity, stream))
+
+        # The next modes stand for all that are left out, since the points can still follow those.
+        finer = sought.fields[name].cosines.modes(
+            places, orders, slice(sought.modes, 2 * sought.modes)
+        )
+        finer *= np.sqrt(unresolved / np.square(finer).sum(axis=1))[:, None]
+        random = np.random.default_rng([_OF_THE_DETAIL, sought.model.unknowns.index(name)])
+        samples += finer @ random.normal(size=(sought.modes, samples.shape[1]))
         return sought.values(name, places), samples
 
     def _fields(self, knot: Knot, rows: slice) -> list[Field]:

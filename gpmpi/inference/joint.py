@@ -174,7 +174,9 @@ class JointFit:
 
         error = self._moved * _OF_THE_CHANGE
         amounts = np.random.default_rng(0).normal(size=len(draws)).tolist()
-        draws = [draw + error * amount for draw, amount in zip(draws, amounts, strict=True)]
+        pairs = zip(model.observations, self._fits, strict=True)
+        wider = max(diagnostics.widening(observed, fit.misses) for observed, fit in pairs)
+        draws = [draw * wider + error * amount for draw, amount in zip(draws, amounts, strict=True)]
         fields = with_samples(level, best.fields, draws, plan)
         spread = spread_of(level, fields)
         errors = level.norms(error)
@@ -184,7 +186,7 @@ class JointFit:
                 "narrow them"
             )
         samples = np.array([draw.constants for draw in draws]).T
-        covariance += np.outer(error.constants, error.constants)
+        covariance = wider**2 * covariance + np.outer(error.constants, error.constants)
         if model.seeks_fields:  # Other kernels then move the constants, as only the draws show.
             covariance = samples @ samples.T / len(draws)
         summary |= diagnostics.of_the_constants(names, best.state.constants, covariance, samples)

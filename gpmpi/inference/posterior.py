@@ -1,17 +1,16 @@
 """The end of a reduced fit: samples that allow for the keys and the discretisation. Collective."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.errors import ConvergenceError
 from gpmpi.gp.kernels import Kernel
 from gpmpi.inference import diagnostics
-from gpmpi.inference.beliefs import WIDE
 from gpmpi.inference.diagnostics import TableFit
 from gpmpi.inference.draws import Draws, Samples
+from gpmpi.inference.identifiability import refuse_unseen_constants
 from gpmpi.inference.search import Search
 from gpmpi.inference.sought import Sought
 from gpmpi.parallel.collective import Comm, together
@@ -21,7 +20,6 @@ from gpmpi.timing import phase
 
 _OTHER_KEYS = (8, 64)  # The fewest and the most, in pairs on either side of the best,
 _AFFORDABLE = 2e10  # while their count times the cube of the unknowns is below this.
-_UNDETERMINED = 0.1  # Of its wide prior: the deviation of a constant that the data hardly see.
 _UNSETTLED = 4.0  # What remains of a search that has failed: two deviations, squared.
 _COARSE = 0.5  # Of a deviation: a shift by the discretisation error that is worth a note.
 
@@ -33,12 +31,14 @@ def _weights(deviances: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def _mixture(sought: Sought, search: Search, count: int) -> tuple[Floats, Floats, Floats]:
+def _mixture(sought: Sought, search: Search, widenings: Floats) -> tuple[Floats, Floats, Floats]:
     """Return samples of the change over the likely keys, and what goes with them.
 
     That is the constants' mean square, and each field's variance in the modes that are not in use.
+    Each table's noise is multiplied by its entry of ``widenings``.
     """
     beliefs = search.beliefs
+    count = sought.model.samples
     pairs = int(np.clip(_AFFORDABLE / sought.size**3, *_OTHER_KEYS)) // 2
     random = np.random.default_rng(0)
     normals = random.normal(size=(pairs, len(search.keys)))
@@ -51,6 +51,9 @@ def _mixture(sought: Sought, search: Search, count: int) -> tuple[Floats, Floats
     ):
         posterior = search.posterior_for(beliefs(keys))
         deviances.append(posterior.deviance + penalty)
+        if (widenings > 1).any():
+            belief = posterior.belief
+            posterior = search.posterior_for(replace(belief, noise=widenings * belief.noise))
         draws.append(posterior.drawn(noise))
         change = posterior.change @ constants
         squares.append(posterior.spread_of(constants) + np.outer(change, change))
@@ -64,20 +67,6 @@ def _mixture(sought: Sought, search: Search, count: int) -> tuple[Floats, Floats
     chosen = np.searchsorted(weights.cumsum(), random.permutation(np.arange(count) + 0.5) / count)
     samples = np.array(draws)[chosen, :, np.arange(count)].T
     return samples, np.tensordot(weights, squares, 1), weights @ np.array(tails)
-
-
-def _refuse_undetermined(sought: Sought, search: Search) -> None:
-    names = list(sought.constants)
-    covariance = search.posterior.covariance[: len(names), : len(names)]
-    parameters = sought.model.problem.parameters
-    unseen = [
-        name
-        for name, variance in zip(names, covariance.diagonal(), strict=True)
-        if not parameters[name].prior_std
-        and variance > (_UNDETERMINED * WIDE * search.sizes[name]) ** 2
-    ]
-    if unseen:
-        diagnostics.refuse_constants(unseen)
 
 
 def _tables(search: Search) -> list[TableFit]:
@@ -126,17 +115,16 @@ class Fitted:
         if sought.constants:
             search.renew_slopes(closely=True)
             search.weigh()
-        _refuse_undetermined(sought, search)
-        summary = diagnostics.of_the_tables(model.observations, _tables(search), progress)
+        fits = _tables(search)
+        summary = diagnostics.of_the_tables(model.observations, fits, progress)
+        refuse_unseen_constants(sought, search)
         if search.remaining > _UNSETTLED:
-            raise ConvergenceError(
-                f"The fit stopped improving after {search.steps} steps, while its next step was "
-                f"still {search.remaining**0.5:.2g} posterior deviations. The readings may be far "
-                "from linear in what is sought: give closer guesses, or a prior."
-            )
+            raise search.unsettled()
 
+        pairs = zip(model.observations, fits, strict=True)
+        widenings = [diagnostics.widening(observed, fit.misses) for observed, fit in pairs]
         with phase("samples"), together(comm):
-            changes, squares, tails = _mixture(sought, search, model.samples)
+            changes, squares, tails = _mixture(sought, search, np.array(widenings))
             shifts = [search.posterior.response(each / search.deviations) for each in errors.T]
             shifted = np.array(shifts).T
             amounts = np.random.default_rng(1).normal(size=(len(shifts), model.samples))
@@ -157,10 +145,13 @@ class Fitted:
             list(sought.constants), sought.vector[:count], squares + by_the_points, changes[:count]
         )
         narrowing = {}
-        for name, field in sought.fields.items():
-            prior = search.beliefs.spectrum(name, search.keys) @ field.cosines.mean_squares
+        for name in model.sought:
+            prior = (
+                search.beliefs.spectrum(name, search.keys)
+                @ sought.fields[name].cosines.mean_squares
+            )
             narrowing[name] = float(np.sqrt(prior) / draws.spreads[name])
         summary |= diagnostics.of_the_fields(narrowing, progress)
         summary["newton_steps"] = search.steps
-        kernels = {name: search.beliefs.kernel(name, search.keys) for name in sought.fields}
+        kernels = {name: search.beliefs.kernel(name, search.keys) for name in model.sought}
         return cls(sought, forward, draws, kernels, summary)

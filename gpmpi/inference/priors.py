@@ -9,7 +9,6 @@ from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
 from gpmpi.inference.misfit import Misfit
 from gpmpi.inference.trends import Trend, Trended
-from gpmpi.model.model import Model
 from gpmpi.model.sought import coupled_to
 from gpmpi.progress import QUIET, Progress
 from gpmpi.solver.amplitudes import foreseen_sizes
@@ -37,11 +36,6 @@ class Priors:
         return Misfit(level, self.kernels, plan.reach, self.noise, most)
 
 
-def _direct_readings(model: Model, name: str) -> Floats:
-    tables = [each for each in model.observations if each.expression == model.value(name).symbol]
-    return np.concatenate([np.empty(0), *(each.values for each in tables)])
-
-
 def _with_amplitudes(plan: Plan, sizes: Floats) -> list[Kernel]:
     return [
         replace(kernel, amplitude=keys.given("amplitude") or size or 1.0)
@@ -52,7 +46,7 @@ def _with_amplitudes(plan: Plan, sizes: Floats) -> list[Kernel]:
 def without_trends(level: Level, plan: Plan, state: State) -> Priors:
     """Size an unknown by direct observations of it and by a state, or else as 1."""
     model = level.model
-    readings = [_direct_readings(model, name) for name in model.unknowns]
+    readings = [model.readings_of(name) for name in model.unknowns]
     sizes = [np.sqrt(np.mean(each**2)) if each.size else 0.0 for each in readings]
     kernels = _with_amplitudes(plan, np.maximum(sizes, level.norms(state)))
     return Priors(kernels, np.ones(len(model.observations)))
@@ -69,7 +63,7 @@ def with_trends(level: Level, plan: Plan, start: State) -> tuple[Priors, State]:
     sizes = level.variation(start)
     norms = level.norms(start)
     for k, name in enumerate(model.unknowns):
-        readings = _direct_readings(model, name)
+        readings = model.readings_of(name)
         couplings = coupled_to(name, model.expressions) & {*model.unknowns}
         if readings.size:
             sizes[k] = max(readings.std(), _OF_AN_OFFSET * abs(readings.mean()))

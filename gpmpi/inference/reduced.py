@@ -5,7 +5,6 @@ what the surrogate missed is added to its readings, until that no longer moves t
 points are paid for only by a few forward solves. All is collective.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from mpi4py import MPI
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.inference.diagnostics import UNEXPLAINED
+from gpmpi.inference.identifiability import refuse_ratios
 from gpmpi.inference.posterior import Fitted
 from gpmpi.inference.replay import Replay
 from gpmpi.inference.search import Search
@@ -42,7 +42,8 @@ _FOR_A_MODE = 5  # Points, so that the shortest wave has five or more.
 _MOST_SLOPES = 1e8  # Readings times modes.
 _FINEST = 0.3  # Of the modes: those that show whether more are needed,
 _INFORMED = 0.3  # if the readings take away this share of their variance.
-_ROUGHLY = 1.0  # What may remain of a search, before its surrogate is made anew.
+_ROUGHLY = 1.0  # What may remain of a search, for it to be near its end.
+_CLOSE_ENOUGH = 0.1  # Likewise, for one that creeps.
 _FAR = 3.0  # The factor in a constant after which a stepped surrogate is made anew,
 _MOVED = 0.5  # and likewise the change of the readings, as a share of their spread.
 _POOR = 0.02  # Of that spread: a defect at which the surrogate's slopes are in doubt.
@@ -118,7 +119,9 @@ class ReducedFit:
         self._refinements = 0
         most = (_MOST_IN_TIME if model.evolution else _MOST_MODES)[self._dimension]
         readings = sum(len(each.values) for each in model.observations)
-        self._most_modes = int(min(most, _MOST_SLOPES / readings)) // max(len(model.sought), 1)
+        self._most_modes = int(min(most, _MOST_SLOPES / readings)) // max(
+            len(self._sought.fields), 1
+        )
 
     def close(self) -> None:
         if self._surrogate is not None:
@@ -143,15 +146,6 @@ class ReducedFit:
         self._search.use(Sensors(surrogate, self._model.observations))
         self._made_for = (self._sought.vector, self._search.readings)
 
-    def _share_of_the_spread(self, changes: Floats) -> float:
-        """Return the RMS of changes of the readings, in the table where it is largest."""
-        search = self._search
-        shares = []
-        for rows, observed in zip(search.tables, self._model.observations, strict=True):
-            spread = math.hypot(observed.values.std(), observed.typical_noise / _POOR)
-            shares.append(math.sqrt(np.mean(changes[rows] ** 2)) / spread)
-        return max(shares)
-
     def _has_outlived_its_steps(self) -> bool:
         if self._model.evolution is None:
             return False
@@ -159,7 +153,7 @@ class ReducedFit:
         vector, readings = self._made_for
         pairs = zip(sought.constants.items(), vector, strict=False)
         ratios = [own.value / old for (n, own), old in pairs if old and not sought.is_additive(n)]
-        has_moved = self._share_of_the_spread(self._search.readings - readings) > _MOVED
+        has_moved = self._search.share_of_the_spread(self._search.readings - readings) > _MOVED
         return has_moved or not all(1 / _FAR < ratio < _FAR for ratio in ratios)
 
     def _needs_more_modes(self) -> bool:
@@ -175,10 +169,16 @@ class ReducedFit:
         return False
 
     def _converge(self, may_grow: bool) -> None:
-        """Search until the fit settles or stops improving."""
+        """Search until the fit settles, or no step gains. Raises ConvergenceError if it creeps."""
         search = self._search
-        while search.steps < _MORE_STEPS * self._plan.settings.max_steps:
+        while True:
             search.weigh()
+            if search.remaining < _ROUGHLY:
+                refuse_ratios(self._sought, search)
+            if search.is_creeping or search.steps >= _MORE_STEPS * self._plan.settings.max_steps:
+                if search.remaining > _CLOSE_ENOUGH:
+                    raise search.unsettled()
+                return
             if may_grow and self._sought.modes < self._most_modes and self._needs_more_modes():
                 self._sought.resize(min(2 * self._sought.modes, self._most_modes))
                 self._renew_surrogate()
@@ -186,7 +186,24 @@ class ReducedFit:
                 self._renew_surrogate()
             elif search.is_settled or not search.step():
                 return
-        search.weigh()
+
+    def _from_elsewhere(self, guesses: Floats) -> None:
+        """Search again from decades away from the ``guesses``, and keep the better fit."""
+        sought = self._sought
+        search = self._search
+        found = sought.vector
+        missed = search.share_of_the_spread(search.misses)
+        self._progress.say("The fit is poor; trying other guesses")
+        sought.vector = np.pad(guesses, (0, sought.size - len(guesses)))
+        with suppress(ConvergenceError):
+            self._renew_surrogate()
+            if search.scan():
+                self._renew_surrogate()
+                self._converge(may_grow=False)
+                if search.share_of_the_spread(search.misses) < missed:
+                    return
+        sought.vector = found
+        self._renew_surrogate()
 
     def _accurate(self, solution: Solution) -> Floats:
         parts = []
@@ -202,7 +219,7 @@ class ReducedFit:
         with phase("forward"):
             solution = self._forward(self._sought.forward)
             accurate = self._accurate(solution)
-        is_poor = self._share_of_the_spread(accurate - search.readings) > _POOR
+        is_poor = search.share_of_the_spread(accurate - search.readings) > _POOR
         if is_poor and self._refinements < _MOST_REFINEMENTS:
             self._refinements += 1
             self._renew_surrogate()
@@ -220,15 +237,19 @@ class ReducedFit:
             if self._model.evolution is None:
                 raise Irreducible from None
             raise ConvergenceError(
-                f"The fit cannot start, as the problem fails with the guesses: {error}. Give "
-                "closer ones in [parameters] and [guess]."
+                f"The fit cannot start, as the problem fails with the guesses: "
+                f"{str(error).rstrip('.')}. Give closer ones in [parameters] and [guess]."
             ) from None
 
     def __call__(self) -> Fitted:
         search = self._search
         with closing(self):
             self._begin()
+            guesses = self._sought.vector[: len(self._sought.constants)]
             self._converge(may_grow=True)
+            if guesses.size and search.is_astray:
+                self._from_elsewhere(guesses)
+                self._converge(may_grow=True)
             is_stated = [not each.is_learnt for each in self._model.observations]
             is_unexplained = (search.posterior.belief.noise[is_stated] > UNEXPLAINED).any()
             if is_unexplained and self._model.evolution is None and self._needs_more_modes():

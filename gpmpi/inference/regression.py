@@ -74,7 +74,8 @@ class Posterior:
 
     def objective(self, residuals: Floats, offsets: Floats) -> float:
         """Return -2 log of the density where there are these residuals, up to a constant."""
-        misfit = np.square(residuals / self._noise).sum()
+        with np.errstate(over="ignore"):  # A trial step may have blown up.
+            misfit = np.square(residuals / self._noise).sum()
         return float(misfit + np.square(offsets) @ (1 / self.belief.variances))
 
     @cached_property

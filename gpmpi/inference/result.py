@@ -27,7 +27,7 @@ def _completed(fitted: Fitted, snapshot: Snapshot) -> Snapshot:
     cloud = snapshot.cloud
     fields = dict(zip(fitted.forward.model.unknowns, snapshot.fields, strict=True))
     smoothest = max(snapshot.fields, key=lambda field: field.kernel.nu)
-    for name in sought.fields:
+    for name in model.sought:
         lives = model.lives[cloud.own_zones, model.unknowns.index(name)]
         values = np.where(lives, sought.values(name, cloud.coordinates), np.nan)
         value = (Functional.value(model.dimension),)

@@ -5,6 +5,7 @@ The priors' keys are fitted anew at each step. All is collective.
 
 import math
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from gpmpi.arrays import Floats, starts
 from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.inference.beliefs import Beliefs
+from gpmpi.inference.diagnostics import widening
 from gpmpi.inference.regression import Design, Posterior
 from gpmpi.inference.sensors import Sensors
 from gpmpi.inference.slopes import NUDGE, Differences
@@ -27,8 +29,14 @@ _SMOOTH_MODES = 3  # Along each axis. A field is sized by the one that the readi
 _NATURAL = 2.0  # The size of a field that stands in a function such as exp.
 _FREER = 10.0  # Times its size: a step of something that the readings may be linear in.
 _BENT = 0.02  # Of the readings' changes: what the slopes may miss in all, until they are renewed.
+_QUIET = 10.0  # Times its noise: the least that counts as a table's spread.
 _MOST_REFUSALS = 6  # Of shorter and shorter steps.
+_REVERSED = 0.5  # The cosine between two steps, negated, from which one undoes the other.
+_PATIENCE = 10  # Steps, in which what remains or the misfit
+_CLEARLY = (0.6, 0.95)  # should fall to these shares.
 _MOST_DAMPINGS = 30
+_ASTRAY = 0.2  # Of the readings' spread.
+_MOST_DECADES = 4
 _ALL_BUT_ZERO = 0.1  # Of its guess. From there a coefficient may try to change its sign.
 
 
@@ -62,17 +70,21 @@ class Search:
         self._design = Design(np.empty((0, 0)), self.tables)
         self._bent = math.inf  # What the slopes have missed since they were taken.
         self._radius = 1.0
+        self._last_step = np.empty(0)
 
     def use(self, sensors: Sensors) -> None:
         """Change to the sensors of another surrogate."""
         self.sensors = sensors
         self.readings = self._read()
         self.defect = np.zeros(len(self.readings))
+        self._history: list[tuple[float, float]] = []  # What remained, and the misfit.
         self._bent = math.inf
+        self._radius = max(self._radius, 1.0)
 
     def correct(self, accurate: Floats, errors: Floats) -> None:
         """Take the present readings to be these ``accurate`` ones, to within their ``errors``."""
         self.defect = accurate - self.readings
+        self._history.clear()
         before, self.deviations = self.deviations, np.hypot(self._noise, errors)
         if math.isfinite(self._bent):
             slopes = self._design.slopes * (before / self.deviations)[:, None]
@@ -82,6 +94,14 @@ class Search:
     def misses(self) -> Floats:
         """What was observed, less what is fitted."""
         return self._observed - self.readings - self.defect
+
+    def share_of_the_spread(self, changes: Floats) -> float:
+        """Return the RMS of changes of the readings, in the table where it is largest."""
+        spreads = (
+            math.hypot(self._observed[r].std(), _QUIET * self._noise[r].min()) for r in self.tables
+        )
+        sizes = (math.sqrt(np.mean(changes[rows] ** 2)) for rows in self.tables)
+        return max(size / spread for size, spread in zip(sizes, spreads, strict=True))
 
     def _read(self) -> Floats:
         with phase("surrogate"), together(self._comm):
@@ -166,6 +186,42 @@ class Search:
     def is_settled(self) -> bool:
         return self.remaining < _SETTLED
 
+    def unsettled(self) -> ConvergenceError:
+        """Return the error for a search that cannot go on."""
+        return ConvergenceError(
+            f"The fit stopped improving at step {self.steps}, while its next step was still "
+            f"{self.remaining**0.5:.2g} posterior deviations. The data may leave too much open, "
+            "or be far from linear in what is sought. Seek less, or give closer guesses or a prior."
+        )
+
+    @property
+    def is_astray(self) -> bool:
+        """Whether it misses the readings by much of their spread, and by more than their noise."""
+        pairs = zip(self._sought.model.observations, self.tables, strict=True)
+        has_a_pattern = any(widening(observed, self.misses[rows]) > 1 for observed, rows in pairs)
+        return has_a_pattern and self.share_of_the_spread(self.misses) > _ASTRAY
+
+    def scan(self) -> bool:
+        """Move each coefficient by decades, while that fits better. Tell whether any has moved."""
+        sought = self._sought
+        start = sought.vector
+        best = (self.share_of_the_spread(self.misses), start, self.readings)
+        for number, factor in product(self._coefficients(), (0.1, 10.0)):
+            vector = best[1]
+            for _ in range(_MOST_DECADES):
+                sought.vector = vector = vector * factor ** (np.arange(len(vector)) == number)
+                try:
+                    readings = self._read()
+                except (ConvergenceError, InputError):
+                    break
+                missed = self.share_of_the_spread(self._observed - readings)
+                if not missed < best[0] / _CLEARLY[1]:
+                    break
+                if missed < _CLEARLY[1] * best[0]:
+                    best = (missed, vector, readings)
+        _, sought.vector, self.readings = best
+        return best[1] is not start
+
     def _coefficients(self) -> list[int]:
         """Return the numbers of the constants that move by factors, and so keep their signs."""
         sought = self._sought
@@ -231,16 +287,50 @@ class Search:
         is_crossing = self.posterior.change[own] / values < -1
         return bool((is_crossing & (np.abs(values) < _ALL_BUT_ZERO * np.abs(guesses))).any())
 
+    def _bend_of(self, trial: _Trial) -> float:
+        """Return the share by which a step may have changed the slopes."""
+        sought = self._sought
+        change = trial.vector - sought.vector
+        moved = trial.readings - self.readings
+        foreseen = self._design.slopes @ change
+        missed = np.linalg.norm(moved / self.deviations - foreseen) / (
+            np.linalg.norm(foreseen) or 1.0
+        )
+        if all(map(sought.is_additive, self.sizes)):
+            return float(missed)
+        # A coefficient's slopes change with the solution, even where the readings are linear.
+        length = np.linalg.norm(change / self._step_sizes())
+        return float(max(missed, length, self.share_of_the_spread(moved)))
+
+    def _record(self, change: Floats) -> None:
+        """Shorten the steps once they go back and forth, as new keys can make them do."""
+        step = change / self._step_sizes()
+        length = float(np.linalg.norm(step))
+        last = self._last_step if step.shape == self._last_step.shape else step
+        if step @ last < -_REVERSED * length * np.linalg.norm(last):
+            self._radius = min(self._radius, length / 2)
+        self._last_step = step
+        self._history.append((self.remaining, float(np.linalg.norm(self.misses / self._noise))))
+
+    @property
+    def is_creeping(self) -> bool:
+        """Whether many steps have neither brought its end nearer nor fitted the readings better."""
+        if len(self._history) <= _PATIENCE:
+            return False
+        earlier = np.min(self._history[:-_PATIENCE], axis=0)
+        return bool((np.min(self._history[-_PATIENCE:], axis=0) > _CLEARLY * earlier).all())
+
     def _accept(self, trial: _Trial) -> None:
-        moved = self._design.slopes @ (trial.vector - self._sought.vector)
-        missed = (trial.readings - self.readings) / self.deviations - moved
-        self._bent += float(np.linalg.norm(missed) / (np.linalg.norm(moved) or 1.0))
+        self._bent += self._bend_of(trial)
+        self._record(trial.vector - self._sought.vector)
         self._sought.vector = trial.vector
         self.readings = trial.readings
         self.sensors.surrogate.keep()
         self.steps += 1
         misfits = (math.sqrt(np.mean(self.misses[rows] ** 2)) for rows in self.tables)
-        self._progress.say(f"  step {self.steps}: misfit {', '.join(f'{m:.4g}' for m in misfits)}")
+        self._progress.say(
+            f"  step {self.steps}: the readings are missed by {', '.join(f'{m:.4g}' for m in misfits)}"
+        )
 
     def step(self) -> bool:
         """Take one, or renew slopes that may be to blame. Tell whether there is any way on."""

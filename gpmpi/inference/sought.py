@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sympy import S
+from sympy import Float, S
 
 from gpmpi.arrays import Floats
 from gpmpi.geometry.sequences import kronecker
@@ -32,6 +32,20 @@ def _kernel_table(model: Model, plan: Plan, states: list[str]) -> dict[str, Any]
     }
 
 
+def _edges(model: Model, plan: Plan) -> dict[str, str]:
+    """Name a further field for each solved one, if their values on a part with [] are to be sought.
+
+    One who gives a kernel for them means it to be their prior, as in a joint fit.
+    """
+    states = np.compress(model.states, model.unknowns).tolist()
+    is_open = not all(model.problem.boundary.values()) and model.evolution is None
+    are_of_second_order = all(model.order(model.equations, [name]) == 2 for name in states)
+    are_given = any(_kernel_table(model, plan, states).values())
+    if is_open and are_of_second_order and not are_given:
+        return {name: f"{name}_on_the_open_boundary" for name in states}
+    return {}
+
+
 class Sought:
     """The ``constants``, and then so many ``modes`` of each of the ``fields``.
 
@@ -46,11 +60,14 @@ class Sought:
             name: TrialConstant(earlier[name]["value"] if name in earlier else keys.guess)
             for name, keys in problem.parameters.items()
         }
-        self.cosines = Cosines(model.region) if model.sought else None
+        centres = {name: model.guess.get(name, S.Zero) for name in model.sought}
+        self._edges = _edges(model, plan)
+        for state, name in self._edges.items():
+            readings = model.readings_of(state)
+            centres[name] = model.guess.get(state, Float(readings.mean() if readings.size else 0))
+        cosines = Cosines(model.region) if centres else None
         self.fields = {
-            name: TrialField(model, self.cosines, model.guess.get(name, S.Zero))
-            for name in model.sought
-            if self.cosines is not None
+            name: TrialField(model, cosines, centre) for name, centre in centres.items() if cosines
         }
         self.modes = 0
         self.resize(_FIRST_MODES[min(model.dimension, 3)] if self.fields else 0)
@@ -77,6 +94,8 @@ class Sought:
         keys["solver"].pop("samples", None)
         keys["guess"] = {name: text for name, text in problem.guess.items() if name in states}
         keys["exact"] = {}
+        closing = [f"{state} = {name}" for state, name in self._edges.items()]
+        keys["boundary"] = {part: texts or closing for part, texts in problem.boundary.items()}
         return Problem(**keys).within(problem.folder)
 
     def resize(self, modes: int) -> None:

@@ -61,6 +61,8 @@ def _stored_definition(value: Any) -> Any:
 
 def _columns(table: Any) -> Any:
     """Return the columns of a data frame or a mapping as lists. A number fills its column."""
+    if any(getattr(getattr(table, "index", None), "names", ())):  # A frame that is indexed by t.
+        table = table.reset_index()
     try:
         names = list(table.keys())
         arrays = np.broadcast_arrays(*(np.atleast_1d(table[name]) for name in names))

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas
@@ -41,14 +41,17 @@ def _header(file: str, text: str, names: Sequence[str]) -> tuple[int, str]:
     return best, max(_SEPARATORS, key=unquoted.count)
 
 
-def _position(file: str, header: list[str], name: str) -> int:
-    """Return the place of the one column of this name, spelt exactly if any is."""
-    exact = [k for k, cell in enumerate(header) if cell.strip() == name]
-    found = exact or [k for k, cell in enumerate(header) if _plain(cell) == _plain(name)]
-    if len(found) != 1:
-        consequence = ", so it is ambiguous" if found else ""
-        raise InputError(f"{file} has {len(found)} columns named {name!r}{consequence}. Give one.")
-    return found[0]
+def _matches(header: list[str], name: str, names: Sequence[str]) -> list[int]:
+    """Return the columns of this name, spelt exactly if any is.
+
+    One that is spelt as another of the ``names`` is that one's, so T is never taken for t.
+    """
+    cells = [cell.strip() for cell in header]
+    exact = [k for k, cell in enumerate(cells) if cell == name]
+    alike = [
+        k for k, cell in enumerate(cells) if _plain(cell) == _plain(name) and cell not in names
+    ]
+    return exact or alike
 
 
 def _has_decimal_commas(cells: pandas.Series, separator: str) -> bool:
@@ -62,7 +65,7 @@ def _has_decimal_commas(cells: pandas.Series, separator: str) -> bool:
 
 
 def _numbers(
-    file: str, cells: pandas.DataFrame, names: Sequence[str], lines: Ints, separator: str
+    cells: pandas.DataFrame, names: Sequence[str], separator: str, place_of: Callable[[int], str]
 ) -> Floats:
     flat = pandas.Series(cells.to_numpy().ravel(), dtype=str).str.replace("−", "-")
     if _has_decimal_commas(flat, separator):
@@ -75,7 +78,7 @@ def _numbers(
         text = flat[bad[0]]
         cause = f"{excerpt(text)}, which is not a plain finite number" if text else "missing"
         raise InputError(
-            f"{file}, line {lines[row]}: {names[column]} is {cause}. "
+            f"{place_of(row)}: {names[column]} is {cause}. "
             "Write it like 1234.5, or remove the row."
         )
     return values.reshape(-1, len(names))
@@ -117,9 +120,11 @@ class Sheet:
     without regard to case, underscores or spacing.
     """
 
-    def __init__(self, file: str, content: bytes, names: Sequence[str]) -> None:
+    def __init__(self, file: str, content: bytes, names: Sequence[str], is_a_file: bool = True) -> None:
         table, skipped, self._separator = _read(file, content, names)
         self._file = file
+        self._names = names
+        self._is_a_file = is_a_file
         self._header = table.iloc[0].tolist()
         below_header = table.iloc[1:]
         self._rows = below_header[(below_header != "").any(axis=1)]
@@ -127,16 +132,35 @@ class Sheet:
             raise InputError(f"{file} has no rows below its header. Add some.")
         self.lines: Ints = self._rows.index.to_numpy() + skipped + 1
 
+    def place_of(self, row: int) -> str:
+        """Return where a row is: by its line in a file, and else by its number from 0."""
+        line = self.lines[row]
+        return f"{self._file}, line {line}" if self._is_a_file else f"{self._file}, row {line - 2}"
+
     def has(self, name: str) -> bool:
         """Tell whether a column has this name."""
-        return _plain(name) in map(_plain, self._header)
+        return bool(_matches(self._header, name, self._names))
+
+    def _position(self, name: str) -> int:
+        found = _matches(self._header, name, self._names)
+        if len(found) > 1:
+            raise InputError(
+                f"{self._file} has {len(found)} columns named {name!r}, so it is ambiguous. Give one."
+            )
+        if not found:
+            raise InputError(
+                f"{self._file} has no column {name!r}, but {excerpt(', '.join(self._header))}. "
+                "Rename one."
+            )
+        return found[0]
 
     def words(self, name: str) -> np.ndarray:
         """Return a column as strings, with "" for an empty cell."""
-        return self._rows.iloc[:, _position(self._file, self._header, name)].to_numpy(dtype=str)
+        return self._rows.iloc[:, self._position(name)].to_numpy(dtype=str)
 
     def numbers(self, names: Sequence[str], rows: Flags | slice = slice(None)) -> Floats:
         """Return these columns, shape (rows, names). Every cell must hold a finite number."""
-        columns = [_position(self._file, self._header, name) for name in names]
+        columns = [self._position(name) for name in names]
         cells = self._rows.iloc[rows, columns]
-        return _numbers(self._file, cells, names, self.lines[rows], self._separator)
+        chosen = np.arange(len(self.lines))[rows]
+        return _numbers(cells, names, self._separator, lambda row: self.place_of(chosen[row]))

@@ -67,6 +67,15 @@ def _unknown_key_advice(table: type[BaseModel], path: _Location) -> str:
     return suggest(str(name), known)
 
 
+def _hint(path: _Location) -> str:
+    """Return a further sentence for the keys that are most often mistaken."""
+    if path[:1] == ("observations",) and "noise" in path:
+        return ' Give a standard deviation, the name of a column of them, or "learn".'
+    if path[:1] == ("parameters",) and len(path) == 2:
+        return f" Write {path[1]} = {{ guess = 1.0 }}."
+    return ""
+
+
 def _reason(finding: "ErrorDetails") -> str:
     """Return why a value was refused, as a clause such as "it must be a list"."""
     if finding["type"] in _KINDS:
@@ -93,7 +102,7 @@ def explain(table: type[BaseModel], error: ValidationError) -> InputError:
     if finding["type"] == "extra_forbidden":
         return InputError(f"Unknown key '{key}'. {_unknown_key_advice(table, finding['loc'])}")
     if finding["type"] == "missing":
-        return InputError(f"The key '{key}' is missing. Add it.")
+        return InputError(f"The key '{key}' is missing. Add it.{_hint(finding['loc'])}")
     value = finding["input"]
     given = "" if isinstance(value, dict) else f" = {repr(value)[:_LONGEST_VALUE]}"
-    return InputError(f"Cannot use {key}{given}: {_reason(finding)}.")
+    return InputError(f"Cannot use {key}{given}: {_reason(finding)}.{_hint(finding['loc'])}")

@@ -148,6 +148,13 @@ class Model:
         observed = (each.expression for each in self.observations)
         return [*(equation.residual for equation in self.everything), *initial, *observed]
 
+    def readings_of(self, unknown: str) -> Floats:
+        """Return the observations of an unknown itself."""
+        tables = [
+            each for each in self.observations if each.expression == self.value(unknown).symbol
+        ]
+        return np.concatenate([np.empty(0), *(each.values for each in tables)])
+
     @cached_property
     def seeks_fields(self) -> bool:
         """Whether some unknowns are coefficients or sources, which only data can give."""

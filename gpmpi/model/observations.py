@@ -70,7 +70,7 @@ def _read_rows(
     has_noise_column = isinstance(keys.noise, str) and keys.noise != "learn"
     if has_noise_column:
         names.append(str(keys.noise))
-    sheet = Sheet(title, _content(keys, files), names)
+    sheet = Sheet(title, _content(keys, files), names, is_a_file=keys.file is not None)
     table = sheet.numbers(names)
     coordinates = table[:, : len(axes)].copy()
     values = table[:, len(axes)]
@@ -82,7 +82,7 @@ def _read_rows(
         noise = np.full(len(table), keys.noise)
 
     def place_of(row: np.intp) -> str:
-        return f"{title}, line {sheet.lines[row]}" if keys.file else f"{title}, row {row}"
+        return sheet.place_of(int(row))
 
     places = coordinates[:, : len(region.names)]
     is_outside = ~region.contains(places)
@@ -146,6 +146,8 @@ def read_observations(
                 "that defines it."
             )
         title = keys.file or f"observations[{number}]"
+        if sum(each.file == title for each in problem.observations) > 1:
+            title += f" ({keys.column or keys.of})"
         rows = _read_rows(title, keys, region, end, files)
         symbols = (*(jet.symbol for jet in jets), *parameters)
         formula = Formula([measured, *(partial([measured], symbol)[0] for symbol in symbols)])

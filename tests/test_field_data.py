@@ -6,6 +6,7 @@ import pytest
 from helpers import poisson, rms, scattered
 from known_fits import FITS, coverage
 from mpi4py import MPI
+from scipy.signal import lfilter
 
 import gpmpi
 
@@ -213,3 +214,65 @@ def table(**columns):
 def test_bad_readings_are_refused(tables, message):
     with pytest.raises(gpmpi.InputError, match=message):
         gpmpi.solve(cooling(**tables))
+
+
+def test_a_column_of_temperatures_is_not_taken_for_the_time():
+    seen = [{"data": {"x": 0.5, "time": TIMES, "T": TIMES}, "column": "T", "of": "u", "noise": 1}]
+    with pytest.raises(gpmpi.InputError, match="no column 't', but 'x, time, T'"):
+        gpmpi.solve(cooling(observations=seen))
+
+
+def test_a_constant_is_found_beside_an_initial_state_that_starts_at_zero():
+    x, t = (each.ravel() for each in np.meshgrid(np.linspace(0.05, 0.95, 20), [0.05, 0.2]))
+    frame = pandas.DataFrame({"x": x, "t": t}).set_index("t")
+    frame["u"] = noisy(np.sin(np.pi * x) * np.exp(-0.3 * np.pi**2 * t), 0.01)
+    problem = cooling(
+        unknowns=["u", "start"],
+        time={"end": 0.2, "initial": "u = start"},
+        parameters={"D": {"guess": 0.6}},
+        observations=[{"data": frame, "of": "u", "noise": "learn"}],
+    )
+    found = gpmpi.solve(problem).summary["parameters"]["D"]
+    assert abs(found["value"] - 0.3) < 3 * found["std"] < 0.02
+
+
+def decay(values):
+    x = np.linspace(0.01, 1, len(values))
+    return poisson(
+        "lap(u) = k^2*u",
+        domain=LINE,
+        boundary={"x_min": "u = 1", "x_max": "dn(u) = -k*u"},
+        parameters={"k": {"guess": 1}},
+        observations=[{"data": {"x": x, "u": values}, "of": "u", "noise": "learn"}],
+    )
+
+
+def test_correlated_noise_widens_the_bars_to_match(caplog):
+    scores = []
+    for seed in range(25):
+        noise = lfilter([1], [1, -0.9], noisy(np.zeros(400), 0.003, seed))[200:]
+        values = np.exp(-3 * np.linspace(0.01, 1, 200)) + noise
+        found = gpmpi.solve(decay(values)).summary["parameters"]["k"]
+        scores.append((found["value"] - 3) / found["std"])
+    assert rms(scores) == pytest.approx(1, abs=0.4)
+    assert "misses neighbouring readings" in caplog.text
+
+
+def test_a_fill_value_is_pointed_out(caplog):
+    values = noisy(np.exp(-3 * np.linspace(0.01, 1, 100)), 0.01)
+    values[49] = -9
+    gpmpi.solve(decay(values))
+    assert "the reading -9 at (0.5) in observations[1]" in caplog.text
+
+
+def test_a_guess_that_the_readings_do_not_answer_is_left_behind():
+    values = noisy(np.exp(-3 * np.linspace(0.01, 1, 30)), 0.01)
+    (seen,) = decay(values).as_keys()["observations"]
+    problem = decay(values).updated(
+        equations="lap(u) = 0",
+        boundary={"default": "u = 0"},
+        parameters={"k": {"guess": 3000}},
+        observations=[seen | {"of": "u + exp(-k*x)", "column": "u"}],
+    )
+    found = gpmpi.solve(problem).summary["parameters"]["k"]
+    assert abs(found["value"] - 3) < 3 * found["std"] < 0.2

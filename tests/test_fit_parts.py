@@ -91,7 +91,7 @@ def test_the_slopes_in_a_field_are_its_differences(problem):
     forward = sought.forward
     surrogate = Replay(forward, 150, 1e-5) if problem.time else Steady(forward, 600, None)
     sensors = Sensors(surrogate, model.observations)
-    slopes = sensors.changes(sought.unit_changes("a", slice(0, 5)), 5)
+    slopes = sensors.changes(sought.unit_changes("a", slice(0, 5)))
     before = sensors.readings()
     differences = []
     for unit in np.eye(5, sought.size):

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from scipy.sparse import csr_array
 
 from gpmpi.driver import solve
 from gpmpi.inputs.problem import Problem
 from gpmpi.inputs.shapes import Box
+from gpmpi.linear.products import times
 from gpmpi.parallel.collective import Comm
 from gpmpi.progress import logger
 from gpmpi.sparse_factor import SparseFactor
@@ -25,6 +27,7 @@ def _exercise() -> None:
     solve(folded, alone, points=1200, solver={"linear": "multigrid"})
     line = Problem(**keys, equations=["-lap(u) = 1"], domain=Box(x=(0, 1)))
     solve(line, alone, points=20, solver={"method": "dense"})
+    times(csr_array(np.eye(2)), np.eye(2))
     SparseFactor(np.eye(3), nu=1.5, lengthscale=1, comm=alone).sample()
 
 

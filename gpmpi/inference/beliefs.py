@@ -51,9 +51,9 @@ class _Key(NamedTuple):
 
 
 _AMPLITUDE = _Key(0.5, 1.5, 1e-4, 1e3)  # Of the field's size.
-_LENGTH = _Key(0.3, 0.8, 0.01, 30.0)  # Of the domain's. Its spread is that between the axes,
-_ALL_LENGTHS = 1.0  # and they share this one.
-_NU = _Key(1.5, 0.7, 0.5, 8.5)
+_LENGTH = _Key(0.3, 1.5, 0.01, 100.0)  # Of the domain's. Its spread is that between the axes,
+_ALL_LENGTHS = 0.5  # and they share this one.
+_NU = _Key(1.1, 0.55, 0.5, 8.5)  # Rough, until the readings show otherwise.
 # Factors on the noise. One that is stated only grows, where the readings plainly demand it.
 _STATED_NOISE = _Key(1.0, 0.25, 1.0, 1e12)
 _LEARNT_NOISE = _Key(1.0, 10.0, 1e-7, 1e12)

@@ -60,7 +60,7 @@ def widening(observed: Observed, misses: Floats) -> float:
     if count < _FEWEST_FOR_A_PATTERN or not misses.any():
         return 1.0
     scaled = misses / observed.noise
-    correlation = scaled @ scaled[_neighbours(observed)] / (scaled @ scaled)
+    correlation = float(scaled @ scaled[_neighbours(observed)] / (scaled @ scaled))
     if correlation < min(_SUSPECT / math.sqrt(count), _PLAIN):
         return 1.0
     return math.sqrt((1 + correlation) / max(1 - correlation, 2 / count))
@@ -101,7 +101,7 @@ def _misfit(observed: Observed, fit: TableFit, noise: float, progress: Progress)
     if (factor := widening(observed, fit.misses)) > 1:
         progress.note(
             f"the fit misses neighbouring readings of {observed.title} alike, so the model is "
-            f"wrong or the noise is correlated. The error bars allow for {factor:.2g} times the noise"
+            f"wrong or the noise is correlated. The bars allow for {factor:.2g} times the noise"
         )
     return ratio
 

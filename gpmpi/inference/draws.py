@@ -21,7 +21,9 @@ from gpmpi.spatial.cloud import Cloud
 _MOST_BYTES = 60e6  # Of the samples at all times.
 _FOR_A_HISTORY = 20  # Samples. They give the deviation of an output to 16 %.
 _STEEP = 1.5  # Times the mean: a squared slope that a quarter of the prior's own exceed.
-_MOST_ADDED = 3.0  # Times the variance there, which doubles a deviation.
+_MOST_ADDED = 1.5  # Times the variance there.
+_AROUND = np.linspace(-1, 1, 7)  # Lengthscales, within which a steep slope counts,
+_FURTHEST = 0.1  # up to this share of the domain.
 _OF_THE_DETAIL = 2  # A seed.
 _SLIGHT = 1e-3  # Of a sample, within which an output is linear.
 
@@ -29,11 +31,13 @@ _SLIGHT = 1e-3  # Of a sample, within which an output is linear.
 class Samples(NamedTuple):
     """Each has a column of ``changes`` of what is sought, and one of the solve's two ``errors``.
 
-    Each sought field also has the variance of its ``tails``: the modes that are not in use.
+    Each sought field also has the variance of its ``tails``: the modes that are not in use,
+    and its fitted ``lengthscales``.
     """
 
     changes: Floats
     tails: dict[str, float]
+    lengthscales: dict[str, Floats]
     errors: Floats
 
 
@@ -60,10 +64,9 @@ class Draws:
         """Solve for the samples. ``estimate`` is each unknown's RMS error. Not collective."""
         sought = self._sought
         self._samples = samples
-        count = samples.changes.shape[1]
-        asked = (sought.changes(samples.changes), count) if sought.fields else ()
+        asked = sought.changes(samples.changes) if sought.fields else None
         self._knots = []
-        for number, knot in enumerate(self._surrogate.knots(*asked)):
+        for number, knot in enumerate(self._surrogate.knots(asked)):
             if number in self._kept:
                 changes = with_errors(knot, estimate).changes @ samples.errors
                 self._knots.append(knot._replace(changes=changes + (knot.changes if asked else 0)))
@@ -84,7 +87,8 @@ class Draws:
     def _steepness(self, name: str, places: Floats) -> Floats:
         """Return by how much the fitted field's squared slope is too steep, over its mean.
 
-        The prior is as rough everywhere. What the readings blur into a steep slope may be a jump.
+        The prior is as rough everywhere. What the readings blur into a steep slope may be a jump,
+        around which the fit also rings.
         """
         field = self._sought.fields[name]
         region = self._sought.model.region
@@ -95,11 +99,17 @@ class Draws:
             return np.square(region.unit) @ np.square(slopes)
 
         usual = squares(self._sought.probes).mean() or 1.0
-        return (squares(places) / usual - _STEEP).clip(0.0, _MOST_ADDED)
+        reaches = np.diag(
+            np.minimum(self._samples.lengthscales[name], _FURTHEST * (region.high - region.low))
+        )
+        shifts = (share * reach for share in _AROUND for reach in reaches)
+        near = (np.clip(places + shift, region.low, region.high) for shift in shifts)
+        steepest = np.max([squares(at) for at in near], axis=0)
+        return (steepest / usual - _STEEP).clip(0.0, _MOST_ADDED)
 
     def _of_a_sought_field(self, name: str, places: Floats) -> tuple[Floats, Floats]:
         sought = self._sought
-        changes = sought.changes(self._samples.changes)
+        changes = sought.changes(self._samples.changes).of
         orders = sought.model.value(name).orders
         samples = changes(name, orders, places)
         levels = changes(name, orders, sought.probes).mean(axis=0)

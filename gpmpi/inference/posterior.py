@@ -121,6 +121,7 @@ class Fitted:
         if search.remaining > _UNSETTLED:
             raise search.unsettled()
 
+        kernels = {name: search.beliefs.kernel(name, search.keys) for name in model.sought}
         pairs = zip(model.observations, fits, strict=True)
         widenings = [diagnostics.widening(observed, fit.misses) for observed, fit in pairs]
         with phase("samples"), together(comm):
@@ -130,7 +131,10 @@ class Fitted:
             amounts = np.random.default_rng(1).normal(size=(len(shifts), model.samples))
             changes += shifted @ amounts
             estimate = np.array(list(forward.summary["error_estimate"].values()))
-            samples = Samples(changes, dict(zip(sought.fields, tails, strict=True)), -amounts)
+            lengths = {name: np.array(kernel.lengthscale) for name, kernel in kernels.items()}
+            samples = Samples(
+                changes, dict(zip(sought.fields, tails, strict=True)), lengths, -amounts
+            )
             draws = Draws(sought, search.sensors.surrogate, search.differences.nudges)
             draws.take(samples, estimate)
 
@@ -153,5 +157,4 @@ class Fitted:
             narrowing[name] = float(np.sqrt(prior) / draws.spreads[name])
         summary |= diagnostics.of_the_fields(narrowing, progress)
         summary["newton_steps"] = search.steps
-        kernels = {name: search.beliefs.kernel(name, search.keys) for name in model.sought}
         return cls(sought, forward, draws, kernels, summary)

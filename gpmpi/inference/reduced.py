@@ -36,12 +36,13 @@ from gpmpi.timing import phase, timed
 _POINTS = {1: 150, 2: 1000, 3: 2000}  # Of a surrogate, at least.
 _MOST_MODES = {1: 200, 2: 1600, 3: 800}  # Of all the fields. Their algebra is dense.
 _MOST_IN_TIME = {1: 100, 2: 400, 3: 240}  # Each costs a solve at every stage.
-_TOLERANCE = {1: 1e-5, 2: 3e-4, 3: 1e-3}  # Of a stepped surrogate.
+_TOLERANCE = {1: 1e-4, 2: 3e-4, 3: 1e-3}  # Of a stepped surrogate.
 
 _FOR_A_MODE = 5  # Points, so that the shortest wave has five or more.
 _MOST_SLOPES = 1e8  # Readings times modes.
 _FINEST = 0.3  # Of the modes: those that show whether more are needed,
 _INFORMED = 0.3  # if the readings take away this share of their variance.
+_WITHIN_SIGHT = 300.0  # What may remain of a search, for its misses to call for modes.
 _ROUGHLY = 1.0  # What may remain of a search, for it to be near its end.
 _CLOSE_ENOUGH = 0.1  # Likewise, for one that creeps.
 _FAR = 3.0  # The factor in a constant after which a stepped surrogate is made anew,
@@ -179,7 +180,8 @@ class ReducedFit:
                 if search.remaining > _CLOSE_ENOUGH:
                     raise search.unsettled()
                 return
-            if may_grow and self._sought.modes < self._most_modes and self._needs_more_modes():
+            has_room = self._sought.modes < self._most_modes and search.remaining < _WITHIN_SIGHT
+            if may_grow and has_room and self._needs_more_modes():
                 self._sought.resize(min(2 * self._sought.modes, self._most_modes))
                 self._renew_surrogate()
             elif may_grow and search.remaining < _ROUGHLY and self._has_outlived_its_steps():

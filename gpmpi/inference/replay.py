@@ -17,6 +17,7 @@ from gpmpi.inference.sought import Changes
 from gpmpi.inference.surrogate import Knot, on_fewer_points
 from gpmpi.inference.tangents import Slopes, Stage, ThroughFields
 from gpmpi.inputs.problem import Problem
+from gpmpi.linear.products import times
 from gpmpi.progress import QUIET
 from gpmpi.refinement.placement import Placed
 from gpmpi.solver.discretise import prepare
@@ -45,22 +46,21 @@ class _Stretch(NamedTuple):
 class _Tangent:
     """First-order changes of a run, along a last axis. ``values`` are those of the evolution."""
 
-    def __init__(self, track: Track, changes: Changes, count: int) -> None:
+    def __init__(self, track: Track, changes: Changes) -> None:
         self._changes = changes
-        self._count = count
         level = track.level
         model = level.model
         assert model.evolution is not None
         self._levels = model.evolution.levels
-        through_fields = ThroughFields(model, initial_expressions(model))
-        initial = through_fields(model.at_time(level.nudged, 0.0), {}, changes, count)
+        through_fields = ThroughFields(model, initial_expressions(model), level.nudged, changes)
+        initial = through_fields(model.at_time(level.nudged, 0.0), {})
         self.values = initial.swapaxes(0, 1)
-        self.unknowns = np.zeros((len(level.cloud), len(model.unknowns), count))
+        self.unknowns = np.zeros((len(level.cloud), len(model.unknowns), changes.count))
         for column, (unknown, order) in enumerate(self._levels):
             if order == 0:
                 self.unknowns[:, unknown] = self.values[:, column]
         self._track = track
-        self._slopes = Slopes(level)
+        self._slopes = Slopes(level, changes)
         self._rates: list[Floats] = []  # The slopes in time, at each stage of this step.
 
     def move_to(self, track: Track) -> None:
@@ -72,16 +72,16 @@ class _Tangent:
         moved = onto(self.values.reshape(len(self.values), -1))
         self.values = moved.reshape(len(cloud), *self.values.shape[1:])
         self._track = track
-        self._slopes = Slopes(track.level)
+        self._slopes = Slopes(track.level, self._changes)
 
     def follow(self, moment: Moment, stage: Stage, weights: Floats) -> None:
         """Take the stage that led to this moment, whose past has ``weights`` on the slopes."""
         pasts = self.values.copy()
         for weight, rates in zip(weights, self._rates, strict=True):
             pasts += weight * rates
-        residuals = self._slopes.of_the_fields(moment.state, self._changes, self._count, stage)
+        residuals = self._slopes.of_the_fields(moment.state, stage)
         on_pasts = self._slopes.in_the_pasts(moment.state, stage)
-        residuals += on_pasts @ pasts.reshape(-1, self._count)
+        residuals += times(on_pasts, pasts.reshape(-1, self._changes.count))
         self.unknowns = self._track.stepper.stages.responses(moment.state, residuals)
         values = self.unknowns[:, [unknown for unknown, _ in self._levels]]
         for column, (_, order) in enumerate(self._levels):
@@ -152,11 +152,11 @@ class Replay:
                 tangent.follow(moment, stage, weights)
         return stepper.accepted(Attempt(moment, step, np.empty(0), np.empty(0)), leg, step)
 
-    def knots(self, changes: Changes | None = None, count: int = 0) -> Iterator[Knot]:
+    def knots(self, changes: Changes | None = None) -> Iterator[Knot]:
         outfit = self._outfit
         first = self._stretches[0]
         track = outfit.track(first.placed, first.is_rough)
-        tangent = None if changes is None else _Tangent(track, changes, count)
+        tangent = None if changes is None else _Tangent(track, changes)
 
         def knot() -> Knot:
             values = track.values(moment)

@@ -328,9 +328,8 @@ class Search:
         self.sensors.surrogate.keep()
         self.steps += 1
         misfits = (math.sqrt(np.mean(self.misses[rows] ** 2)) for rows in self.tables)
-        self._progress.say(
-            f"  step {self.steps}: the readings are missed by {', '.join(f'{m:.4g}' for m in misfits)}"
-        )
+        listed = ", ".join(f"{misfit:.4g}" for misfit in misfits)
+        self._progress.say(f"  step {self.steps}: the readings are missed by {listed}")
 
     def step(self) -> bool:
         """Take one, or renew slopes that may be to blame. Tell whether there is any way on."""

@@ -29,7 +29,7 @@ class _Table:
         self._jets = jets_by_unknown(model, [measured])
         slopes = [partial([measured], jet.symbol)[0] for jet in self._jets]
         self._formula = Formula([measured, *slopes])
-        self._through_fields = ThroughFields(model, [measured])
+        self._measured = measured
         in_space = observed.coordinates[:, : model.dimension]
         self._places, self._place_of = np.unique(in_space, axis=0, return_inverse=True)
         self._zones = model.zones_for([measured], self._places)
@@ -80,7 +80,8 @@ class _Table:
         count = jets.shape[2] - 1
         moved = np.zeros((len(values), count))
         if changes is not None:
-            (moved,) = self._through_fields(self._coordinates, given, changes, count)
+            at = self._coordinates
+            (moved,) = ThroughFields(self._model, [self._measured], at, changes)(at, given)
         for slope, own in zip(slopes, jets, strict=True):
             moved += slope[:, None] * own[:, 1:]
         return np.column_stack([values, moved])
@@ -113,9 +114,9 @@ class Sensors:
     def readings(self) -> Floats:
         return self._read(self.surrogate.knots(), None, 0)[:, 0]
 
-    def changes(self, changes: Changes, count: int) -> Floats:
-        """Return those of the readings, for so many of the sought fields: a column for each."""
-        return self._read(self.surrogate.knots(changes, count), changes, count)[:, 1:]
+    def changes(self, changes: Changes) -> Floats:
+        """Return those of the readings, for some of the sought fields: a column for each."""
+        return self._read(self.surrogate.knots(changes), changes, changes.count)[:, 1:]
 
     def errors(self, estimate: Floats) -> Floats:
         """Return likewise what errors of this size in the unknowns would do to the readings."""

@@ -78,7 +78,7 @@ class Differences:
         for name in sought.fields:
             with together(self._comm):
                 columns = [
-                    sensors.changes(sought.unit_changes(name, slice(first, last)), last - first)
+                    sensors.changes(sought.unit_changes(name, slice(first, last)))
                     for first, last in pairwise(ends)
                 ]
             blocks += [block for of_rank in self._comm.allgather(columns) for block in of_rank]

@@ -1,6 +1,7 @@
 """All that a fit seeks, as one vector, and the forward problem that it sets. Not collective."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,17 @@ from gpmpi.solver.plan import Plan
 _PROBES = 500  # Of the domain's box, at which a field is sized.
 _FIRST_MODES = {1: 24, 2: 100, 3: 120}  # By dimension.
 
-# For a field's name, a derivative's orders and some places, it gives that derivative of each of
-# some changes of the field: shape (places, changes).
-type Changes = Callable[[str, tuple[int, ...], Floats], Floats]
+
+@dataclass(frozen=True)
+class Changes:
+    """So many changes of the sought fields.
+
+    For a field's name, a derivative's orders and some places, ``of`` gives that derivative of each:
+    shape (places, changes).
+    """
+
+    count: int
+    of: Callable[[str, tuple[int, ...], Floats], Floats]
 
 
 def _kernel_table(model: Model, plan: Plan, states: list[str]) -> dict[str, Any]:
@@ -144,7 +153,7 @@ class Sought:
                 return np.zeros((len(places), modes.stop - modes.start))
             return cosines.modes(places, orders, modes)
 
-        return changes
+        return Changes(modes.stop - modes.start, changes)
 
     def changes(self, vectors: Floats) -> Changes:
         """Return the fields' part of changes of the vector, which are the columns given."""
@@ -153,4 +162,4 @@ class Sought:
             modes = self.fields[field].cosines.modes(places, orders, slice(self.modes))
             return modes @ vectors[self.block(field)]
 
-        return changes
+        return Changes(vectors.shape[1], changes)

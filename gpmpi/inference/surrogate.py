@@ -60,8 +60,8 @@ class Surrogate(Protocol):
     times: list[float]
     pieces: list[list[float]]
 
-    def knots(self, changes: Changes | None = None, count: int = 0) -> Iterator[Knot]:
-        """Solve with the present data, and for so many ``changes``, to first order.
+    def knots(self, changes: Changes | None = None) -> Iterator[Knot]:
+        """Solve with the present data, and for any ``changes``, to first order.
 
         Raises ConvergenceError or InputError if the data allow no solution.
         """
@@ -108,7 +108,6 @@ class Steady:
         self._conservation = Conservation.of(self.model, plan)
         if self._conservation is not None:
             self._conservation.needed(Discretisation(level, self._method), plan, first.state)
-        self._slopes = Slopes(level)
         self._solved_with: list[Floats] = []  # The data at the points.
 
     def _system(self, level: Level) -> Discretisation:
@@ -129,13 +128,13 @@ class Steady:
             self._solved_with = data
         return self._last
 
-    def knots(self, changes: Changes | None = None, count: int = 0) -> Iterator[Knot]:
+    def knots(self, changes: Changes | None = None) -> Iterator[Knot]:
         level = self._level.with_present_data()
         state = self._solved(level)
         moved = np.empty((*state.values.shape, 0))
         if changes is not None:
             self._method.freeze(Discretisation(level, self._method).linearise(state))
-            moved = self._method.responses(self._slopes.of_the_fields(state, changes, count))
+            moved = self._method.responses(Slopes(level, changes).of_the_fields(state))
         yield Knot(level, self._kernel, self._plan.reach, None, state.values, moved)
 
     def keep(self) -> None:

@@ -33,32 +33,39 @@ def _slopes(expressions: list[Expr], symbols: list[Symbol]) -> Formula:
 
 
 class ThroughFields:
-    """The changes of some expressions that come from changes of the sought fields."""
+    """The changes of some expressions at fixed ``places``, for some ``changes`` of the fields.
 
-    def __init__(self, model: Model, expressions: list[Expr]) -> None:
+    It holds the fields as they are when it is made.
+    """
+
+    def __init__(
+        self, model: Model, expressions: list[Expr], places: Floats, changes: Changes
+    ) -> None:
         self._model = model
-        self._count = len(expressions)
         sources = model.scope.sources
         names = [name for name, source in sources.items() if isinstance(source, TrialField)]
-        self._jets = jets_in(expressions, names)
-        self._slopes = _slopes(expressions, [jet.symbol for jet in self._jets])
+        jets = jets_in(expressions, names)
+        self._slopes = _slopes(expressions, [jet.symbol for jet in jets])
+        self.fields = {jet.symbol: sources[jet.field](places, jet.orders) for jet in jets}
+        self._changes = [changes.of(jet.field, jet.orders, places) for jet in jets]
+        self._shape = (len(expressions), len(places), changes.count)
 
-    def __call__(self, coordinates: Floats, given: Values, changes: Changes, count: int) -> Floats:
-        """Return shape (expressions, places, changes)."""
-        model = self._model
-        result = np.zeros((self._count, len(coordinates), count))
-        slopes = model.scope.evaluate(self._slopes, coordinates, given).T
-        by_jet = slopes.reshape(len(self._jets), self._count, len(coordinates))
-        for jet, own in zip(self._jets, by_jet, strict=True):
-            result += own[..., None] * changes(jet.field, jet.orders, coordinates)
+    def __call__(self, coordinates: Floats, given: Values) -> Floats:
+        """Return shape (expressions, places, changes). The ``coordinates`` may add a time."""
+        slopes = self._model.scope.evaluate(self._slopes, coordinates, {**given, **self.fields}).T
+        by_jet = slopes.reshape(len(self._changes), *self._shape[:2])
+        result = np.zeros(self._shape)
+        for own, changes in zip(by_jet, self._changes, strict=True):
+            result += own[..., None] * changes
         return result
 
 
 class _OfAGroup:
-    def __init__(self, level: Level, group: Group) -> None:
+    def __init__(self, level: Level, group: Group, changes: Changes) -> None:
         model = level.model
         self.group = group
-        self.through_fields = ThroughFields(model, group.rule.expressions)
+        places = level.cloud.coordinates[group.points]
+        self.through_fields = ThroughFields(model, group.rule.expressions, places, changes)
         levels = len(model.evolution.levels) if model.evolution else 0
         read = symbols_in(group.rule.expressions)
         # For each past that it reads: where that is among the pasts, at each of its points.
@@ -74,9 +81,10 @@ class _OfAGroup:
 class Slopes:
     """Those of the residuals on one level, which run by group, by equation and then by point."""
 
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: Level, changes: Changes) -> None:
         self._level = level
-        self._groups = [_OfAGroup(level, group) for group in level.groups]
+        self._count = changes.count
+        self._groups = [_OfAGroup(level, group, changes) for group in level.groups]
 
     def _inputs(self, number: int, state: State, stage: Stage | None) -> tuple[Floats, Values]:
         level = self._level
@@ -88,6 +96,7 @@ class Slopes:
         }
         given.update(zip(group.rule.symbols, state.entries[level.indices[number].T], strict=True))
         given.update(zip(model.constants, state.constants, strict=True))
+        given.update(self._groups[number].through_fields.fields)
         places = level.cloud.coordinates[group.points]
         if stage is None:
             return places, given
@@ -96,15 +105,13 @@ class Slopes:
         blurs = {BLUR: level.blurs[group.points]}
         return model.at_time(places, stage.time), {**given, **inputs, **blurs}
 
-    def of_the_fields(
-        self, state: State, changes: Changes, count: int, stage: Stage | None = None
-    ) -> Floats:
-        """Return the change of each residual for so many changes: shape (residuals, changes)."""
+    def of_the_fields(self, state: State, stage: Stage | None = None) -> Floats:
+        """Return that of each residual, for the changes of the fields: (residuals, changes)."""
         parts = [
-            own.through_fields(*self._inputs(number, state, stage), changes, count)
+            own.through_fields(*self._inputs(number, state, stage))
             for number, own in enumerate(self._groups)
         ]
-        return np.concatenate([part.reshape(-1, count) for part in parts])
+        return np.concatenate([part.reshape(-1, self._count) for part in parts])
 
     def in_the_pasts(self, state: State, stage: Stage) -> csr_array:
         """Return the matrix from changes of the pasts, flattened, to those of the residuals."""

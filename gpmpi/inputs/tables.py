@@ -78,8 +78,7 @@ def _numbers(
         text = flat[bad[0]]
         cause = f"{excerpt(text)}, which is not a plain finite number" if text else "missing"
         raise InputError(
-            f"{place_of(row)}: {names[column]} is {cause}. "
-            "Write it like 1234.5, or remove the row."
+            f"{place_of(row)}: {names[column]} is {cause}. Write it like 1234.5, or remove the row."
         )
     return values.reshape(-1, len(names))
 
@@ -120,7 +119,9 @@ class Sheet:
     without regard to case, underscores or spacing.
     """
 
-    def __init__(self, file: str, content: bytes, names: Sequence[str], is_a_file: bool = True) -> None:
+    def __init__(
+        self, file: str, content: bytes, names: Sequence[str], is_a_file: bool = True
+    ) -> None:
         table, skipped, self._separator = _read(file, content, names)
         self._file = file
         self._names = names
@@ -145,7 +146,8 @@ class Sheet:
         found = _matches(self._header, name, self._names)
         if len(found) > 1:
             raise InputError(
-                f"{self._file} has {len(found)} columns named {name!r}, so it is ambiguous. Give one."
+                f"{self._file} has {len(found)} columns named {name!r}, so it is ambiguous. "
+                "Give one."
             )
         if not found:
             raise InputError(

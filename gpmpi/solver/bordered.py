@@ -7,12 +7,14 @@ from functools import partial
 from itertools import permutations
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpmpi.arrays import Floats, numbering
 from gpmpi.linear.border import BorderColumns, BorderRows, Response
 from gpmpi.linear.hierarchy import Unknowns
 from gpmpi.linear.jacobian import Jacobian
 from gpmpi.linear.least_squares import REDUCTION, LeastSquares
+from gpmpi.linear.products import times
 from gpmpi.parallel.collective import Comm, anywhere, mean, rms
 from gpmpi.solver.elimination import Elimination
 from gpmpi.solver.level import Level
@@ -23,7 +25,7 @@ from gpmpi.timing import phase
 # Of a constant's response, under multigrid. It multiplies that constant's change, which tends to 0.
 _RESPONSE_ACCURACY = 1e-8
 _STEERING_REDUCTION = 1e-4
-_SHARP = 1e-5  # What that may leave of an error, for the slopes of a fit.
+_SHARP = 1e-5  # What one use of H's factor may leave of an error, for the slopes of a fit.
 _STALE = 0.03  # The mean change in Z at which the directions of balance rows are made anew.
 
 
@@ -67,7 +69,7 @@ class Bordered:
         self._rows: BorderRows | None = None
         self._columns: BorderColumns | None = None
         self._border_lasts = False
-        self._is_sharp: bool | None = None  # Whether one use of the factor of H is a solve.
+        self._for_many: tuple[csr_array, int] | None = None  # -Jᵀ, and the uses of H's factor.
         self._directions: Floats | None = None  # The w for each constraint.
         self._steered_with = elimination.basis.data  # That of the directions.
         self._last_responses: dict[int, Floats] = {}  # The w for each constant.
@@ -87,7 +89,7 @@ class Bordered:
             with phase("products"):
                 self._jacobian.refill(elimination.basis.data)
             self._solver.set_matrix(self._jacobian, None)
-            self._is_sharp = None
+            self._for_many = None
             self._border_lasts = False
             if _relative_change(self._comm, elimination.basis.data, self._steered_with) > _STALE:
                 self._directions = None
@@ -172,14 +174,16 @@ class Bordered:
         """Return the best move of y from each column of ``starts``, with no border. One rank."""
         rows = self._prior.local_rows
         basis = self.elimination.basis
-        if self._is_sharp is None:
+        if self._for_many is None:
             self._free_part(rows @ starts[:, 0], 0.0, REDUCTION)  # That readies the factor.
-            self._is_sharp = self._solver.is_within(_SHARP)
+            passes = 1 if self._solver.is_within(_SHARP) else 2
+            self._for_many = (csr_array(-(rows @ basis).T), passes)
+        pulling, passes = self._for_many
         moves = starts
-        for _ in range(1 if self._is_sharp else 2):
-            pulls = -(basis.T @ (rows.T @ (rows @ moves))).T
+        for _ in range(passes):
+            pulls = times(pulling, times(rows, moves)).T
             free = self._solver.all_at_once(pulls)
-            moves = moves + basis @ (self._pulled(pulls, False) if free is None else free).T
+            moves = moves + times(basis, (self._pulled(pulls, False) if free is None else free).T)
         return moves
 
     def counted(self) -> list[int]:

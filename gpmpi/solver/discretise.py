@@ -17,6 +17,7 @@ from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
 from gpmpi.model.posedness import check_boundary
 from gpmpi.model.reading import read_model
+from gpmpi.model.sought import Trial
 from gpmpi.parallel.collective import Comm, largest, together, total
 from gpmpi.solver.anchors import with_cancellations
 from gpmpi.solver.grading import Density, grade
@@ -119,10 +120,15 @@ def _times_to_check(model: Model) -> list[float | None]:
 
 def _lost_in_coefficients(level: Level) -> float:
     model = level.model
-    if not model.scope.fluxes:
+    # A field that is sought is smooth, and only the solution's error tells whether it is resolved.
+    sought = [
+        name for name, own in model.scope.sources.items() if isinstance(own, Trial) and own.axes
+    ]
+    given = [flux for flux in dict.fromkeys(model.scope.fluxes) if not jets_in(flux[:1], sought)]
+    if not given:
         return 0.0
     steps = level.spacing[:, None] * level.cloud.metric.unit
-    operands, axes, origins = zip(*dict.fromkeys(model.scope.fluxes), strict=True)
+    operands, axes, origins = zip(*given, strict=True)
     shares = []
     with together(level.comm):
         for zone, time in product(range(len(model.materials)), _times_to_check(model)):

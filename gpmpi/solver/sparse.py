@@ -15,6 +15,7 @@ from gpmpi.gp.prediction import Field
 from gpmpi.gp.sparsity import Sparsity
 from gpmpi.linear.border import Response
 from gpmpi.linear.least_squares import REDUCTION, Choice, LeastSquares
+from gpmpi.linear.products import times
 from gpmpi.parallel.collective import anywhere, total
 from gpmpi.progress import Progress
 from gpmpi.solver.bordered import Bordered
@@ -195,11 +196,11 @@ class SparseMethod:
         """Keep its slopes for ``chord``."""
         self._made_ready(linearisation)
 
-    def _settled(self, residuals: Floats) -> Floats:
+    def _settled(self) -> csr_array:
         assert self._bordered is not None and self._last is not None
         if self._settling is None:
             self._settling = settling(self._level, self._last.tangents, self._bordered.elimination)
-        return self._settling @ residuals
+        return self._settling
 
     def responses(self, residuals: Floats) -> Floats:
         """Return the least change of the values that cancels each column of ``residuals``.
@@ -209,7 +210,7 @@ class SparseMethod:
         """
         assert self._bordered is not None
         layout = self._level.layout
-        moves = self._bordered.least_moves(self._settled(residuals))
+        moves = self._bordered.least_moves(times(self._settled(), residuals))
         return moves[layout.value_index] * layout.support[..., None]
 
     def chord(
@@ -223,7 +224,7 @@ class SparseMethod:
         """
         prior, bordered = self._prior, self._bordered
         assert prior is not None and bordered is not None
-        start = self._settled(residuals)
+        start = self._settled() @ residuals
         measurements = prior.measurement.of(state.entries)
         load = Response(start, prior @ (start if least else measurements + start))
         move, constants = bordered.solve(load, gaps, 0.0, reduction)

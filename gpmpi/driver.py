@@ -80,8 +80,9 @@ def _fitted(
     comm: Comm, model: Model, plan: Plan, progress: Progress, stopwatch: Stopwatch, extra: Any
 ) -> Solution | None:
     """Return a reduced fit, or None if the problem needs the joint one."""
-    from gpmpi.inference.reduced import Irreducible, ReducedFit
-    from gpmpi.inference.result import solution_of
+    from gpmpi.inference.reduced.fit import ReducedFit
+    from gpmpi.inference.reduced.result import solution_of
+    from gpmpi.inference.reduced.suitability import Irreducible
 
     def forward(problem: Problem) -> Solution:
         with timed() as own:

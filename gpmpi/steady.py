@@ -139,7 +139,7 @@ class SteadyRun:
         return self._solution(solved.level, found, coarser, outputs if watched is climbed else None)
 
     def _inverse(self) -> Solution:
-        from gpmpi.inference.joint import JointFit
+        from gpmpi.inference.joint.fit import JointFit
 
         level = graded_once(self.level, self.plan)
         return self._solution(level, JointFit(level, self.plan, self.progress)(), [])

@@ -268,9 +268,9 @@ def test_a_fill_value_is_pointed_out(caplog):
 def test_a_guess_that_the_readings_do_not_answer_is_left_behind():
     values = noisy(np.exp(-3 * np.linspace(0.01, 1, 30)), 0.01)
     (seen,) = decay(values).as_keys()["observations"]
-    problem = decay(values).updated(
-        equations="lap(u) = 0",
-        boundary={"default": "u = 0"},
+    problem = poisson(
+        "lap(u) = 0",
+        domain=LINE,
         parameters={"k": {"guess": 3000}},
         observations=[seen | {"of": "u + exp(-k*x)", "column": "u"}],
     )

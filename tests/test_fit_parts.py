@@ -10,15 +10,15 @@ from scipy.stats import multivariate_normal
 
 import gpmpi
 from gpmpi.gp.layout import State
-from gpmpi.inference.cosines import Cosines
-from gpmpi.inference.estimate import _limited
-from gpmpi.inference.misfit import before_observing
-from gpmpi.inference.priors import with_trends, without_trends
-from gpmpi.inference.regression import Belief, Design, Posterior
-from gpmpi.inference.replay import Replay
-from gpmpi.inference.sensors import Sensors
-from gpmpi.inference.sought import Sought
-from gpmpi.inference.surrogate import Steady
+from gpmpi.inference.joint.estimate import _limited
+from gpmpi.inference.joint.misfit import before_observing
+from gpmpi.inference.joint.priors import with_trends, without_trends
+from gpmpi.inference.reduced.cosines import Cosines
+from gpmpi.inference.reduced.regression import Belief, Design, Posterior
+from gpmpi.inference.reduced.replay import Replay
+from gpmpi.inference.reduced.sensors import Sensors
+from gpmpi.inference.reduced.sought import Sought
+from gpmpi.inference.reduced.surrogate import Steady
 from gpmpi.solver.discretise import discretise, prepare
 from gpmpi.solver.newton import Discretisation
 

@@ -123,7 +123,7 @@ def test_fitted_kernels_give_honest_intervals(tmp_path):
         )
         spread = solution.evaluate(at, "f", std=True)
         covered.append(np.abs(solution.evaluate(at, "f - pi^2*sin(pi*x)/20")) < 2 * spread)
-        assert rms(spread) < 0.2
+        assert rms(spread) < 0.25
     assert np.mean(covered) > 0.9
 
 

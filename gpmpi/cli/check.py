@@ -139,7 +139,7 @@ def command(comm: Comm, arguments: Namespace) -> None:
     if problem.kernel.unlearnt:
         lines.append(f"  of which these are learnt first: {', '.join(problem.kernel.unlearnt)}")
     if model.observations:
-        from gpmpi.inference.reduced import forward_plan
+        from gpmpi.inference.reduced.suitability import forward_plan
 
         forward = forward_plan(comm, model, plan)
         sought = ", ".join([*problem.parameters, *model.sought]) or "the solution"

@@ -63,6 +63,7 @@ def widening(observed: Observed, misses: Floats) -> float:
     correlation = float(scaled @ scaled[_neighbours(observed)] / (scaled @ scaled))
     if correlation < min(_SUSPECT / math.sqrt(count), _PLAIN):
         return 1.0
+    correlation += (1 + 4 * correlation) / count  # Its bias after a fit.
     return math.sqrt((1 + correlation) / max(1 - correlation, 2 / count))
 
 

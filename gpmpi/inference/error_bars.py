@@ -8,7 +8,7 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.gp.layout import State
 from gpmpi.gp.prediction import Field
-from gpmpi.inference.misfit import before_observing
+from gpmpi.inference.joint.misfit import before_observing
 from gpmpi.parallel.collective import rms
 from gpmpi.progress import Progress
 from gpmpi.solver.forward import make_method

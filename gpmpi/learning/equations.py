@@ -11,9 +11,15 @@ from gpmpi.errors import ConvergenceError, GpmpiError, InputError
 from gpmpi.geometry.samples import Samples
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.calibrate import Scorer, calibrated, choose_scorer, fitted_on, of_equations
-from gpmpi.inference.misfit import before_observing
-from gpmpi.inference.priors import Priors
+from gpmpi.inference.joint.calibrate import (
+    Scorer,
+    calibrated,
+    choose_scorer,
+    fitted_on,
+    of_equations,
+)
+from gpmpi.inference.joint.misfit import before_observing
+from gpmpi.inference.joint.priors import Priors
 from gpmpi.inputs.problem import Kernels
 from gpmpi.learning.choice import Question
 from gpmpi.learning.ranges import geometric, pitch_of, range_of

@@ -5,9 +5,9 @@ from contextlib import closing
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.inference.calibrate import Estimate
 from gpmpi.inference.diagnostics import refuse_constants
-from gpmpi.inference.misfit import before_observing
+from gpmpi.inference.joint.calibrate import Estimate
+from gpmpi.inference.joint.misfit import before_observing
 from gpmpi.solver.plan import Plan
 
 _VAGUE = 0.1  # A deviation, relative to the constant.

@@ -9,8 +9,8 @@ from sympy import Expr, Symbol
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.layout import State
-from gpmpi.inference.cosines import TrialField
-from gpmpi.inference.sought import Changes
+from gpmpi.inference.reduced.cosines import TrialField
+from gpmpi.inference.reduced.sought import Changes
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula, Values
 from gpmpi.language.symbols import jets_in, normal, symbols_in

@@ -9,7 +9,7 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import ConvergenceError
 from gpmpi.gp.layout import State
-from gpmpi.inference.misfit import Misfit
+from gpmpi.inference.joint.misfit import Misfit
 from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
 from gpmpi.solver.failures import NewtonFailure

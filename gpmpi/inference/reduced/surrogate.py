@@ -14,8 +14,8 @@ from mpi4py import MPI
 from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
-from gpmpi.inference.sought import Changes
-from gpmpi.inference.tangents import Slopes
+from gpmpi.inference.reduced.sought import Changes
+from gpmpi.inference.reduced.tangents import Slopes
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
 from gpmpi.progress import QUIET
@@ -33,6 +33,7 @@ from gpmpi.solver.plan import Plan
 from gpmpi.solver.sparse import SparseMethod
 from gpmpi.solver.stopping import Converged
 
+FEWEST_POINTS = {1: 150, 2: 1000, 3: 2000}  # By dimension.
 _GRADED = 3  # Times the even points: the most, with those at corners and narrow data.
 _TOLERANCE = 1e-9  # Of a solve, well below the difference that a constant's slope is taken from.
 _MOST_STEPS = 20  # From the last solution. A trial that needs more has gone too far.

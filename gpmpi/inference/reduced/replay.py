@@ -13,9 +13,9 @@ from mpi4py import MPI
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.prediction import Interpolation
-from gpmpi.inference.sought import Changes
-from gpmpi.inference.surrogate import Knot, on_fewer_points
-from gpmpi.inference.tangents import Slopes, Stage, ThroughFields
+from gpmpi.inference.reduced.sought import Changes
+from gpmpi.inference.reduced.surrogate import Knot, on_fewer_points
+from gpmpi.inference.reduced.tangents import Slopes, Stage, ThroughFields
 from gpmpi.inputs.problem import Problem
 from gpmpi.linear.products import times
 from gpmpi.progress import QUIET

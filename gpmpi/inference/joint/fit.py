@@ -12,13 +12,19 @@ from gpmpi.arrays import Floats, uniform
 from gpmpi.errors import ConvergenceError, InputError
 from gpmpi.gp.layout import State
 from gpmpi.inference import diagnostics
-from gpmpi.inference.calibrate import Estimate, calibrated, fitted_on, likely_priors, spread_with
-from gpmpi.inference.constants import refuse_unseen
 from gpmpi.inference.diagnostics import TableFit
 from gpmpi.inference.error_bars import spread_of, with_samples
-from gpmpi.inference.estimate import most_probable
-from gpmpi.inference.misfit import Misfit, before_observing
-from gpmpi.inference.priors import Priors
+from gpmpi.inference.joint.calibrate import (
+    Estimate,
+    calibrated,
+    fitted_on,
+    likely_priors,
+    spread_with,
+)
+from gpmpi.inference.joint.constants import refuse_unseen
+from gpmpi.inference.joint.estimate import most_probable
+from gpmpi.inference.joint.misfit import Misfit, before_observing
+from gpmpi.inference.joint.priors import Priors
 from gpmpi.parallel.collective import total
 from gpmpi.progress import Progress
 from gpmpi.solver.conservation import Conservation

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gpmpi.arrays import Floats
-from gpmpi.inference.sensors import Sensors
-from gpmpi.inference.sought import Sought
+from gpmpi.inference.reduced.sensors import Sensors
+from gpmpi.inference.reduced.sought import Sought
 from gpmpi.parallel.collective import Comm, share, together
 
 NUDGE = 1e-5  # Of a constant, for a difference to one side,

@@ -1,5 +1,6 @@
 """The end of a reduced fit: samples that allow for the keys and the discretisation. Collective."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +10,11 @@ from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Kernel
 from gpmpi.inference import diagnostics
 from gpmpi.inference.diagnostics import TableFit
-from gpmpi.inference.draws import Draws, Samples
-from gpmpi.inference.identifiability import refuse_unseen_constants
-from gpmpi.inference.search import Search
-from gpmpi.inference.sought import Sought
-from gpmpi.parallel.collective import Comm, together
+from gpmpi.inference.reduced.draws import Draws, Samples
+from gpmpi.inference.reduced.identifiability import refuse_unseen_constants
+from gpmpi.inference.reduced.search import Search
+from gpmpi.inference.reduced.sought import Sought
+from gpmpi.parallel.collective import together
 from gpmpi.progress import Progress
 from gpmpi.results.solution import Solution
 from gpmpi.timing import phase
@@ -21,22 +22,24 @@ from gpmpi.timing import phase
 _OTHER_KEYS = (8, 64)  # The fewest and the most, in pairs on either side of the best,
 _AFFORDABLE = 2e10  # while their count times the cube of the unknowns is below this.
 _UNSETTLED = 4.0  # What remains of a search that has failed: two deviations, squared.
+_OF_THE_ERRORS = 1  # A seed.
 _COARSE = 0.5  # Of a deviation: a shift by the discretisation error that is worth a note.
 
 
 def _weights(deviances: Floats) -> Floats:
-    """Return importance weights, truncated as by Ionides (2008) so that no few rule."""
+    """Return importance weights, truncated so that no few rule."""
     weights = np.exp((deviances.min() - deviances) / 2)
     weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
     return weights / weights.sum()
 
 
-def _mixture(sought: Sought, search: Search, widenings: Floats) -> tuple[Floats, Floats, Floats]:
+def _mixture(search: Search, widenings: Floats) -> tuple[Floats, Floats, Floats]:
     """Return samples of the change over the likely keys, and what goes with them.
 
     That is the constants' mean square, and each field's variance in the modes that are not in use.
     Each table's noise is multiplied by its entry of ``widenings``.
     """
+    sought = search.sought
     beliefs = search.beliefs
     count = sought.model.samples
     pairs = int(np.clip(_AFFORDABLE / sought.size**3, *_OTHER_KEYS)) // 2
@@ -80,15 +83,48 @@ def _tables(search: Search) -> list[TableFit]:
             rows=slice(None),
             leverages=leverages[rows],
         )
-        for rows, factor in zip(search.tables, posterior.belief.noise.tolist(), strict=True)
+        for rows, factor in zip(search.targets.tables, posterior.belief.noise.tolist(), strict=True)
     ]
+
+
+def _samples(
+    search: Search, errors: Floats, widenings: Floats, progress: Progress
+) -> tuple[Samples, Floats]:
+    """Return samples, and the constants' covariance. Both allow for the readings' ``errors``."""
+    sought = search.sought
+    model = sought.model
+    changes, covariance, tails = _mixture(search, widenings)
+    shifts = np.column_stack([search.posterior.response(e / search.deviations) for e in errors.T])
+    amounts = np.random.default_rng(_OF_THE_ERRORS).normal(size=(shifts.shape[1], model.samples))
+    of_constants = shifts[: len(covariance)]
+    by_the_points = of_constants @ of_constants.T
+    if (by_the_points.diagonal() > _COARSE**2 * covariance.diagonal()).any():
+        progress.note(
+            "the discretisation error widens the error bars; a lower points.tolerance would "
+            "narrow them"
+        )
+    lengthscales = {
+        name: np.array(search.beliefs.kernel(name, search.keys).lengthscale)
+        for name in model.sought
+        if not model.problem.kernel.for_unknown(name).given("amplitude")
+    }
+    by_field = dict(zip(sought.fields, tails, strict=True))
+    samples = Samples(changes + shifts @ amounts, by_field, lengthscales, -amounts)
+    return samples, covariance + by_the_points
+
+
+def _narrowing(search: Search, name: str, draws: Draws) -> float:
+    mean_squares = search.sought.fields[name].cosines.mean_squares
+    return (
+        math.sqrt(search.beliefs.spectrum(name, search.keys) @ mean_squares) / draws.spreads[name]
+    )
 
 
 @dataclass(frozen=True)
 class Fitted:
     """The ``forward`` solution with the best data, its ``draws``, and more for the ``summary``.
 
-    Each sought field has its fitted ``kernels`` and its RMS posterior deviation, the ``spreads``.
+    Each sought field has its fitted one of the ``kernels``.
     """
 
     sought: Sought
@@ -98,63 +134,35 @@ class Fitted:
     summary: dict[str, Any]
 
     @classmethod
-    def of(
-        cls,
-        comm: Comm,
-        sought: Sought,
-        search: Search,
-        forward: Solution,
-        errors: Floats,
-        progress: Progress,
-    ) -> "Fitted":
+    def of(cls, search: Search, forward: Solution, errors: Floats, progress: Progress) -> "Fitted":
         """Each column of ``errors`` is a way in which the forward solution may miss the readings.
 
         Raises ConvergenceError if the fit has failed, or the data cannot determine a constant.
         """
+        sought = search.sought
         model = sought.model
         if sought.constants:
             search.renew_slopes(closely=True)
             search.weigh()
         fits = _tables(search)
         summary = diagnostics.of_the_tables(model.observations, fits, progress)
-        refuse_unseen_constants(sought, search)
+        refuse_unseen_constants(search)
         if search.remaining > _UNSETTLED:
             raise search.unsettled()
 
-        kernels = {name: search.beliefs.kernel(name, search.keys) for name in model.sought}
-        pairs = zip(model.observations, fits, strict=True)
-        widenings = [diagnostics.widening(observed, fit.misses) for observed, fit in pairs]
-        with phase("samples"), together(comm):
-            changes, squares, tails = _mixture(sought, search, np.array(widenings))
-            shifts = [search.posterior.response(each / search.deviations) for each in errors.T]
-            shifted = np.array(shifts).T
-            amounts = np.random.default_rng(1).normal(size=(len(shifts), model.samples))
-            changes += shifted @ amounts
+        with phase("samples"), together(forward.comm):
+            widenings = search.targets.widenings(np.concatenate([fit.misses for fit in fits]))
+            samples, covariance = _samples(search, errors, widenings, progress)
             estimate = np.array(list(forward.summary["error_estimate"].values()))
-            lengths = {name: np.array(kernel.lengthscale) for name, kernel in kernels.items()}
-            samples = Samples(
-                changes, dict(zip(sought.fields, tails, strict=True)), lengths, -amounts
-            )
             draws = Draws(sought, search.sensors.surrogate, search.differences.nudges)
             draws.take(samples, estimate)
 
-        count = len(sought.constants)
-        by_the_points = shifted[:count] @ shifted[:count].T
-        if (by_the_points.diagonal() > _COARSE**2 * squares.diagonal()).any():
-            progress.note(
-                "the discretisation error widens the error bars; a lower points.tolerance would "
-                "narrow them"
-            )
+        own = slice(len(sought.constants))
         summary |= diagnostics.of_the_constants(
-            list(sought.constants), sought.vector[:count], squares + by_the_points, changes[:count]
+            list(sought.constants), sought.vector[own], covariance, samples.changes[own]
         )
-        narrowing = {}
-        for name in model.sought:
-            prior = (
-                search.beliefs.spectrum(name, search.keys)
-                @ sought.fields[name].cosines.mean_squares
-            )
-            narrowing[name] = float(np.sqrt(prior) / draws.spreads[name])
+        narrowing = {name: _narrowing(search, name, draws) for name in model.sought}
         summary |= diagnostics.of_the_fields(narrowing, progress)
         summary["newton_steps"] = search.steps
+        kernels = {name: search.beliefs.kernel(name, search.keys) for name in model.sought}
         return cls(sought, forward, draws, kernels, summary)

@@ -14,8 +14,8 @@ from scipy.linalg import block_diag
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Kernel
-from gpmpi.inference.regression import Belief, Posterior
-from gpmpi.inference.sought import Sought
+from gpmpi.inference.reduced.regression import Belief, Posterior
+from gpmpi.inference.reduced.sought import Sought
 from gpmpi.inputs.problem import KernelKeys
 from gpmpi.model.priors import make_kernel
 from gpmpi.solver.plan import Plan, domain_sizes

@@ -9,10 +9,10 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field
-from gpmpi.inference.sensors import with_errors
-from gpmpi.inference.slopes import nudged
-from gpmpi.inference.sought import Sought
-from gpmpi.inference.surrogate import Knot, Surrogate
+from gpmpi.inference.reduced.sensors import with_errors
+from gpmpi.inference.reduced.slopes import nudged
+from gpmpi.inference.reduced.sought import Sought
+from gpmpi.inference.reduced.surrogate import Knot, Surrogate
 from gpmpi.parallel.collective import Comm, share
 from gpmpi.results.recorder import Recorder
 from gpmpi.results.snapshot import Snapshot
@@ -32,7 +32,7 @@ class Samples(NamedTuple):
     """Each has a column of ``changes`` of what is sought, and one of the solve's two ``errors``.
 
     Each sought field also has the variance of its ``tails``: the modes that are not in use,
-    and its fitted ``lengthscales``.
+    and its ``lengthscales``, unless its prior was given.
     """
 
     changes: Floats
@@ -90,6 +90,8 @@ class Draws:
         The prior is as rough everywhere. What the readings blur into a steep slope may be a jump,
         around which the fit also rings.
         """
+        if name not in self._samples.lengthscales:
+            return np.zeros(len(places))
         field = self._sought.fields[name]
         region = self._sought.model.region
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Field
-from gpmpi.inference.posterior import Fitted
+from gpmpi.inference.reduced.posterior import Fitted
 from gpmpi.language.algebra import entries
 from gpmpi.parallel.collective import together
 from gpmpi.progress import Progress

@@ -8,9 +8,9 @@ from scipy.sparse import coo_array
 from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Functional
 from gpmpi.gp.prediction import Interpolation
-from gpmpi.inference.sought import Changes
-from gpmpi.inference.surrogate import Knot, Surrogate
-from gpmpi.inference.tangents import ThroughFields
+from gpmpi.inference.reduced.sought import Changes
+from gpmpi.inference.reduced.surrogate import Knot, Surrogate
+from gpmpi.inference.reduced.tangents import ThroughFields
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula
 from gpmpi.model.observations import Observed

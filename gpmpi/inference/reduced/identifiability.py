@@ -3,10 +3,9 @@
 import numpy as np
 
 from gpmpi.errors import ConvergenceError
-from gpmpi.inference.beliefs import WIDE
 from gpmpi.inference.diagnostics import refuse_constants
-from gpmpi.inference.search import Search
-from gpmpi.inference.sought import Sought
+from gpmpi.inference.reduced.beliefs import WIDE
+from gpmpi.inference.reduced.search import Search
 
 _UNDETERMINED = 0.1  # Of its wide prior: the deviation of a constant that the data hardly see.
 _SEEN = 5.0  # In deviations of the noise: what doubling a field must do to the readings to matter.
@@ -14,8 +13,9 @@ _SLOPES_ERROR = 2e-3  # Of a column of slopes.
 _INVOLVED = 0.1  # Of that doubling: what another must undo, to be named.
 
 
-def refuse_unseen_constants(sought: Sought, search: Search) -> None:
+def refuse_unseen_constants(search: Search) -> None:
     """Raise ConvergenceError if one with no prior is hardly narrower than its stand-in for one."""
+    sought = search.sought
     variances = search.posterior.covariance.diagonal()
     unseen = [
         name
@@ -28,11 +28,12 @@ def refuse_unseen_constants(sought: Sought, search: Search) -> None:
         refuse_constants(unseen)
 
 
-def refuse_ratios(sought: Sought, search: Search) -> None:
+def refuse_ratios(search: Search) -> None:
     """Raise ConvergenceError if constants, or other fields' levels, can undo a field's doubling.
 
     A source and a conductivity do so. The fit would shrink both, and their priors with them.
     """
+    sought = search.sought
     model = sought.model
     posterior = search.posterior
     design = posterior.design

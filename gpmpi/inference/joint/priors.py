@@ -7,8 +7,8 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.layout import State
-from gpmpi.inference.misfit import Misfit
-from gpmpi.inference.trends import Trend, Trended
+from gpmpi.inference.joint.misfit import Misfit
+from gpmpi.inference.joint.trends import Trend, Trended
 from gpmpi.model.sought import coupled_to
 from gpmpi.progress import QUIET, Progress
 from gpmpi.solver.amplitudes import foreseen_sizes

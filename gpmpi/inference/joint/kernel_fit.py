@@ -12,7 +12,7 @@ from gpmpi.errors import ConvergenceError
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.kernels import Kernel
 from gpmpi.gp.search import Axis, Search, Spot
-from gpmpi.inference.priors import Priors
+from gpmpi.inference.joint.priors import Priors
 from gpmpi.inputs.problem import KernelKeys
 from gpmpi.solver.level import Level
 

@@ -10,10 +10,10 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.gp.evidence import Evidence
 from gpmpi.gp.layout import State
-from gpmpi.inference.estimate import most_probable
-from gpmpi.inference.kernel_fit import KernelFit
-from gpmpi.inference.misfit import before_observing
-from gpmpi.inference.priors import Priors, with_trends, without_trends
+from gpmpi.inference.joint.estimate import most_probable
+from gpmpi.inference.joint.kernel_fit import KernelFit
+from gpmpi.inference.joint.misfit import before_observing
+from gpmpi.inference.joint.priors import Priors, with_trends, without_trends
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import largest, mean
 from gpmpi.progress import Progress

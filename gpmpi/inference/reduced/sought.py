@@ -9,7 +9,7 @@ from sympy import Float, S
 
 from gpmpi.arrays import Floats
 from gpmpi.geometry.sequences import kronecker
-from gpmpi.inference.cosines import Cosines, TrialField
+from gpmpi.inference.reduced.cosines import Cosines, TrialField
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
 from gpmpi.model.sought import TrialConstant, coupled_to
@@ -133,6 +133,16 @@ class Sought:
             constant.value = value
         for name, field in self.fields.items():
             field.coefficients = vector[self.block(name)].copy()
+
+    @property
+    def coefficients(self) -> list[int]:
+        """The numbers of the constants that multiply something, and whose guesses give a scale."""
+        parameters = self.model.problem.parameters.items()
+        return [
+            number
+            for number, (name, keys) in enumerate(parameters)
+            if keys.guess and self.constants[name].value and not self.is_additive(name)
+        ]
 
     def is_additive(self, name: str) -> bool:
         """Tell whether it is a source, or a boundary or initial value, and not a coefficient."""

@@ -1,55 +1,55 @@
-"""Darcy's inverse problem on two ranks, with 50 posterior samples, beside the forward solve.
+"""Darcy's inverse problem on two ranks with 50 posterior samples, beside an earlier commit.
 
-Both use the same points.
+./run python benchmarks/darcy.py [--commit 228ae9e] [--observations 2000] [POINTS ...]
 
-./run python benchmarks/darcy.py [POINTS] [OBSERVATIONS]
+The earlier commit runs on the first number of points alone.
 """
 
-import sys
+import argparse
+from contextlib import chdir
 
 import numpy as np
-from common import PROBES, RESULTS, job, record, rms, run
+from common import PROBES, RESULTS, ROOT, checked_out, job, record, rms
 from differences import darcy_problem, permeability
 
 
-def main(points=40_000, observations=2000):
-    RESULTS.mkdir(exist_ok=True)
-    file, result, count = (
-        darcy_problem(RESULTS, observations, 1e-5),
-        RESULTS / "darcy.h5",
-        f"points.count={points}",
-    )
-    inverse = job(
-        2,
-        "-m",
-        "gpmpi",
-        "run",
-        file,
-        "--json",
-        "--out",
-        result,
-        "--set",
-        count,
-        "--set=solver.samples=50",
-    )
-    known = "define.a=log(2*cosh(sin(2*pi*x) + sin(2*pi*y)))"
-    forward = run(file, 2, count, "observations=[]", "unknowns=['u']", known, "exact={}")
+def measured(package, file, points):
     import gpmpi
 
-    solution, truth = gpmpi.load(result), permeability(*PROBES.T)
+    result = RESULTS / "darcy.h5"
+    settings = [f"--set=points.count={points}", "--set=solver.samples=50"]
+    with chdir(package):
+        summary = job(2, "-m", "gpmpi", "run", file, "--json", "--out", result, *settings)
+    solution = gpmpi.load(result)
+    truth = permeability(*PROBES.T)
     a, spread = (solution.evaluate(PROBES, "a", std=std) for std in (False, True))
-    seconds = [each["seconds"]["solve"] for each in (inverse, forward)]
-    print(
-        f"{seconds[0]:.0f} s, {seconds[0] / seconds[1]:.1f} times the forward solve; "
-        f"{sum(inverse['peak_memory_mb']) / 1e3:.1f} GB; "
-        f"relative error of exp(a) {rms(np.exp(a) - truth) / rms(truth):.2%}; "
-        f"{np.mean(np.abs(a - np.log(truth)) < 2 * spread):.0%} within two deviations\n",
-        ", ".join(
-            f"{phase} {time:.0f} s" for phase, time in inverse["seconds"].items() if time > 1
-        ),
-    )
-    record("darcy", {"inverse": inverse, "forward": forward})
+    result.unlink()
+    return {
+        "seconds": summary["seconds"]["solve"],
+        "GB": sum(summary["peak_memory_mb"]) / 1e3,
+        "steps": summary["newton_steps"],
+        "error of exp(a)": rms(np.exp(a) - truth) / rms(truth),
+        "within two deviations": np.mean(np.abs(a - np.log(truth)) < 2 * spread),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("points", nargs="*", type=int, default=[40_000, 2500, 250_000])
+    parser.add_argument("--observations", type=int, default=2000)
+    parser.add_argument("--commit", default="228ae9e")
+    arguments = parser.parse_args()
+    RESULTS.mkdir(exist_ok=True)
+    file = darcy_problem(RESULTS, arguments.observations, 1e-5)
+    with checked_out(arguments.commit) as earlier:
+        results = {"earlier": measured(earlier, file, arguments.points[0])}
+    results |= {count: measured(ROOT, file, count) for count in arguments.points}
+    for name, figures in results.items():
+        print(f"{name}:", ", ".join(f"{key} {value:.3g}" for key, value in figures.items()))
+    then, now = results["earlier"], results[arguments.points[0]]
+    print(f"Gain: time {then['seconds'] / now['seconds']:.1f}, memory {then['GB'] / now['GB']:.1f}")
+    record("darcy", results)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -84,9 +84,9 @@ def _fitted(
     from gpmpi.inference.reduced.result import solution_of
     from gpmpi.inference.reduced.suitability import Irreducible
 
-    def forward(problem: Problem) -> Solution:
+    def forward(problem: Problem, notes: Progress) -> Solution:
         with timed() as own:
-            return _solved(comm, problem, progress.notes_only(), own, _Asked(guess=plan.guess))
+            return _solved(comm, problem, notes, own, _Asked(guess=plan.guess))
 
     with suppress(Irreducible):
         fitted = ReducedFit(comm, model, plan, progress, forward)()

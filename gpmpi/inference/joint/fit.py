@@ -3,7 +3,8 @@
 It serves where the equations and conditions do not determine the solution, or are not known to.
 """
 
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -146,7 +147,6 @@ class JointFit:
         outcome = most_probable(
             level, method, misfit, start, progress, tolerance, enough, balance=balance
         )
-        self._moved = outcome.state - start
         estimate = Estimate.of(level, method, outcome, last.priors)
         if level.cloud.count <= _MOST_FOR_MORE or not self._fits:
             with phase("cross-validation"):
@@ -178,7 +178,7 @@ class JointFit:
         with phase("samples"):
             draws = self._draws(fitted, best, method, plan)
 
-        error = self._moved * _OF_THE_CHANGE
+        error = (best.state - self._coarser.on(level)) * _OF_THE_CHANGE
         amounts = np.random.default_rng(0).normal(size=len(draws)).tolist()
         pairs = zip(model.observations, self._fits, strict=True)
         wider = max(diagnostics.widening(observed, fit.misses) for observed, fit in pairs)
@@ -200,21 +200,26 @@ class JointFit:
         summary["discretisation_error"] = dict(zip(model.unknowns, errors.tolist(), strict=True))
         return Findings.of(replace(best, fields=fields), spread, **summary)
 
+    @contextmanager
+    def _solving(self, points: int, last: Estimate) -> Iterator[tuple[Estimate, Method, Plan]]:
+        """Yield the estimate on so many points, while its method is still open."""
+        level = self._level.coarsened(points)
+        plan = replace(self._plan, floors=_floors(level, last.spread))
+        with closing(last.priors.method(level, plan, self._progress)) as method:
+            yield self._solved(level, method, plan, last), method, plan
+
     def __call__(self) -> Findings:
         level = self._level
         count = level.cloud.count
         first = fitted_on(level.model)
         few = level.coarsened(first) if count > _HARDLY_MORE * first else level
-        estimate = fitted = calibrated(few, self._plan, self._progress)
+        last = self._coarser = fitted = calibrated(few, self._plan, self._progress)
         self._progress.say(f"Kernel: {kernel_keys(level.model, fitted.kernels)}")
-        counts = level_counts(count, level.model.dimension, 2 * first)
         if few is level:  # The error shows only against fewer points.
-            counts = [count // 2, count]
-        for points in counts:
-            finer = level.coarsened(points)
-            plan = replace(self._plan, floors=_floors(finer, estimate.spread))
-            with closing(fitted.priors.method(finer, plan, self._progress)) as method:
-                estimate = self._solved(finer, method, plan, estimate)
-                if points == count:
-                    return self._findings(fitted, estimate, method, plan)
-        raise AssertionError("The last level has all the points.")
+            with suppress(ConvergenceError), self._solving(count // 2, fitted) as (estimate, *_):
+                self._coarser = estimate
+        for points in level_counts(count, level.model.dimension, 2 * first)[:-1]:
+            with self._solving(points, last) as (last, *_):
+                self._coarser = last
+        with self._solving(count, last) as solved:
+            return self._findings(fitted, *solved)

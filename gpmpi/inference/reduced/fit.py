@@ -25,7 +25,7 @@ from gpmpi.inference.reduced.surrogate import FEWEST_POINTS, Steady, Surrogate
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
 from gpmpi.parallel.collective import Comm, share, together
-from gpmpi.progress import Progress
+from gpmpi.progress import QUIET, Progress
 from gpmpi.results.solution import Solution
 from gpmpi.solver.plan import Plan
 from gpmpi.timing import phase, timed
@@ -46,6 +46,7 @@ _FAR = 3.0  # The factor in a constant after which a stepped surrogate is made a
 _MOVED = 0.5  # and likewise the change of the readings, as a share of their spread.
 _POOR = 0.02  # Of that spread: a defect at which the surrogate's slopes are in doubt.
 _MOST_REFINEMENTS = 2
+_CROWDED = 5000  # Points. With more, better slopes cost more than a further forward solve.
 _MORE_POINTS = 2.5  # For each refinement,
 _TIGHTER = 0.1  # and likewise for the tolerance.
 _MOST_SOLVES = 5
@@ -64,7 +65,7 @@ class ReducedFit:
         model: Model,
         plan: Plan,
         progress: Progress,
-        forward: Callable[[Problem], Solution],
+        forward: Callable[[Problem, Progress], Solution],
     ) -> None:
         self._comm = comm
         self._model = model
@@ -213,8 +214,10 @@ class ReducedFit:
     def _solved(self) -> tuple[Solution, Floats]:
         """Return the forward solution, and its readings."""
         self._progress.say("Solving the forward problem")
+        # Notes on conditions that the user did not write would only puzzle.
+        notes = QUIET if self._sought.edges else self._progress.notes_only()
         try:
-            solution = self._forward(self._sought.forward)
+            solution = self._forward(self._sought.forward, notes)
         except ConvergenceError as error:
             raise ConvergenceError(f"The problem fails with the fitted values. {error}") from None
         parts = []
@@ -229,7 +232,8 @@ class ReducedFit:
         with phase("forward"):
             solution, accurate = self._solved()
         is_poor = search.targets.share_of_the_spread(accurate - search.readings) > _POOR
-        if is_poor and self._refinements < _MOST_REFINEMENTS:
+        has_room = search.sensors.surrogate.points < _CROWDED
+        if is_poor and has_room and self._refinements < _MOST_REFINEMENTS:
             self._refinements += 1
             self._renew_surrogate()
         estimate = np.array(list(solution.summary["error_estimate"].values()))

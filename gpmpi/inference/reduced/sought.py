@@ -58,7 +58,8 @@ def _edges(model: Model, plan: Plan) -> dict[str, str]:
 class Sought:
     """The ``constants``, and then so many ``modes`` of each of the ``fields``.
 
-    ``vector`` holds them all. Setting it changes the data of the ``forward`` problem.
+    ``vector`` holds them all. Setting it changes the data of the ``forward`` problem. ``edges``
+    names the field that stands for each solved one on an open part of the boundary.
     """
 
     def __init__(self, model: Model, plan: Plan) -> None:
@@ -70,8 +71,8 @@ class Sought:
             for name, keys in problem.parameters.items()
         }
         centres = {name: model.guess.get(name, S.Zero) for name in model.sought}
-        self._edges = _edges(model, plan)
-        for state, name in self._edges.items():
+        self.edges = _edges(model, plan)
+        for state, name in self.edges.items():
             readings = model.readings_of(state)
             centres[name] = model.guess.get(state, Float(readings.mean() if readings.size else 0))
         cosines = Cosines(model.region) if centres else None
@@ -103,7 +104,7 @@ class Sought:
         keys["solver"].pop("samples", None)
         keys["guess"] = {name: text for name, text in problem.guess.items() if name in states}
         keys["exact"] = {}
-        closing = [f"{state} = {name}" for state, name in self._edges.items()]
+        closing = [f"{state} = {name}" for state, name in self.edges.items()]
         keys["boundary"] = {part: texts or closing for part, texts in problem.boundary.items()}
         return Problem(**keys).within(problem.folder)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import error, poisson
-from scipy.special import exp1
+from scipy.special import erfc, exp1
 
 import gpmpi
 from gpmpi.errors import InputError
@@ -128,6 +128,21 @@ def test_a_pumping_test_follows_theis():
     r = np.array([0.001, 0.05, 0.2])
     right = (exp1(r * r / 0.12) - exp1(r * r / 0.08) / 2) / (4 * np.pi)
     assert solution.evaluate({"x": r, "y": 0, "t": 0.03}) == pytest.approx(right, rel=2e-3)
+
+
+@pytest.mark.parametrize("names", ["xy", "xyz"])
+def test_a_well_is_right_before_diffusion_has_crossed_a_spacing(names):
+    problem = poisson(
+        f"2*diff(u, t) = 8*lap(u) + 8*delta({', '.join(names)})",
+        domain=gpmpi.Box(**dict.fromkeys(names, (-1, 1))),
+        time={"end": 0.004, "initial": "u = 0"},
+        points=2500,
+    )
+    t = np.array([1e-4, 5e-4, 4e-3])
+    reach = 0.03**2 / (16 * t)
+    right = (exp1(reach) if names == "xy" else erfc(np.sqrt(reach)) / 0.03) / (4 * np.pi)
+    found = gpmpi.solve(problem).evaluate(dict.fromkeys(names, 0.0) | {"x": 0.03, "t": t})
+    assert found == pytest.approx(right, rel=5e-3)
 
 
 def test_a_fit_finds_the_rate_of_a_well(tmp_path):

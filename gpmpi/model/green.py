@@ -78,11 +78,22 @@ class Operator(NamedTuple):
         and has no integral.
         """
         dimension = len(offsets)
-        square = self._square(offsets) + core**2
-        reach = square / (2 * width**2)
+        reach = (self._square(offsets) + core**2) / (2 * width**2)
         height = sqrt(self.inverse.det()) / (math.sqrt(2 * math.pi) * width) ** dimension
         source = height * (dimension / 2 + 1 - reach) * exp(-reach)
-        if dimension == 2:
-            return source, self._scale * (exp1(reach) - exp(-reach))
-        screened = (1 - erf(sqrt(reach))) / sqrt(square)
-        return source, self._scale * (screened - exp(-reach) / (math.sqrt(2 * math.pi) * width))
+        return source, self.spread(offsets, core, width, None)
+
+    def spread(self, offsets: Matrix, core: float, width: float, variance: Expr | None) -> Expr:
+        """Return the potential of ``split`` once diffusion has added any ``variance``."""
+        square = self._square(offsets) + core**2
+
+        def beyond(gaussians: Expr) -> Expr:
+            """Return the potential of δ, less that of a Gaussian of this variance."""
+            reach = square / (2 * gaussians)
+            return exp1(reach) if len(offsets) == 2 else (1 - erf(sqrt(reach))) / sqrt(square)
+
+        wider = width**2 + (S.Zero if variance is None else variance)
+        dip = width**2 / wider * exp(-square / (2 * wider))
+        if len(offsets) == 3:
+            dip /= sqrt(2 * math.pi * wider)
+        return self._scale * (beyond(wider) - dip - (0 if variance is None else beyond(variance)))

@@ -6,6 +6,7 @@ solver sees only w, and the language's name for the unknown stands for the sum.
 
 A stepped run takes out only what lies within a few spacings of the source, and lets that follow
 the source's strength at once. This is right at times long beside diffusion over that distance.
+For the strength that it starts with, what diffusion has yet to build up is taken off again.
 """
 
 import math
@@ -31,6 +32,7 @@ type Potentials = Mapping[str, Expr]  # By unknown.
 type Guesses = dict[Expr, Expr]  # Of the parameters.
 
 _CORE = 2e-5  # Of the domain: within this radius a potential is rounded off.
+_JUST_AFTER = 1e-300  # The start, for a strength such as where(t > 0, 1, 0).
 _WIDER = 1.4  # Grains: the width of a stepped run's smooth source, which has a dip around its peak.
 
 
@@ -133,11 +135,20 @@ def _taken_out(
             for j, each in enumerate(statements)
         ]
         return gains, name, potential
-    smooth, local = operator.split(offsets, _core(region), _WIDER * region.grain)
+    time = scope.coordinates[-1]
+    shape = (offsets, _core(region), _WIDER * region.grain)
+    smooth, local = operator.split(*shape)
     slopes = _linear_terms(scope, statements[k].residual)
     uneven = [(slopes[jet] - there[jet]) * scope.derivatives(local, jet.orders) for jet in there]
     gains = [strength * Add(smooth, *uneven) * int(j == k) for j in range(len(statements))]
-    return gains, name, Where(Positive(scope.coordinates[-1]), strength * local, S.Zero)
+    known = strength * local
+    in_time = {jet.orders[-1]: slope for jet, slope in slopes.items() if jet.field == name}
+    (at_first,) = substitute([strength], {time: Float(_JUST_AFTER)})
+    if max(in_time) == 1 and math.isfinite(_number(at_first, guesses)):
+        diffusivity = -operator.size / _at(scope, materials, in_time[1], source.place)
+        if _number(diffusivity, guesses) > 0:
+            known -= at_first * operator.spread(*shape, 2 * diffusivity * time)
+    return gains, name, Where(Positive(time), known, S.Zero)
 
 
 def with_point_sources(

@@ -138,5 +138,6 @@ class Search:
         return ConvergenceError(
             f"The fit stopped improving at step {self.steps}, while its next step was still "
             f"{self.remaining**0.5:.2g} posterior deviations. The data may leave too much open, "
-            "or be far from linear in what is sought. Seek less, or give closer guesses or a prior."
+            "or be far from linear in what is sought. Write a positive field as exp(a), observe a "
+            "flux, seek less, or give closer guesses or a prior."
         )

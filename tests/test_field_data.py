@@ -109,6 +109,11 @@ def test_a_level_that_the_data_cannot_see_stays_at_its_guess_with_wide_bars(comm
     assert comm.rank or "next to nothing of a" in caplog.text
 
 
+def test_a_guess_that_jumps_leaves_no_jump_that_the_heads_deny():
+    solution = gpmpi.solve(linear_heads(guess={"a": "where(x < 0.5, 1, 3)"}))
+    assert solution.evaluate([0.3, 0.7], "a") == pytest.approx([2, 2], abs=0.1)
+
+
 def test_one_flux_fixes_that_level_however_far_from_the_guess():
     flux = {"data": {"x": [0.5], "q": np.exp(6)}, "column": "q", "noise": 1.0}
     problem = linear_heads()

@@ -177,6 +177,12 @@ class Region:
         self.unit: Final[Floats] = unit
         self.grain: Final = is_laid * _GRAIN * float(extent.prod() / count) ** (1 / dimension)
 
+    def probes(self, count: int) -> Floats:
+        """Return those of so many even places in its box that are inside it, or all if none is."""
+        places = self.low + kronecker(np.arange(count), len(self.names)) * (self.high - self.low)
+        is_inside = self.contains(places)
+        return places[is_inside] if is_inside.any() else places
+
     def divided(self, zones: Zones, interfaces: dict[tuple[int, int], str]) -> "Region":
         """Return the domain with these zones, and a named part for each pair of them that meet."""
         whole = copy(self)

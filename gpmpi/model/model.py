@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from sympy import Expr, S, Symbol
+from sympy import Expr, Float, S, Symbol
 
 from gpmpi.arrays import Flags, Floats, Indices
 from gpmpi.geometry.boundary import Selector
@@ -42,6 +42,7 @@ from gpmpi.model.rules import Equation, Rule
 
 _MOST_BRANCHES = 200  # That quadrature follows. Each is evaluated many times at every seam.
 _MOST_TWINS = 4  # A corner in 3-D has three sides.
+_PROBES = 500  # For a rough mean.
 _USUAL_SAMPLES = 100  # They give a standard deviation to about 7 %.
 
 
@@ -147,6 +148,17 @@ class Model:
         initial = self.evolution.initial.values() if self.evolution else ()
         observed = (each.expression for each in self.observations)
         return [*(equation.residual for equation in self.everything), *initial, *observed]
+
+    def centre_of(self, unknown: str) -> Expr:
+        """Return that of its prior: its [guess], or the mean of one that may jump.
+
+        The equations would not see such a jump, since they read only the slopes beside it.
+        """
+        guess = self.guess.get(unknown, S.Zero)
+        if not any(isinstance(node, Positive) for node in nodes([guess])):
+            return guess
+        places = self.at_time(self.region.probes(_PROBES), 0.0)
+        return Float(np.nanmean(self.scope.evaluate(Formula([guess]), places)))
 
     def readings_of(self, unknown: str) -> Floats:
         """Return the observations of an unknown itself."""

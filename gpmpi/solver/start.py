@@ -63,7 +63,7 @@ def _from_result(level: Level, earlier: Solution, name: str) -> Floats:
     return np.pad(route.answer(found), [(0, 0), (0, len(functionals) - len(smooth_enough))])
 
 
-def _from_expression(level: Level, expression: Expr, name: str) -> Floats:
+def from_expression(level: Level, expression: Expr, name: str) -> Floats:
     """Return an unknown's table from an expression in the coordinates."""
     model = level.model
     functionals = level.layout.functionals[model.unknowns.index(name)]
@@ -90,7 +90,7 @@ def _guessed(level: Level, earlier: Solution | None, others: list[Expr]) -> Stat
         if earlier is not None and name in earlier.model.unknowns:
             tables.append(_from_result(level, earlier, name))
         else:
-            tables.append(_from_expression(level, model.guess.get(name, other), name))
+            tables.append(from_expression(level, model.guess.get(name, other), name))
     constants = level.state().constants
     fitted = {} if earlier is None else earlier.summary["parameters"]
     for j, name in enumerate(model.problem.parameters):

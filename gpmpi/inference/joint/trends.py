@@ -13,7 +13,7 @@ from gpmpi.parallel.collective import total
 from gpmpi.parallel.ghosts import Ghosts
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Linearisation, Method, Readings, Step
-from gpmpi.solver.start import at_rest
+from gpmpi.solver.start import from_expression
 
 _WIDE_MEAN = 10.0  # Times a field's size,
 _WIDE_SLOPE = 3.0  # and likewise its rise across the domain.
@@ -28,7 +28,9 @@ class Trend:
     sizes: Floats
 
     def centre(self, level: Level) -> Floats:
-        return at_rest(level, None).shifted(self.offsets).entries
+        model = level.model
+        tables = [from_expression(level, model.centre_of(name), name) for name in model.unknowns]
+        return level.state(level.layout.entries(tables)).shifted(self.offsets).entries
 
     def columns(self, level: Level) -> Floats:
         """Return the entries of each term, in units of its prior deviation: (entries, terms)."""

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sympy import Float, S
+from sympy import Float
 
 from gpmpi.arrays import Floats
-from gpmpi.geometry.sequences import kronecker
 from gpmpi.inference.reduced.cosines import Cosines, TrialField
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
@@ -38,6 +37,7 @@ def _kernel_table(model: Model, plan: Plan, states: list[str]) -> dict[str, Any]
     return {
         name: {key: value for key, value in table.items() if "learn" not in str(value)}
         for name, table in given.items()
+        if table
     }
 
 
@@ -70,11 +70,12 @@ class Sought:
             name: TrialConstant(earlier[name]["value"] if name in earlier else keys.guess)
             for name, keys in problem.parameters.items()
         }
-        centres = {name: model.guess.get(name, S.Zero) for name in model.sought}
+        centres = {name: model.centre_of(name) for name in model.sought}
         self.edges = _edges(model, plan)
         for state, name in self.edges.items():
             readings = model.readings_of(state)
-            centres[name] = model.guess.get(state, Float(readings.mean() if readings.size else 0))
+            is_read = readings.size and state not in model.guess
+            centres[name] = Float(readings.mean()) if is_read else model.centre_of(state)
         cosines = Cosines(model.region) if centres else None
         self.fields = {
             name: TrialField(model, cosines, centre) for name, centre in centres.items() if cosines
@@ -87,12 +88,7 @@ class Sought:
             name: coupled_to(name, model.expressions) & names
             for name in (*self.constants, *self.fields)
         }
-        region = model.region
-        probes = region.low + kronecker(np.arange(_PROBES), model.dimension) * (
-            region.high - region.low
-        )
-        is_inside = region.contains(probes)
-        self.probes = probes[is_inside] if is_inside.any() else probes
+        self.probes = model.region.probes(_PROBES)
 
     def _forward(self, plan: Plan) -> Problem:
         problem = self.model.problem

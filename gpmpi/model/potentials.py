@@ -26,7 +26,7 @@ from gpmpi.model.deltas import PointSource
 from gpmpi.model.equations import Statement
 from gpmpi.model.green import Operator
 from gpmpi.model.materials import Materials
-from gpmpi.model.sought import Trial, TrialConstant
+from gpmpi.model.sought import Trial, TrialConstant, trial_fields
 
 type Potentials = Mapping[str, Expr]  # By unknown.
 type Guesses = dict[Expr, Expr]  # Of the parameters.
@@ -119,8 +119,7 @@ def _taken_out(
     dimension = len(region.names)
     there = _coefficients(scope, materials, statements[k], source, guesses)
     strength = source.weight * _at(scope, materials, source.strength, source.place)
-    fields = [name for name, own in scope.sources.items() if isinstance(own, Trial) and own.axes]
-    if there is None or jets_in([strength], [*scope.unknowns, *fields]):
+    if there is None or jets_in([strength], [*scope.unknowns, *trial_fields(scope)]):
         return None
     name = next(iter(there)).field
     operator = Operator.of(there, dimension)

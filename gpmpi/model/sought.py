@@ -9,7 +9,7 @@ from sympy import Expr, Symbol
 from gpmpi.arrays import Floats
 from gpmpi.language.calculus import partial
 from gpmpi.language.data import Rows
-from gpmpi.language.scope import MOST_ORDER
+from gpmpi.language.scope import MOST_ORDER, Scope
 from gpmpi.language.symbols import Jet, jets_in, symbols_in
 from gpmpi.model.rules import Equation
 
@@ -34,6 +34,11 @@ class TrialConstant(Trial):
 
     def __call__(self, coordinates: Floats, orders: tuple[int, ...]) -> Floats:
         return np.full(len(coordinates), self.value)
+
+
+def trial_fields(scope: Scope) -> list[str]:
+    """Return the names of a forward problem's data that stand for sought fields."""
+    return [name for name, own in scope.sources.items() if isinstance(own, Trial) and own.axes]
 
 
 def symbols_of(name: str, expressions: list[Expr]) -> list[Symbol]:

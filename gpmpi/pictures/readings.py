@@ -6,9 +6,10 @@ import numpy as np
 
 from gpmpi.arrays import Floats
 from gpmpi.model.observations import Observed
-from gpmpi.parallel.collective import share
+from gpmpi.results.quantities import on_every_rank
 from gpmpi.results.solution import Solution
 
+_MOST_TABLES = 6  # Each takes a row of the picture.
 _MOST_SENSORS = 10  # With more places, their curves in time could not be told apart.
 _MOST_SHOWN = 3000  # Readings.
 _TIMES = 200  # For a sensor's curve.
@@ -27,11 +28,6 @@ class Compared(NamedTuple):
     curves: Floats | None
 
 
-def _fitted(solution: Solution, of: str, coordinates: Floats) -> Floats:
-    own = coordinates[share(solution.comm, len(coordinates))]
-    return np.concatenate(solution.comm.allgather(solution.evaluate(own, of)))
-
-
 def _sensors(observed: Observed) -> tuple[Floats, Any, Floats]:
     """Return the distinct places, each reading's among them, and even times over the readings."""
     places, place_of = np.unique(observed.coordinates[:, :-1], axis=0, return_inverse=True)
@@ -48,17 +44,17 @@ def noise_of(solution: Solution, number: int) -> Floats:
 
 
 def compared(solution: Solution) -> list[Compared]:
-    """Return each table with what the solution gives for it. Collective."""
+    """Return the first few tables, with what the solution gives for them. Collective."""
     tables = []
-    for number, observed in enumerate(solution.model.observations):
+    for number, observed in enumerate(solution.model.observations[:_MOST_TABLES]):
         rows = slice(None, None, len(observed.values) // _MOST_SHOWN + 1)
-        fitted = _fitted(solution, observed.of, observed.coordinates[rows])
+        fitted = on_every_rank(solution, observed.of, observed.coordinates[rows])
         curves = None
         if solution.times:
             places, _, times = _sensors(observed)
             if len(places) <= _MOST_SENSORS:
                 grid = np.column_stack([places.repeat(_TIMES, axis=0), np.tile(times, len(places))])
-                curves = _fitted(solution, observed.of, grid).reshape(len(places), _TIMES)
+                curves = on_every_rank(solution, observed.of, grid).reshape(len(places), _TIMES)
         tables.append(Compared(observed, rows, fitted, noise_of(solution, number)[rows], curves))
     return tables
 

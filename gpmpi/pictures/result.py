@@ -17,7 +17,6 @@ from gpmpi.results.solution import Solution
 _COLOURS = {"value": "viridis", "error": "RdBu_r", "std": "magma"}
 _MOST_ELONGATED = 10  # A map is stretched beyond this ratio of its sides, or it would be a sliver.
 _MOST_IN_ONE_ROW = 3  # So few panels go side by side, even those of different expressions.
-_MOST_TABLES = 6
 _LONGEST_TITLE = 60
 _LONGEST_HEADING = 120
 
@@ -205,7 +204,7 @@ def draw_result(solution: Solution, path: str, of: Sequence[str], at: dict[str, 
     views = choose_views(solution, at)
     of = list(dict.fromkeys(of))
     frames = [_on_grid(solution, of, view) for view in views]
-    tables = compared(solution)[:_MOST_TABLES]
+    tables = compared(solution)
     with together(solution.comm):
         if solution.comm.rank == 0:
             _draw(path, solution, of, views, frames, tables)

@@ -9,7 +9,7 @@ import numpy as np
 from gpmpi.arrays import Floats
 from gpmpi.errors import InputError
 from gpmpi.language.formula import Formula
-from gpmpi.parallel.collective import mean, together
+from gpmpi.parallel.collective import mean, share, together
 from gpmpi.results.solution import Solution
 
 
@@ -34,6 +34,12 @@ def _error(solution: Solution, unknown: str, points: Floats, values: Floats) -> 
     if model.unknowns.index(unknown) in model.floating:
         error -= mean(solution.comm, error[np.isfinite(error)])
     return error
+
+
+def on_every_rank(solution: Solution, of: str, points: Floats) -> Floats:
+    """Evaluate at points that all the ranks hold, each taking its share. Collective."""
+    own = points[share(solution.comm, len(points))]
+    return np.concatenate(solution.comm.allgather(solution.evaluate(own, of)))
 
 
 def quantities(solution: Solution, of: Sequence[str], points: Floats) -> list[Quantity]:

@@ -56,6 +56,14 @@ def foreseen_sizes(level: Level, start: State, sizes: Floats) -> Floats:
     return sizes
 
 
+def with_amplitudes(plan: Plan, sizes: Floats) -> list[Kernel]:
+    """Return the plan's kernels with these sizes, where no amplitude is given."""
+    return [
+        replace(kernel, amplitude=keys.given("amplitude") or float(size) or 1.0)
+        for kernel, keys, size in zip(plan.kernels, plan.keys, sizes, strict=True)
+    ]
+
+
 def balanced(level: Level, plan: Plan, state: State, solved: bool) -> list[Kernel]:
     """Return the kernels, with the amplitudes that the user left out.
 
@@ -69,7 +77,4 @@ def balanced(level: Level, plan: Plan, state: State, solved: bool) -> list[Kerne
         sizes = np.maximum(sizes, _FAINTEST * _rivalling(response, sizes, np.zeros_like(residual)))
     else:
         sizes = foreseen_sizes(level, state, sizes)
-    return [
-        replace(kernel, amplitude=keys.given("amplitude") or float(size) or 1.0)
-        for kernel, keys, size in zip(plan.kernels, plan.keys, sizes, strict=True)
-    ]
+    return with_amplitudes(plan, sizes)

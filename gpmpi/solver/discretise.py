@@ -17,7 +17,7 @@ from gpmpi.language.symbols import jets_in, symbols_in
 from gpmpi.model.model import Model
 from gpmpi.model.posedness import check_boundary
 from gpmpi.model.reading import read_model
-from gpmpi.model.sought import Trial
+from gpmpi.model.sought import trial_fields
 from gpmpi.parallel.collective import Comm, largest, together, total
 from gpmpi.solver.anchors import with_cancellations
 from gpmpi.solver.grading import Density, grade
@@ -121,9 +121,7 @@ def _times_to_check(model: Model) -> list[float | None]:
 def _lost_in_coefficients(level: Level) -> float:
     model = level.model
     # A field that is sought is smooth, and only the solution's error tells whether it is resolved.
-    sought = [
-        name for name, own in model.scope.sources.items() if isinstance(own, Trial) and own.axes
-    ]
+    sought = trial_fields(model.scope)
     given = [flux for flux in dict.fromkeys(model.scope.fluxes) if not jets_in(flux[:1], sought)]
     if not given:
         return 0.0

@@ -1,6 +1,6 @@
 """What a joint fit assumes, and what it starts by assuming. All is collective."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from gpmpi.inference.joint.misfit import Misfit
 from gpmpi.inference.joint.trends import Trend, Trended
 from gpmpi.model.sought import coupled_to
 from gpmpi.progress import QUIET, Progress
-from gpmpi.solver.amplitudes import foreseen_sizes
+from gpmpi.solver.amplitudes import foreseen_sizes, with_amplitudes
 from gpmpi.solver.forward import make_method
 from gpmpi.solver.level import Level
 from gpmpi.solver.method import Method
@@ -36,19 +36,12 @@ class Priors:
         return Misfit(level, self.kernels, plan.reach, self.noise, most)
 
 
-def _with_amplitudes(plan: Plan, sizes: Floats) -> list[Kernel]:
-    return [
-        replace(kernel, amplitude=keys.given("amplitude") or size or 1.0)
-        for kernel, keys, size in zip(plan.kernels, plan.keys, sizes.tolist(), strict=True)
-    ]
-
-
 def without_trends(level: Level, plan: Plan, state: State) -> Priors:
     """Size an unknown by direct observations of it and by a state, or else as 1."""
     model = level.model
     readings = [model.readings_of(name) for name in model.unknowns]
     sizes = [np.sqrt(np.mean(each**2)) if each.size else 0.0 for each in readings]
-    kernels = _with_amplitudes(plan, np.maximum(sizes, level.norms(state)))
+    kernels = with_amplitudes(plan, np.maximum(sizes, level.norms(state)))
     return Priors(kernels, np.ones(len(model.observations)))
 
 
@@ -73,7 +66,7 @@ def with_trends(level: Level, plan: Plan, start: State) -> tuple[Priors, State]:
             sizes[k] = 1.0 if name in couplings else norms[k]
     start = start.shifted(offsets * (norms == 0))
     sizes = foreseen_sizes(level, start, sizes)
-    kernels = _with_amplitudes(plan, sizes)
+    kernels = with_amplitudes(plan, sizes)
     has_one = [not keys.given("amplitude") for keys in plan.keys]
     trend = Trend(offsets, np.array([kernel.amplitude for kernel in kernels]) * has_one)
     return Priors(kernels, np.ones(len(model.observations)), trend), start

@@ -24,8 +24,9 @@ from gpmpi.inference.reduced.suitability import Irreducible, check_reducible
 from gpmpi.inference.reduced.surrogate import FEWEST_POINTS, Steady, Surrogate
 from gpmpi.inputs.problem import Problem
 from gpmpi.model.model import Model
-from gpmpi.parallel.collective import Comm, share, together
+from gpmpi.parallel.collective import Comm, together
 from gpmpi.progress import QUIET, Progress
+from gpmpi.results.quantities import on_every_rank
 from gpmpi.results.solution import Solution
 from gpmpi.solver.plan import Plan
 from gpmpi.timing import phase, timed
@@ -220,10 +221,8 @@ class ReducedFit:
             solution = self._forward(self._sought.forward, notes)
         except ConvergenceError as error:
             raise ConvergenceError(f"The problem fails with the fitted values. {error}") from None
-        parts = []
-        for observed in self._model.observations:
-            own = observed.coordinates[share(self._comm, len(observed.values))]
-            parts += self._comm.allgather(solution.evaluate(own, observed.of))
+        observations = self._model.observations
+        parts = [on_every_rank(solution, each.of, each.coordinates) for each in observations]
         return solution, np.concatenate(parts)
 
     def _corrected(self) -> tuple[Solution, Floats]:

@@ -9,7 +9,6 @@ from sympy import Expr, Symbol
 
 from gpmpi.arrays import Floats
 from gpmpi.gp.layout import State
-from gpmpi.inference.reduced.cosines import TrialField
 from gpmpi.inference.reduced.sought import Changes
 from gpmpi.language.calculus import partial
 from gpmpi.language.formula import Formula, Values
@@ -17,6 +16,7 @@ from gpmpi.language.symbols import jets_in, normal, symbols_in
 from gpmpi.model.diffusion import BLUR
 from gpmpi.model.evolution import past
 from gpmpi.model.model import Model
+from gpmpi.model.sought import trial_fields
 from gpmpi.solver.level import Group, Level
 
 
@@ -43,8 +43,7 @@ class ThroughFields:
     ) -> None:
         self._model = model
         sources = model.scope.sources
-        names = [name for name, source in sources.items() if isinstance(source, TrialField)]
-        jets = jets_in(expressions, names)
+        jets = jets_in(expressions, trial_fields(model.scope))
         self._slopes = _slopes(expressions, [jet.symbol for jet in jets])
         self.fields = {jet.symbol: sources[jet.field](places, jet.orders) for jet in jets}
         self._changes = [changes.of(jet.field, jet.orders, places) for jet in jets]
